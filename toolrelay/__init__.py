@@ -1,0 +1,74 @@
+"""Run a language model's tool calls on a fleet of workers.
+
+The public API is what this module and `toolrelay.testing` export. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .client import APIError, AsyncClient, Client
+    from .errors import ToolrelayError
+    from .records import (
+        Call,
+        CallStatus,
+        Event,
+        QueueInfo,
+        Run,
+        RunStatus,
+        RunSummary,
+        ToolInfo,
+        ToolStats,
+    )
+    from .tools import (
+        Approval,
+        Breaker,
+        Dedupe,
+        Retry,
+        Tool,
+        ToolContext,
+        ToolDefinitionError,
+        ToolError,
+        http_tool,
+        tool,
+    )
+
+__all__ = [
+    "APIError",
+    "Approval",
+    "AsyncClient",
+    "Breaker",
+    "Call",
+    "CallStatus",
+    "Client",
+    "Dedupe",
+    "Event",
+    "QueueInfo",
+    "Retry",
+    "Run",
+    "RunStatus",
+    "RunSummary",
+    "Tool",
+    "ToolContext",
+    "ToolDefinitionError",
+    "ToolError",
+    "ToolInfo",
+    "ToolStats",
+    "ToolrelayError",
+    "http_tool",
+    "tool",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Imported on first use, so that `toolrelay --help` pays for none of it.
+        if name in __all__:
+            for home in (".errors", ".records", ".tools", ".client"):
+                if found := getattr(import_module(home, __name__), name, None):
+                    globals()[name] = found
+                    return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

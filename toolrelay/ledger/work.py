@@ -1,0 +1,99 @@
+"""What passes between the ledger and a worker."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..outcome import Outcome
+from ..records import CallStatus, Policy, Progress
+
+TASK_NAME = "toolrelay.call"
+"""The one Celery task. Its id, and its only argument, is the id of a call."""
+
+BROKER_PREFIX = "tr:celery:"
+"""Celery's `global_keyprefix`: a queue's messages are in the list of this name plus its own."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assignment:
+    """A call that is ready for a worker, as read before the claim."""
+
+    call_id: str
+    run_id: str
+    tool_call_id: str
+    iteration: int
+    tenant: str
+    conversation_id: str
+    tool: str
+    arguments: str
+    """JSON text, unchecked: the model's, or a person's where `edited`."""
+    context: dict[str, Any]
+    revision: int
+    """Changes with each decision, so that a claim made from an older reading is refused."""
+    approved: bool
+    edited: bool
+    approved_arguments: str | None
+    """The validated arguments that the person saw; None if unapproved or `edited`."""
+    trace: str | None
+    """The run's trace context, as the orchestrator stored it."""
+    other_policy: Policy | None
+    """The call's policy, where it was made for another version of the tool than this worker's."""
+    better_worker: bool
+    """The versions differ, and a worker with the call's version is alive."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Claim:
+    """A worker's bid for a call whose arguments it has validated."""
+
+    call_id: str
+    revision: int
+    token: str
+    """Fresh for each claim, of letters and digits."""
+    worker: str
+    policy: Policy
+    fingerprint: str
+    """Digest of tenant, conversation, tool and validated arguments: what a doubt blocks."""
+    dedupe_key: str | None = None
+    dedupe_seconds: float | None = None
+    """How long repeats get the outcome; by default, the retention."""
+    refusal: Outcome | None = None
+    """An approval hook raised: the call ends so, unless it is a repeat."""
+    preview: str | None = None
+    """Set to ask a person first."""
+    validated_arguments: str | None = None
+    """With `preview`: the JSON that the approval binds to."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Grant:
+    """The right to run the tool once."""
+
+    attempt: int
+    idempotency_key: str
+    queued_ms: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Standing:
+    """Where a call stands after a claim that was not granted, or after a finish."""
+
+    status: CallStatus | None
+    """None where the record is gone."""
+    waiting_for: str | None = None
+    in_doubt: bool = False
+    stale: bool = False
+    """Nothing was changed: another worker has the call, or it had ended."""
+
+
+class Lease(NamedTuple):
+    call_id: str
+    token: str
+    progress: Progress | None = None
+    """The latest, where it has changed since the last renewal."""
+
+
+class Renewal(NamedTuple):
+    """The tokens whose tools should stop."""
+
+    cancelled: frozenset[str]
+    revoked: frozenset[str]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..outcome import Outcome
-from ..records import CallStatus, Policy, Progress
+from ..records import CallStatus, Policy, Progress, ToolSpec
 
 TASK_NAME = "toolrelay.call"
 """The one Celery task. Its id, and its only argument, is the id of a call."""
@@ -97,3 +97,16 @@ class Renewal(NamedTuple):
 
     cancelled: frozenset[str]
     revoked: frozenset[str]
+
+
+PROBE = ToolSpec(
+    name="toolrelay.probe",
+    description="Answers with the worker's name, so that `doctor` can try a queue.",
+    parameters={"type": "object", "properties": {}},
+    version="1",
+    idempotent=True,
+    max_attempts=1,
+    timeout=5,
+    queue_timeout=5,
+)
+"""A tool that every worker has. It is in no catalog, and no user's tool can have its name."""

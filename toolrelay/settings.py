@@ -1,5 +1,6 @@
 """Settings, from the environment or `.env`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -56,7 +57,7 @@ class Settings(BaseSettings):
 
 def load_settings() -> Settings:
     try:
-        return Settings()
+        return Settings(_env_file=os.environ.get("TOOLRELAY_ENV_FILE") or ".env")
     except ValidationError as invalid:
         error = invalid.errors()[0]
         name = str(error["loc"][0]).upper()

@@ -1,0 +1,32 @@
+"""Help for testing tools, and the programs that use them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .calling import call_tool
+    from .scripted import ScriptedModel
+    from .scripted_replies import RawReply, ScriptedRequest, ToolCall
+    from .stack import LocalStack
+
+__all__ = ["LocalStack", "RawReply", "ScriptedModel", "ScriptedRequest", "ToolCall", "call_tool"]
+
+_HOMES = {
+    "LocalStack": ".stack",
+    "RawReply": ".scripted_replies",
+    "ScriptedModel": ".scripted",
+    "ScriptedRequest": ".scripted_replies",
+    "ToolCall": ".scripted_replies",
+    "call_tool": ".calling",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Imported on first use, so that a unit test of a tool loads no server and no Redis client.
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,35 @@
+import os
+
+import pytest
+
+from toolrelay.local.fleet import isolated_environment
+from toolrelay.local.redis_server import RedisServer
+from toolrelay.settings import Settings
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_settings():
+    """Keep a developer's keys, addresses and `.env` from the tests and the processes they start.
+
+    A test about `.env` itself deletes TOOLRELAY_ENV_FILE, in a folder of its own.
+    """
+    isolated = isolated_environment()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in os.environ.keys() - isolated.keys():
+            patch.delenv(name)
+        for name, value in isolated.items() - os.environ.items():
+            patch.setenv(name, value)
+        patch.setitem(Settings.model_config, "env_file", None)
+        yield
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    """A real, empty Redis of this test's own."""
+    return redis_server.url

@@ -1,0 +1,134 @@
+"""Orchestrators and workers, as real processes around one Redis."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from datetime import datetime
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Self
+
+from pydantic import SecretStr
+
+from toolrelay.settings import Settings
+
+from .ports import HOST, ReservedPort
+from .process import Process, wait_until_ready
+
+# With -P, as with the installed command, a user's `email.py` can't shadow the standard library's.
+_TOOLRELAY = (sys.executable, "-P", "-m", "toolrelay")
+_SETTINGS_PREFIXES = ("TOOLRELAY_", "OPENAI_", "OTEL_", "CELERY_")
+
+
+def isolated_environment() -> dict[str, str]:
+    """Our environment, less all that could lead a child to a real Redis, model or collector."""
+    kept = {k: v for k, v in os.environ.items() if not k.upper().startswith(_SETTINGS_PREFIXES)}
+    unproxied = ",".join(filter(None, [kept.get("no_proxy") or kept.get("NO_PROXY"), HOST]))
+    return {**kept, "TOOLRELAY_ENV_FILE": os.devnull, "no_proxy": unproxied}
+
+
+class Orchestrator(Process):
+    url: str
+
+
+class Fleet:
+    """Starts processes with `env` as their environment, and kills them all when it is left."""
+
+    def __init__(self, redis_url: str, logs: Path, env: Mapping[str, str]) -> None:
+        self.workers: list[Process] = []
+        self.orchestrators: list[Orchestrator] = []
+        self._redis_url = redis_url
+        self._logs = logs
+        self._env = {**env, "TOOLRELAY_REDIS_URL": redis_url, "PYTHONUNBUFFERED": "1"}
+        self._ports: list[ReservedPort] = []
+        self._starting: dict[Process, Callable[[], bool]] = {}
+
+    def __enter__(self) -> Self:
+        self._logs.mkdir(parents=True, exist_ok=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in (*self.workers, *self.orchestrators):
+            process.kill()
+        for port in self._ports:
+            port.release()
+
+    def launch_orchestrator(
+        self, *, port: int = 0, env: Mapping[str, str] | None = None
+    ) -> Orchestrator:
+        reserved = ReservedPort(port)
+        self._ports.append(reserved)
+        name = f"orchestrator-{len(self.orchestrators) + 1}"
+        url = f"http://{HOST}:{reserved.number}"
+        self._env["TOOLRELAY_URL"] = self.orchestrators[0].url if self.orchestrators else url
+        process = Orchestrator(
+            name,
+            [*_TOOLRELAY, "serve", "--host", HOST, "--port", str(reserved.number)],
+            log=self._logs / f"{name}.log",
+            env={**self._env, **(env or {})},
+        )
+        process.url = url
+        self.orchestrators.append(process)
+        self._starting[process] = lambda: _is_ready(reserved.number)
+        return process
+
+    def launch_worker(
+        self,
+        modules: Sequence[str],
+        *,
+        name: str | None = None,
+        env: Mapping[str, str] | None = None,
+        **options: str | float | None,
+    ) -> Process:
+        """`options` are those of `toolrelay worker`; one that is None keeps its default."""
+        number = len(self.workers) + 1
+        # A worker that was killed stays listed for a lease, and must not pass for its successor.
+        predecessor = self._listed_since(name) if name else None
+        name = name or f"worker-{number}"
+        flags = [f"--{k.replace('_', '-')}={v}" for k, v in options.items() if v is not None]
+        process = Process(
+            name,
+            [*_TOOLRELAY, "worker", *modules, f"--name={name}", *flags],
+            log=self._logs / f"worker-{number}.log",
+            env={**self._env, **(env or {})},
+        )
+        self.workers.append(process)
+        self._starting[process] = lambda: self._listed_since(name) not in (None, predecessor)
+        return process
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """What is launched inside starts side by side. On leaving, all is ready or all is gone."""
+        try:
+            yield
+            wait_until_ready(self._starting)
+        except BaseException:
+            for process in self._starting:
+                process.kill()
+            raise
+        finally:
+            self._starting = {}
+
+    def _listed_since(self, name: str) -> datetime | None:
+        from toolrelay.ledger import Ledger
+
+        async def read() -> datetime | None:
+            settings = Settings.model_construct(redis_url=SecretStr(self._redis_url))
+            async with Ledger(settings) as ledger:
+                workers = await ledger.catalog.workers()
+            return max((w.started_at for w in workers if w.name == name), default=None)
+
+        with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
+            return thread.submit(asyncio.run, read()).result()
+
+
+def _is_ready(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(HOST, port, timeout=1)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False

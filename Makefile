@@ -1,0 +1,44 @@
+# Needs only Python 3.11+ and make. Packages go in .venv; Redis, if none is on PATH, in your cache.
+
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+	$$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+
+.PHONY: help demo test test-install lint constraints
+
+help:
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+demo: $(VENV)/.local ## Run the whole system on the example tools (ARGS=--keep stays up)
+	@$(BIN)/toolrelay demo $(ARGS)
+
+test: $(VENV)/.dev ## Run the tests (ARGS go to pytest)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+test-install: $(VENV)/.dev ## Install the wheel, and from git, and use each from another folder
+	$(BIN)/pytest tests/installing.py $(ARGS)
+
+lint: $(VENV)/.dev ## Check style and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+constraints: | $(BIN)/pip ## Pin what pyproject.toml needs (ARGS=--upgrade moves every pin)
+	@$(INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command 'make constraints' -o constraints.txt $(ARGS)
+
+$(BIN)/pip:
+	@$(or $(PYTHON),false) $(NEW_ENOUGH) 2>/dev/null || { \
+		echo "toolrelay needs Python 3.11 or later. Install it, or name it:" \
+			"make $(MAKECMDGOALS) PYTHON=/path/to/python3.11" >&2; exit 1; }
+	@$(PYTHON) -m venv $(VENV)
+
+# Each stamp is named after the extra that it installs.
+$(VENV)/.local $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing toolrelay[$*] into $(VENV). The first time takes a minute or two."
+	@$(INSTALL) --constraint constraints.txt --editable '.[$*]'
+	@touch $@ $(VENV)/.local

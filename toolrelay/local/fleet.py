@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from datetime import datetime
@@ -44,17 +44,20 @@ class Fleet:
         self._logs = logs
         self._env = {**env, "TOOLRELAY_REDIS_URL": redis_url, "PYTHONUNBUFFERED": "1"}
         self._ports: list[ReservedPort] = []
-        self._starting: dict[Process, Callable[[], bool]] = {}
 
     def __enter__(self) -> Self:
         self._logs.mkdir(parents=True, exist_ok=True)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in (*self.workers, *self.orchestrators):
+        for process in self.processes:
             process.kill()
         for port in self._ports:
             port.release()
+
+    @property
+    def processes(self) -> list[Process]:
+        return [*self.orchestrators, *self.workers]
 
     def launch_orchestrator(
         self, *, port: int = 0, env: Mapping[str, str] | None = None
@@ -68,11 +71,11 @@ class Fleet:
             name,
             [*_TOOLRELAY, "serve", "--host", HOST, "--port", str(reserved.number)],
             log=self._logs / f"{name}.log",
+            is_ready=lambda: _is_ready(reserved.number),
             env={**self._env, **(env or {})},
         )
         process.url = url
         self.orchestrators.append(process)
-        self._starting[process] = lambda: _is_ready(reserved.number)
         return process
 
     def launch_worker(
@@ -93,24 +96,23 @@ class Fleet:
             name,
             [*_TOOLRELAY, "worker", *modules, f"--name={name}", *flags],
             log=self._logs / f"worker-{number}.log",
+            is_ready=lambda: self._listed_since(name) not in (None, predecessor),
             env={**self._env, **(env or {})},
         )
         self.workers.append(process)
-        self._starting[process] = lambda: self._listed_since(name) not in (None, predecessor)
         return process
 
     @contextmanager
     def starting(self) -> Iterator[None]:
         """What is launched inside starts side by side. On leaving, all is ready or all is gone."""
+        earlier = set(self.processes)
         try:
             yield
-            wait_until_ready(self._starting)
+            wait_until_ready([process for process in self.processes if process not in earlier])
         except BaseException:
-            for process in self._starting:
+            for process in set(self.processes) - earlier:
                 process.kill()
             raise
-        finally:
-            self._starting = {}
 
     def _listed_since(self, name: str) -> datetime | None:
         from toolrelay.ledger import Ledger

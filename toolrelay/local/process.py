@@ -29,9 +29,16 @@ class Process:
     """A running program, with its output in a file."""
 
     def __init__(
-        self, name: str, command: Sequence[str], *, log: Path, env: Mapping[str, str] | None = None
+        self,
+        name: str,
+        command: Sequence[str],
+        *,
+        log: Path,
+        is_ready: Callable[[], bool],
+        env: Mapping[str, str] | None = None,
     ) -> None:
         self.name = name
+        self.is_ready = is_ready
         self.log_path = log
         self._keeper = subprocess.Popen(
             _KEEPER,
@@ -104,11 +111,11 @@ class Process:
             self._keeper.communicate()
 
 
-def wait_until_ready(starting: Mapping[Process, Callable[[], bool]]) -> None:
-    """Wait until each process passes its check, and fail as soon as any of them ends."""
+def wait_until_ready(starting: Sequence[Process]) -> None:
+    """Wait until every process is ready, and fail as soon as any of them ends."""
     deadline = time.monotonic() + START_SECONDS
     waiting = list(starting)
-    while waiting := [process for process in waiting if not starting[process]()]:
+    while waiting := [process for process in waiting if not process.is_ready()]:
         for process in starting:
             if process.returncode is not None:
                 summary = f"{process.name} ended with code {process.returncode} as it started."

@@ -76,9 +76,10 @@ class RedisServer:
         command = [str(find_redis()), "--port", str(self.port), "--dir", str(self._directory)]
         for name, value in self._config.items():
             command += [f"--{name}", value]
-        self._process = Process("redis", command, log=self._directory / "redis.log")
+        log = self._directory / "redis.log"
+        self._process = Process("redis", command, log=log, is_ready=self._answers)
         try:
-            wait_until_ready({self._process: self._answers})
+            wait_until_ready([self._process])
         except BaseException:
             self.kill()
             raise

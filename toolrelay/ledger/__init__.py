@@ -1,0 +1,50 @@
+"""The ledger: every run, call and tool, in Redis. No other code knows a key.
+
+Each change of state is one script in `scripts/`, and each is safe to replay after a lost reply.
+The modules here are the typed boundary around them, one for each party that uses the ledger.
+"""
+
+from typing import Self
+
+from ..settings import Settings
+from .attempts import Attempts
+from .calls import Calls
+from .catalog import Catalog
+from .health import check_format, durability_warnings
+from .runs import Runs
+from .stats import Stats
+from .store import Store
+from .turns import Turns
+from .webhooks import Webhooks
+
+
+class Ledger:
+    """Belongs to one event loop. Entering it fails clearly if Redis is away or unfit."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._store = store = Store(settings)
+        self.runs = Runs(store)
+        self.turns = Turns(store)
+        self.calls = Calls(store)
+        self.attempts = Attempts(store)
+        self.catalog = Catalog(store)
+        self.stats = Stats(store)
+        self.webhooks = Webhooks(store)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.ping()
+        except BaseException:
+            await self._store.redis.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._store.redis.close()
+
+    async def ping(self) -> None:
+        """Raises `Unavailable` unless Redis would take a write now."""
+        await check_format(self._store)
+
+    async def durability_warnings(self) -> list[str]:
+        return await durability_warnings(self._store)

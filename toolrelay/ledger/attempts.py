@@ -1,0 +1,143 @@
+"""Calls, as a worker claims and finishes them. Every method waits out a Redis outage."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..outcome import Outcome
+from ..records import CallStatus, Policy
+from .codec import encode_outcome
+from .store import Store, ms, present
+from .work import Assignment, Claim, Grant, Lease, Renewal, Standing
+
+_RENEWAL_BATCH = 250
+_RATE_UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000}
+
+
+class Attempts:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def read(self, call_id: str, versions: Mapping[str, str]) -> Assignment | None:
+        """None unless the call is ready for a worker: the message was a duplicate, or is stale.
+
+        `versions` maps the name of each tool that this worker has to its version.
+        """
+        row = await self._store.insist("read_assignment", id=call_id)
+        if row is None:
+            return None
+        stored, tenant, conversation_id, arguments, context, trace, validated = row
+        call = json.loads(stored)
+        policy, better_worker = None, False
+        if versions.get(call["tool"]) != call["version"]:
+            policy, better_worker = await self._store.insist("read_version", id=call_id)
+        approved, edited = call.get("approved", False), call.get("edited", False)
+        return Assignment(
+            call_id=call_id,
+            run_id=call_id.partition(".")[0],
+            tool_call_id=call["tool_call_id"],
+            iteration=call["iteration"],
+            tenant=tenant,
+            conversation_id=conversation_id,
+            tool=call["tool"],
+            arguments=arguments,
+            context=json.loads(context),
+            revision=call.get("revision", 0),
+            approved=approved,
+            edited=edited,
+            approved_arguments=validated if approved and not edited else None,
+            trace=trace,
+            other_policy=Policy.model_validate_json(policy) if policy else None,
+            better_worker=bool(better_worker),
+        )
+
+    async def hand_over(self, call_id: str) -> None:
+        """Leave a call for another worker. It expires if none takes it within `queue_timeout`."""
+        await self._store.insist("hand_over_call", id=call_id)
+
+    async def refuse(self, assignment: Assignment, outcome: Outcome) -> Standing:
+        """End a call without running it, as when its arguments are invalid."""
+        reply = await self._store.insist(
+            "refuse_call",
+            id=assignment.call_id,
+            revision=assignment.revision,
+            outcome=encode_outcome(outcome),
+        )
+        return _standing(reply)
+
+    async def claim(self, claim: Claim) -> Grant | Standing:
+        """Apply dedupe, approval and limits, in that order, and take a lease if all let it by."""
+        policy = claim.policy
+        breaker = policy.breaker
+        reply = await self._store.insist(
+            "claim_call",
+            id=claim.call_id,
+            revision=claim.revision,
+            token=claim.token,
+            worker=claim.worker,
+            timeout=ms(policy.timeout),
+            idempotent=policy.idempotent,
+            max_attempts=policy.max_attempts,
+            fingerprint=claim.fingerprint,
+            dedupe=claim.dedupe_key and present(key=claim.dedupe_key, ttl=ms(claim.dedupe_seconds)),
+            refusal=encode_outcome(claim.refusal),
+            approval=None
+            if claim.preview is None
+            else {
+                "preview": claim.preview,
+                "validated": claim.validated_arguments,
+                "timeout": ms(policy.approval_timeout),
+            },
+            limits=_limits(policy),
+            breaker=breaker and {**dict(breaker), "cooldown": ms(breaker.cooldown)},
+        )
+        return Grant(**reply["grant"]) if "grant" in reply else _standing(reply)
+
+    async def renew(self, leases: Sequence[Lease]) -> Renewal:
+        """Extend the leases of running tools and of lingering threads, and report progress."""
+        cancelled: list[str] = []
+        revoked: list[str] = []
+        for start in range(0, len(leases), _RENEWAL_BATCH):
+            batch = [
+                present(id=call_id, token=token, progress=progress and present(**dict(progress)))
+                for call_id, token, progress in leases[start : start + _RENEWAL_BATCH]
+            ]
+            reply = await self._store.insist("renew_calls", leases=batch)
+            cancelled += reply["cancelled"]
+            revoked += reply["revoked"]
+        return Renewal(frozenset(cancelled), frozenset(revoked))
+
+    async def finish(
+        self, call_id: str, token: str, outcome: Outcome, *, lingering: bool = False
+    ) -> Standing:
+        """Report an attempt. If its lease was revoked, the outcome is kept as a late result.
+
+        `lingering` says that the tool's thread could not be stopped. The attempt then keeps its
+        permit, and no retry starts, for as long as its token is renewed or until `release`.
+        """
+        reply = await self._store.insist(
+            "finish_call",
+            id=call_id,
+            token=token,
+            outcome=encode_outcome(outcome),
+            lingering=lingering,
+        )
+        return _standing(reply)
+
+    async def release(self, call_id: str, token: str, outcome: Outcome) -> None:
+        """A lingering thread has exited. Its outcome is kept as a late result."""
+        await self._store.insist(
+            "release_call", id=call_id, token=token, outcome=encode_outcome(outcome)
+        )
+
+
+def _limits(policy: Policy) -> dict[str, object]:
+    if policy.rate_limit is None:
+        return present(concurrency=policy.max_concurrency)
+    count, _, unit = policy.rate_limit.partition("/")
+    return present(concurrency=policy.max_concurrency, rate=int(count), per=_RATE_UNIT_MS[unit])
+
+
+def _standing(reply: dict[str, Any]) -> Standing:
+    status = reply.pop("status", None)
+    return Standing(status=status and CallStatus(status), **reply)

@@ -1,0 +1,86 @@
+"""Calls, as people read and decide them. A `tenant` of None sees every tenant."""
+
+from datetime import datetime
+from typing import Any
+
+from ..jsontext import dumps
+from ..records import Call, CallPage
+from .codec import decode_call
+from .ids import call_key
+from .paging import read_page
+from .store import Store, ms
+
+
+class Calls:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def read(self, call_id: str, *, tenant: str | None) -> Call:
+        return await self._on_call("read_call", call_id, tenant)
+
+    async def page(
+        self,
+        *,
+        tenant: str | None,
+        tool: str | None = None,
+        status: str | None = None,
+        in_doubt: bool | None = None,
+        failed: bool | None = None,
+        error_type: str | None = None,
+        tool_call_id: str | None = None,
+        since: datetime | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> CallPage:
+        """Newest first. `in_doubt=True` lists each doubt once, without the repeats that share it."""
+        rows, following = await read_page(
+            self._store,
+            "list_calls",
+            limit=limit,
+            cursor=cursor,
+            tenant=tenant,
+            tool=tool,
+            status=status,
+            in_doubt=in_doubt,
+            failed=failed,
+            error_type=error_type,
+            key=None if tool_call_id is None else call_key(tool_call_id),
+            since=since and ms(max(since.timestamp(), 0)),
+        )
+        return CallPage(calls=[decode_call(row) for row in rows], next=following)
+
+    async def decide(
+        self,
+        call_id: str,
+        *,
+        tenant: str | None,
+        approved: bool,
+        by: str,
+        reason: str | None = None,
+        arguments: dict[str, Any] | None = None,
+    ) -> Call:
+        """The first decision wins. Repeating it is harmless, and another raises `Conflict`."""
+        edited = None if arguments is None else dumps(arguments)
+        return await self._on_call(
+            "decide_call", call_id, tenant, approved=approved, by=by, reason=reason, edited=edited
+        )
+
+    async def cancel(
+        self, call_id: str, *, tenant: str | None, by: str, reason: str | None = None
+    ) -> Call:
+        """End a call that has not started, or ask the worker of a running one to stop it."""
+        return await self._on_call("cancel_call", call_id, tenant, by=by, reason=reason)
+
+    async def retry(self, call_id: str, *, tenant: str | None) -> Call:
+        """Run an ended call again as a new one. Asking twice gives the same new call."""
+        return await self._on_call("retry_call", call_id, tenant)
+
+    async def resolve(
+        self, call_id: str, *, tenant: str | None, happened: bool, by: str, note: str | None = None
+    ) -> Call:
+        return await self._on_call(
+            "resolve_call", call_id, tenant, happened=happened, by=by, note=note
+        )
+
+    async def _on_call(self, script: str, call_id: str, tenant: str | None, **more: object) -> Call:
+        return decode_call(await self._store.run(script, id=call_id, tenant=tenant, **more))

@@ -1,0 +1,119 @@
+"""Between Python's records and the forms that the scripts take and give."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from ..jsontext import dumps
+from ..outcome import Outcome
+from ..records import Call, Message, Policy, RunSummary, ToolSpec
+from .ids import call_key
+from .store import ms, present
+
+_POLICY_FIELDS = set(Policy.model_fields)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NewCall:
+    tool_call_id: str
+    tool: str
+    arguments: str
+    spec: ToolSpec | None
+    """None where the catalog has no such tool; `refusal` is then set."""
+    refusal: Outcome | None = None
+    """Ends the call at once, with no worker."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn:
+    """An assistant message and the calls in it."""
+
+    message: Message
+    calls: Sequence[NewCall] = ()
+    note: str | None = None
+    """For the model, after the last call's result."""
+
+
+def encode_outcome(outcome: Outcome | None) -> dict[str, object] | None:
+    if outcome is None:
+        return None
+    error = outcome.error_type and {
+        "type": outcome.error_type,
+        "message": outcome.error_message or outcome.content,
+    }
+    return present(
+        status=outcome.status,
+        content=outcome.content,
+        result=outcome.result,
+        error=error,
+        traceback=outcome.traceback,
+        harmless=outcome.harmless,
+        retry_after=ms(outcome.retry_after),
+    )
+
+
+def encode_turn(turn: Turn | None) -> dict[str, object] | None:
+    if turn is None:
+        return None
+    specs = {call.spec.name: call.spec for call in turn.calls if call.spec}
+    return present(
+        message=dumps(turn.message),
+        note=turn.note,
+        tools={name: _encode_tool(spec) for name, spec in specs.items()},
+        calls=[
+            present(
+                key=call_key(call.tool_call_id),
+                tool_call_id=call.tool_call_id,
+                tool=call.tool,
+                arguments=call.arguments,
+                refusal=encode_outcome(call.refusal),
+            )
+            for call in turn.calls
+        ],
+    )
+
+
+def _encode_tool(spec: ToolSpec) -> dict[str, object]:
+    return {
+        "version": spec.version,
+        "queue": spec.queue,
+        "queue_timeout": ms(spec.queue_timeout),
+        "background": spec.background,
+        "return_direct": spec.return_direct,
+        "screened": spec.approval or spec.dedupe,
+        "policy": spec.model_dump_json(include=_POLICY_FIELDS, exclude_defaults=True),
+    }
+
+
+def decode_run(state: str, output: str | None, metadata: str | None) -> dict[str, Any]:
+    """The fields of a `RunSummary`. The rest of the state is the scripts' own, and is ignored."""
+    return {**json.loads(state), "output": output, "metadata": json.loads(metadata or "{}")}
+
+
+def decode_summary(row: list[Any]) -> RunSummary:
+    return RunSummary.model_validate(decode_run(*row))
+
+
+def decode_call(row: Sequence[Any]) -> Call:
+    """From a row of lib/views.lua."""
+    state, arguments, result, content, traceback, preview = row
+    fields = json.loads(state)
+    fields.update(
+        run_id=fields["id"].partition(".")[0],
+        arguments=_value_or_text(arguments),
+        result=None if result is None else _value_or_text(result),
+        content=content,
+        traceback=traceback,
+        preview=preview,
+    )
+    return Call.model_validate(fields)
+
+
+def _value_or_text(text: str) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError:
+        return text

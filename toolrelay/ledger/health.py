@@ -1,0 +1,55 @@
+"""Whether this Redis can keep toolrelay's promise."""
+
+from redis import exceptions
+
+from ..errors import ToolrelayError
+from .store import Store, pairs
+
+FORMAT_VERSION = 1
+"""Of everything that the scripts store. A change to a stored form needs a migration."""
+
+
+async def check_format(store: Store) -> None:
+    """Mark an empty Redis with this release's format, and refuse one that holds another."""
+    found = await store.run("open_ledger", version=FORMAT_VERSION)
+    if found != FORMAT_VERSION:
+        raise ToolrelayError(
+            f"This Redis holds a ledger in format {found}, and this toolrelay reads format "
+            f"{FORMAT_VERSION}: upgrade toolrelay, or point TOOLRELAY_REDIS_URL elsewhere."
+        )
+
+
+async def durability_warnings(store: Store) -> list[str]:
+    """One sentence for each setting under which an accepted call could be forgotten."""
+    lines = (await store.redis.send("INFO")).splitlines()
+    info = dict(line.split(":", 1) for line in lines if ":" in line)
+    warnings = []
+    if (policy := info.get("maxmemory_policy")) != "noeviction":
+        warnings.append(
+            f"Redis has maxmemory-policy {policy}, and may drop runs when full: use noeviction."
+        )
+    if info.get("aof_enabled") != "1":
+        warnings.append(
+            "Redis has no append-only file, and forgets recent work if it restarts: "
+            "set appendonly yes and appendfsync always."
+        )
+    elif (fsync := await _setting(store, "appendfsync")) is None:
+        warnings.append("Redis does not show its appendfsync setting: make sure that it is always.")
+    elif fsync != "always":
+        warnings.append(
+            f"Redis has appendfsync {fsync}, so a crash of its machine can repeat a side effect: "
+            "set appendfsync always."
+        )
+    if info.get("connected_slaves", "0") != "0":
+        warnings.append(
+            "Redis has replicas, and a failover to one that lags can repeat a side effect: "
+            "restart the primary instead."
+        )
+    return warnings
+
+
+async def _setting(store: Store, name: str) -> str | None:
+    try:
+        return pairs(await store.redis.send("CONFIG", "GET", name)).get(name)
+    except exceptions.ResponseError:  # Managed services disable CONFIG.
+        return None

@@ -1,0 +1,156 @@
+"""Runs, as callers start, read and cancel them. A `tenant` of None sees every tenant."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..jsontext import digest, dumps
+from ..records import Event, Message, Run, RunPage
+from .codec import Turn, decode_call, decode_run, decode_summary, encode_turn
+from .errors import Backlogged, Full, KeyReused
+from .paging import read_page
+from .store import FULL, Store, ms, pairs, present
+from .transcript import Plan, Transcript
+
+# The rest is for the runs already accepted to finish in.
+_ADMIT_BELOW_MEMORY_SHARE = 0.8
+
+
+class Idempotency(NamedTuple):
+    key: str
+    request: str
+    """A digest of everything that the caller asked for."""
+
+
+class Webhook(NamedTuple):
+    url: str
+    host: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NewRun:
+    id: str
+    tenant: str
+    title: str
+    plan: Plan
+    context: dict[str, Any]
+    conversation_id: str
+    metadata: dict[str, Any]
+    turn: Turn | None = None
+    """For a run without a model: the calls to make."""
+    run_timeout: float | None = None
+    fail_fast: bool = False
+    idempotency: Idempotency | None = None
+    webhook: Webhook | None = None
+    trace: str | None = None
+
+
+class Trace(NamedTuple):
+    events: list[Event]
+    more: bool
+    """There are later events than these."""
+    ended: bool
+    """The run and all its calls have ended."""
+
+
+class Runs:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def create(self, run: NewRun) -> str:
+        """Admit a run and give its id, or that of the first run under the same idempotency key."""
+        settings = self._store.settings
+        reply = await self._store.run(
+            "create_run",
+            run=present(
+                id=run.id,
+                tenant=run.tenant,
+                title=run.title,
+                model=run.plan.model,
+                conversation_id=run.conversation_id,
+                retention=ms(settings.retention_seconds),
+                time_left=ms(run.run_timeout),
+                fail_fast=run.fail_fast or None,
+                idempotency=run.idempotency and digest(run.tenant, run.idempotency.key),
+                webhook_host=run.webhook and run.webhook.host,
+            ),
+            fields=present(
+                context=dumps(run.context),
+                metadata=dumps(run.metadata) if run.metadata else None,
+                trace=run.trace,
+                webhook_url=run.webhook and run.webhook.url,
+            ),
+            plan=dumps({name: value for name, value in run.plan if value is not None}),
+            turn=encode_turn(run.turn),
+            request=run.idempotency and run.idempotency.request,
+            max_backlog=settings.max_backlog,
+            memory_share=_ADMIT_BELOW_MEMORY_SHARE,
+        )
+        match reply.get("refused"):
+            case "key_reused":
+                raise _key_reused()
+            case "memory":
+                raise Full(FULL)
+            case "backlog":
+                raise Backlogged(
+                    f"{settings.max_backlog} runs and calls are under way, which is "
+                    "TOOLRELAY_MAX_BACKLOG: try again later, or add workers."
+                )
+        return str(reply["id"])
+
+    async def find(self, tenant: str, idempotency: Idempotency) -> str | None:
+        """The id of the run that was started under this key, if any."""
+        run_id, request = await self._store.run("find_run", key=digest(tenant, idempotency.key))
+        if run_id is not None and request != idempotency.request:
+            raise _key_reused()
+        return run_id  # type: ignore[no-any-return]
+
+    async def read(self, run_id: str, *, tenant: str | None) -> Run:
+        row, calls, transcript = await self._store.run("read_run", id=run_id, tenant=tenant)
+        return Run.model_validate(
+            {
+                **decode_run(*row),
+                "calls": [decode_call(call) for call in calls],
+                "messages": Transcript(pairs(transcript)).messages() if transcript else None,
+            }
+        )
+
+    async def history(self, run_id: str, *, tenant: str | None) -> list[Message]:
+        """The messages so far. Only an ended run's are final."""
+        fields = await self._store.run("read_transcript", id=run_id, tenant=tenant)
+        return Transcript(pairs(fields)).history()
+
+    async def trace(self, run_id: str, *, tenant: str | None, after: int = 0) -> Trace:
+        """Up to a thousand events that follow the one numbered `after`."""
+        events, total, ended = await self._store.run(
+            "read_trace", id=run_id, tenant=tenant, after=after
+        )
+        parsed = [Event.model_validate_json(event) for event in events]
+        return Trace(parsed, more=after + len(parsed) < total, ended=bool(ended))
+
+    async def page(
+        self,
+        *,
+        tenant: str | None,
+        status: str | None = None,
+        conversation_id: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> RunPage:
+        rows, following = await read_page(
+            self._store,
+            "list_runs",
+            limit=limit,
+            cursor=cursor,
+            tenant=tenant,
+            status=status,
+            conversation_id=conversation_id,
+        )
+        return RunPage(runs=[decode_summary(row) for row in rows], next=following)
+
+    async def cancel(self, run_id: str, *, tenant: str | None) -> bool:
+        """False where the run had already ended."""
+        return bool((await self._store.run("cancel_run", id=run_id, tenant=tenant))["cancelled"])
+
+
+def _key_reused() -> KeyReused:
+    return KeyReused("This Idempotency-Key was used for another request: give each its own key.")

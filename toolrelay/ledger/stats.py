@@ -1,0 +1,103 @@
+"""Fleet-wide figures for tools, models and queues."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+from ..records import QueueInfo, ToolStats, WorkerInfo
+from .counters import Counters
+from .store import Store, pairs
+
+MAX_WINDOW_SECONDS = 86400
+UNKNOWN_TOOL = "(unknown)"
+"""The one series for every name that a model invents."""
+
+
+class Window(NamedTuple):
+    since: datetime
+    """Rounded down to a second, or to a minute if it is over a quarter of an hour ago."""
+    tools: list[ToolStats]
+
+
+class Point(NamedTuple):
+    start: datetime
+    end: datetime
+    stats: ToolStats
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Totals:
+    """Counts since the ledger was made, and the gauges of this moment."""
+
+    tools: dict[str, Counters]
+    """Families `status` and `error`, histograms `duration` and `wait`, `retries`, `deduplicated`."""
+    models: dict[str, Counters]
+    """Families `error` and `tokens` (`prompt`, `completion`), and the histogram `duration`."""
+    runs: dict[str, int]
+    """Ended runs, by status."""
+    open_runs: int
+    open_calls: int
+    awaiting_approval: int
+    in_doubt: int
+
+
+class Stats:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def tools(self, window: int) -> Window:
+        """Every tool that has ever ended a call, over the last `window` seconds, worst first."""
+        edges, series = await self._read(window, points=1, tool=None)
+        tools = [steps[0] for steps in series.values()]
+        tools.sort(key=lambda t: (-(t.failure_rate or 0), -t.failures, -t.calls, t.name))
+        return Window(edges[0], tools)
+
+    async def series(self, tool: str, window: int, points: int) -> list[Point]:
+        """One tool's window in up to `points` steps, oldest first."""
+        edges, series = await self._read(window, points=points, tool=tool)
+        return [
+            Point(*span, stats) for span, stats in zip(pairwise(edges), series[tool], strict=True)
+        ]
+
+    async def _read(
+        self, window: int, *, points: int, tool: str | None
+    ) -> tuple[list[datetime], dict[str, list[ToolStats]]]:
+        edges, rows = await self._store.run("read_stats", window=window, points=points, tool=tool)
+        series = {}
+        for name, totals, snapshots in rows:
+            now = Counters.parse(pairs(totals))
+            # With no snapshot since an edge, nothing has been counted since.
+            levels = [Counters.parse(pairs(json.loads(s) or [])) if s else now for s in snapshots]
+            series[name] = [(b - a).tool_stats(name) for a, b in pairwise([*levels, now])]
+        return [datetime.fromtimestamp(edge, UTC) for edge in edges], series
+
+    async def totals(self) -> Totals:
+        tools, models, runs, gauges = await self._store.run("read_totals")
+        open_runs, open_calls, awaiting_approval, in_doubt = gauges
+        return Totals(
+            tools={name: Counters.parse(pairs(fields)) for name, fields in tools},
+            models={name: Counters.parse(pairs(fields)) for name, fields in models},
+            runs={status: int(count) for status, count in pairs(runs).items()},
+            open_runs=open_runs,
+            open_calls=open_calls,
+            awaiting_approval=awaiting_approval,
+            in_doubt=in_doubt,
+        )
+
+    async def queues(self) -> list[QueueInfo]:
+        rows, listed = await self._store.run("read_queues")
+        workers = [WorkerInfo.model_validate_json(worker) for worker in listed]
+        return [
+            QueueInfo(
+                name=name,
+                depth=depth,
+                running=running,
+                demand=depth + running,
+                oldest_seconds=oldest_ms / 1000,
+                workers=sum(name in worker.queues for worker in workers),
+                capacity=sum(worker.concurrency for worker in workers if name in worker.queues),
+            )
+            for name, depth, running, oldest_ms in sorted(rows)
+        ]

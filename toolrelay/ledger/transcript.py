@@ -1,0 +1,70 @@
+"""A run's plan and messages. Each message is stored once, so a run grows linearly."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ..records import Message
+from .ids import call_key
+
+_UNFINISHED = "The run ended while this call was still running. It may or may not take effect."
+
+
+class Plan(BaseModel):
+    """What a run was asked to do. It holds no context, which the model must never see."""
+
+    input: list[Message] = []
+    tools: list[str]
+    allowed_tools: list[str] | None = None
+    """The patterns that the caller's key is held to."""
+    model: str | None = None
+    """None for a run that only makes the calls it was given."""
+    instructions: str | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    max_iterations: int = 10
+    max_tool_calls: int | None = None
+    max_total_tokens: int | None = None
+    model_params: dict[str, Any] = {}
+    stream: bool = False
+    given_ids: list[str] = []
+    """Without a model: the caller's own ids, which need not be unique, in call order."""
+    format: Literal["chat", "responses"] = "chat"
+
+
+class Transcript:
+    def __init__(self, fields: dict[str, str]) -> None:
+        self._fields = fields
+        self.plan = Plan.model_validate_json(fields["plan"])
+
+    def history(self) -> list[Message]:
+        """The input and every turn since, with exactly one tool message for each call, in order."""
+        return [*self.plan.input, *self._turns()]
+
+    def messages(self) -> list[Message]:
+        """What the caller gets: the history or, without a model, the answers to its calls."""
+        if self.plan.model is not None:
+            return self.history()
+        contents = [message["content"] for message in self._turns() if message["role"] == "tool"]
+        answers = zip(self.plan.given_ids, contents, strict=True)
+        if self.plan.format == "responses":
+            return [{"type": "function_call_output", "call_id": i, "output": c} for i, c in answers]
+        return [{"role": "tool", "tool_call_id": i, "content": c} for i, c in answers]
+
+    def _turns(self) -> Iterator[Message]:
+        iteration = 1
+        while stored := self._fields.get(f"turn:{iteration}"):
+            message = json.loads(stored)
+            answers = [self._answer(call["id"]) for call in message.get("tool_calls", ())]
+            # Some servers refuse a user message after a tool message, so notes go inside one.
+            if note := self._fields.get(f"note:{iteration}"):
+                answers[-1]["content"] += f"\n\n{note}"
+            yield message
+            yield from answers
+            iteration += 1
+
+    def _answer(self, tool_call_id: str) -> Message:
+        key = call_key(tool_call_id)
+        content = self._fields.get(f"notice:{key}", self._fields.get(f"content:{key}", _UNFINISHED))
+        return {"role": "tool", "tool_call_id": tool_call_id, "content": content}

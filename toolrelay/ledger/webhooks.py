@@ -1,0 +1,58 @@
+"""Webhook deliveries that are owed. The scripts that cause them create them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..records import Event
+from .store import Store, ms
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Delivery:
+    id: str
+    """The same for every attempt."""
+    run_id: str
+    url: str
+    host: str
+    attempt: int
+    event: Event
+    """`run.finished`, `call.awaiting_approval`, or a background or doubtful `call.finished`."""
+
+
+class Webhooks:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def claim(self, *, per_host: int, busy: Mapping[str, int], hold: float) -> list[Delivery]:
+        """Take due deliveries, up to `per_host` for each host less those that it is `busy` with.
+
+        One that is not finished within `hold` seconds is due again.
+        """
+        rows = await self._store.run(
+            "claim_webhooks", per_host=per_host, busy=dict(busy), hold=ms(hold)
+        )
+        return [
+            Delivery(
+                id=delivery_id,
+                run_id=delivery_id.rpartition("_")[0],
+                url=url,
+                host=host,
+                attempt=attempt,
+                event=Event.model_validate_json(event),
+            )
+            for delivery_id, url, host, attempt, event in rows
+        ]
+
+    async def finish(
+        self, delivery: Delivery, *, delivered: bool, detail: str, retry_in: float | None = None
+    ) -> None:
+        """Trace an attempt. A failure with no `retry_in` gives the delivery up."""
+        await self._store.insist(
+            "finish_webhook",
+            id=delivery.id,
+            attempt=delivery.attempt,
+            about=delivery.event.type,
+            delivered=delivered,
+            detail=detail,
+            retry_in=ms(retry_in),
+        )

@@ -270,3 +270,11 @@ class ToolStats(BaseModel):
     queue_p50_ms: float | None = None
     queue_p95_ms: float | None = None
     queue_p99_ms: float | None = None
+
+
+class Check(BaseModel):
+    """One finding of `doctor`."""
+
+    name: str
+    status: str = Field(description="`ok`, `warning` or `failed`.")
+    detail: str

@@ -1,0 +1,230 @@
+"""The two clients: each takes the steps of the same plans, in its own way."""
+
+import asyncio
+import functools
+import time
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx2
+
+from ..records import Event
+from . import routes, running
+from .feed import Feed
+from .link import Link, Plan, Step
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Each waiting run holds a connection, so a cap would make the next caller wait for a stranger.
+# Idle ones are dropped before the 5 s after which many servers close them under a request.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=128, keepalive_expiry=4)
+
+
+def _blocking(
+    plan: Callable[Concatenate[Link, P], Plan[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(plan)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._follow(plan(self._link, *args, **kwargs))
+
+    return method
+
+
+def _awaitable(
+    plan: Callable[Concatenate[Link, P], Plan[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(plan)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._follow(plan(self._link, *args, **kwargs))
+
+    return method
+
+
+class Client:
+    """Talks to an orchestrator. Threads may share one.
+
+    Args:
+        url: By default `TOOLRELAY_URL`.
+        api_key: By default `TOOLRELAY_API_KEY`.
+        timeout: Seconds to wait for an answer, beyond the time that a long poll asks for.
+        max_retries: How often to repeat a request after no answer, 429, 502, 503 or 504.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float = 30,
+        max_retries: int = 7,
+    ) -> None:
+        self._link = Link(url, api_key, timeout, max_retries)
+        self._http = httpx2.Client(limits=_LIMITS)
+
+    @property
+    def url(self) -> str:
+        return self._link.address
+
+    run = _blocking(running.run)
+    start = _blocking(running.start)
+    wait = _blocking(running.wait)
+    call_tools = _blocking(running.call_tools)
+    get_run = _blocking(routes.get_run)
+    runs = _blocking(routes.runs)
+    trace = _blocking(routes.trace)
+    cancel_run = _blocking(routes.cancel_run)
+    get_call = _blocking(routes.get_call)
+    calls = _blocking(routes.calls)
+    approve = _blocking(routes.approve)
+    deny = _blocking(routes.deny)
+    cancel_call = _blocking(routes.cancel_call)
+    retry = _blocking(routes.retry)
+    resolve = _blocking(routes.resolve)
+    tools = _blocking(routes.tools)
+    definitions = _blocking(routes.definitions)
+    pause = _blocking(routes.pause)
+    resume = _blocking(routes.resume)
+    stats = _blocking(routes.stats)
+    queues = _blocking(routes.queues)
+    get_queue = _blocking(routes.get_queue)
+    workers = _blocking(routes.workers)
+    doctor = _blocking(routes.doctor)
+
+    def events(self, run_id: str, *, after: int = 0) -> Generator[Event, None, None]:
+        """Yield each event after the one with this id, until the run and its calls have ended."""
+        feed = Feed(self._link, run_id, after)
+        while not feed.done:
+            response = self._follow(feed.connect())
+            try:
+                if feed.done:
+                    return
+                for frame in httpx2.EventSource(response, max_event_size=None):
+                    if frame.data:
+                        yield feed.read(frame)
+            except httpx2.RequestError as cause:
+                feed.dropped(cause)
+            else:
+                self._follow(feed.closed())
+            finally:
+                response.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _follow(self, plan: Plan[T]) -> T:
+        try:
+            step = next(plan)
+            while True:
+                step = plan.send(self._take(step))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def _take(self, step: Step) -> httpx2.Response | httpx2.RequestError:
+        if step.delay:
+            time.sleep(step.delay)
+        try:
+            response = self._http.send(step.request, stream=step.stream)
+            if not response.is_success:
+                response.read()
+        except httpx2.RequestError as error:
+            return error
+        return response
+
+
+class AsyncClient:
+    """`Client` for asyncio, with the same arguments and methods. Tasks may share one."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float = 30,
+        max_retries: int = 7,
+    ) -> None:
+        self._link = Link(url, api_key, timeout, max_retries)
+        self._http = httpx2.AsyncClient(limits=_LIMITS)
+
+    @property
+    def url(self) -> str:
+        return self._link.address
+
+    run = _awaitable(running.run)
+    start = _awaitable(running.start)
+    wait = _awaitable(running.wait)
+    call_tools = _awaitable(running.call_tools)
+    get_run = _awaitable(routes.get_run)
+    runs = _awaitable(routes.runs)
+    trace = _awaitable(routes.trace)
+    cancel_run = _awaitable(routes.cancel_run)
+    get_call = _awaitable(routes.get_call)
+    calls = _awaitable(routes.calls)
+    approve = _awaitable(routes.approve)
+    deny = _awaitable(routes.deny)
+    cancel_call = _awaitable(routes.cancel_call)
+    retry = _awaitable(routes.retry)
+    resolve = _awaitable(routes.resolve)
+    tools = _awaitable(routes.tools)
+    definitions = _awaitable(routes.definitions)
+    pause = _awaitable(routes.pause)
+    resume = _awaitable(routes.resume)
+    stats = _awaitable(routes.stats)
+    queues = _awaitable(routes.queues)
+    get_queue = _awaitable(routes.get_queue)
+    workers = _awaitable(routes.workers)
+    doctor = _awaitable(routes.doctor)
+
+    async def events(self, run_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:
+        """Yield each event after the one with this id, until the run and its calls have ended."""
+        feed = Feed(self._link, run_id, after)
+        while not feed.done:
+            response = await self._follow(feed.connect())
+            try:
+                if feed.done:
+                    return
+                async for frame in httpx2.EventSource(response, max_event_size=None):
+                    if frame.data:
+                        yield feed.read(frame)
+            except httpx2.RequestError as cause:
+                feed.dropped(cause)
+            else:
+                await self._follow(feed.closed())
+            finally:
+                await response.aclose()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _follow(self, plan: Plan[T]) -> T:
+        try:
+            step = next(plan)
+            while True:
+                step = plan.send(await self._take(step))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    async def _take(self, step: Step) -> httpx2.Response | httpx2.RequestError:
+        if step.delay:
+            await asyncio.sleep(step.delay)
+        try:
+            response = await self._http.send(step.request, stream=step.stream)
+            if not response.is_success:
+                await response.aread()
+        except httpx2.RequestError as error:
+            return error
+        return response

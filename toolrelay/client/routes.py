@@ -1,0 +1,213 @@
+"""The routes that take one request, described once for both clients."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ..errors import ToolrelayError
+from ..records import (
+    Call,
+    CallPage,
+    Check,
+    Event,
+    QueueInfo,
+    Run,
+    RunPage,
+    ToolInfo,
+    ToolStats,
+    WorkerInfo,
+)
+from .link import Link, Plan, segment
+
+Format = Literal["chat", "responses"]
+
+_DOCTOR_SECONDS = 60
+
+
+class _Trace(BaseModel):
+    events: list[Event]
+
+
+class _Tools(BaseModel):
+    tools: list[ToolInfo]
+
+
+class _Stats(BaseModel):
+    tools: list[ToolStats]
+
+
+class _Queues(BaseModel):
+    queues: list[QueueInfo]
+
+
+class _Workers(BaseModel):
+    workers: list[WorkerInfo]
+
+
+class _Checks(BaseModel):
+    checks: list[Check]
+
+
+def get_run(link: Link, run_id: str) -> Plan[Run]:
+    """A run as it stands."""
+    return link.get(Run, f"/v1/runs/{segment(run_id)}")
+
+
+def runs(
+    link: Link,
+    *,
+    status: str | None = None,
+    conversation_id: str | None = None,
+    limit: int | None = None,
+    cursor: str | None = None,
+) -> Plan[RunPage]:
+    """A page of runs, newest first. Its `next` is the `cursor` for the page after it."""
+    return link.get(
+        RunPage,
+        "/v1/runs",
+        status=status,
+        conversation_id=conversation_id,
+        limit=limit,
+        cursor=cursor,
+    )
+
+
+def trace(link: Link, run_id: str) -> Plan[list[Event]]:
+    """A run's events so far."""
+    return (yield from link.get(_Trace, f"/v1/runs/{segment(run_id)}/trace")).events
+
+
+def cancel_run(link: Link, run_id: str) -> Plan[Run]:
+    """Stop a run."""
+    return link.post(Run, f"/v1/runs/{segment(run_id)}/cancel")
+
+
+def get_call(link: Link, call_id: str) -> Plan[Call]:
+    """A call as it stands, by its `id` (not its `tool_call_id`)."""
+    return link.get(Call, f"/v1/calls/{segment(call_id)}")
+
+
+def calls(
+    link: Link,
+    *,
+    tool: str | None = None,
+    status: str | None = None,
+    in_doubt: bool | None = None,
+    failed: bool | None = None,
+    error_type: str | None = None,
+    tool_call_id: str | None = None,
+    since: datetime | None = None,
+    limit: int | None = None,
+    cursor: str | None = None,
+) -> Plan[CallPage]:
+    """A page of calls, newest first. Its `next` is the `cursor` for the page after it.
+
+    Args:
+        failed: Only calls with a status that counts as a failure.
+        since: A time without a zone is local.
+    """
+    return link.get(
+        CallPage,
+        "/v1/calls",
+        tool=tool,
+        status=status,
+        in_doubt=in_doubt,
+        failed=failed,
+        error_type=error_type,
+        tool_call_id=tool_call_id,
+        since=since and since.astimezone().isoformat(),
+        limit=limit,
+        cursor=cursor,
+    )
+
+
+def approve(
+    link: Link,
+    call_id: str,
+    *,
+    arguments: Mapping[str, Any] | None = None,
+    reason: str | None = None,
+) -> Plan[Call]:
+    """Let a call run, with `arguments` in place of the model's if given."""
+    path = f"/v1/calls/{segment(call_id)}/approve"
+    return link.post(Call, path, arguments=arguments, reason=reason)
+
+
+def deny(link: Link, call_id: str, *, reason: str | None = None) -> Plan[Call]:
+    """Refuse a call that awaits approval. The model is told the reason."""
+    return link.post(Call, f"/v1/calls/{segment(call_id)}/deny", reason=reason)
+
+
+def cancel_call(link: Link, call_id: str, *, reason: str | None = None) -> Plan[Call]:
+    """Stop one call. Its run goes on."""
+    return link.post(Call, f"/v1/calls/{segment(call_id)}/cancel", reason=reason)
+
+
+def retry(link: Link, call_id: str) -> Plan[Call]:
+    """Run an ended call again under its idempotency key, and return the new call."""
+    return link.post(Call, f"/v1/calls/{segment(call_id)}/retry")
+
+
+def resolve(link: Link, call_id: str, *, happened: bool, note: str | None = None) -> Plan[Call]:
+    """Settle a call in doubt, by saying whether its effect happened."""
+    return link.post(Call, f"/v1/calls/{segment(call_id)}/resolve", happened=happened, note=note)
+
+
+def tools(link: Link, *, format: Format = "chat") -> Plan[list[ToolInfo]]:
+    """The tools that this key may use, each with its `definition` in this format."""
+    return (yield from link.get(_Tools, "/v1/tools", format=format)).tools
+
+
+def definitions(
+    link: Link, names: Sequence[str] = ("*",), *, format: Format = "chat"
+) -> Plan[list[Any]]:
+    """What to pass as a model's `tools`, for these names or patterns."""
+    # `Any`, so that a type checker lets the list through to the openai SDK's TypedDicts.
+    if isinstance(names, str):
+        raise TypeError(f"definitions takes a list of names, such as [{names!r}].")
+    catalog = yield from tools(link, format=format)
+    for name in names:
+        if not any(fnmatchcase(tool.name, name) for tool in catalog):
+            raise ToolrelayError(f"No tool matches {name!r}: `toolrelay tools` lists them.")
+    return [
+        tool.definition for tool in catalog if any(fnmatchcase(tool.name, name) for name in names)
+    ]
+
+
+def pause(link: Link, tool: str) -> Plan[ToolInfo]:
+    """Hold a tool's calls, with their clocks stopped."""
+    return link.post(ToolInfo, f"/v1/tools/{segment(tool)}/pause")
+
+
+def resume(link: Link, tool: str) -> Plan[ToolInfo]:
+    """Release a paused tool's calls."""
+    return link.post(ToolInfo, f"/v1/tools/{segment(tool)}/resume")
+
+
+def stats(link: Link, *, window: int = 300) -> Plan[list[ToolStats]]:
+    """Each tool's figures for the last `window` seconds, worst first."""
+    return (yield from link.get(_Stats, "/v1/tools/stats", window=window)).tools
+
+
+def queues(link: Link) -> Plan[list[QueueInfo]]:
+    """Each queue's backlog and capacity."""
+    return (yield from link.get(_Queues, "/v1/queues")).queues
+
+
+def get_queue(link: Link, name: str) -> Plan[QueueInfo]:
+    """One queue's backlog and capacity."""
+    return link.get(QueueInfo, f"/v1/queues/{segment(name)}")
+
+
+def workers(link: Link) -> Plan[list[WorkerInfo]]:
+    """The live workers."""
+    return (yield from link.get(_Workers, "/v1/workers")).workers
+
+
+def doctor(link: Link) -> Plan[list[Check]]:
+    """Have the orchestrator check Redis, the model and a round trip through each queue."""
+    response = yield from link.send("POST", "/v1/doctor", held=_DOCTOR_SECONDS)
+    return link.read(_Checks, response.content).checks

@@ -1,0 +1,178 @@
+"""Starting a run and waiting for it, described once for both clients."""
+
+import math
+import secrets
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+from pydantic import BaseModel
+
+from ..errors import ToolrelayError
+from ..records import Run, RunStatus
+from .errors import APIError
+from .link import Link, Plan, plain, segment
+
+Item = Mapping[str, Any] | BaseModel
+"""A message or a tool call: a dict, or the openai SDK's object."""
+
+_POLL_SECONDS = 25
+"""Below the 30 s after which many proxies give up on a silent request."""
+_APPROVAL_POLL_SECONDS = 1
+
+
+class RunOptions(TypedDict, total=False):
+    """The optional fields of `POST /v1/runs`. None leaves one to the orchestrator."""
+
+    instructions: str | None
+    model: str | None
+    tool_choice: str | Mapping[str, Any] | None
+    context: Mapping[str, Any] | None
+    conversation_id: str | None
+    max_iterations: int | None
+    max_tool_calls: int | None
+    max_total_tokens: int | None
+    run_timeout: float | None
+    on_tool_failure: Literal["report", "fail"] | None
+    model_params: Mapping[str, Any] | None
+    stream: bool | None
+    metadata: Mapping[str, Any] | None
+    webhook_url: str | None
+
+
+def start(
+    link: Link,
+    input: str | Sequence[Item],
+    *,
+    tools: Sequence[str],
+    idempotency_key: str | None = None,
+    **options: Unpack[RunOptions],
+) -> Plan[Run]:
+    """Start a run, and return it at once. It takes what `run` does."""
+    return run(link, input, tools=tools, idempotency_key=idempotency_key, max_wait=0, **options)
+
+
+def run(
+    link: Link,
+    input: str | Sequence[Item],
+    *,
+    tools: Sequence[str],
+    idempotency_key: str | None = None,
+    max_wait: float | None = None,
+    **options: Unpack[RunOptions],
+) -> Plan[Run]:
+    """Start a run, and return it when it has ended or needs a person.
+
+    Args:
+        input: A question, or Chat Completions messages to go on from.
+        tools: Names or patterns of the tools that the model may call; `["*"]` is all.
+        idempotency_key: The same key gives the same run, from any process. By default a new one.
+        max_wait: Seconds after which to return the run as it stands.
+    """
+    body = {"input": input, "tools": tools, **options}
+    return _submit(link, "/v1/runs", None, body, idempotency_key, max_wait)
+
+
+def call_tools(
+    link: Link,
+    tool_calls: Iterable[Item] | None,
+    *,
+    tools: Sequence[str],
+    context: Mapping[str, Any] | None = None,
+    conversation_id: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    webhook_url: str | None = None,
+    idempotency_key: str | None = None,
+    max_wait: float | None = None,
+) -> Plan[Run]:
+    """Run the calls that your own model loop got, and return when they end or need a person.
+
+    The run's `messages` are the results, to be appended to what you send the model next.
+
+    Args:
+        tool_calls: A Chat Completions `message.tool_calls`, or a Responses `response.output`,
+            of which only the `function_call` items are run.
+        tools: Names or patterns of the tools that the model may call; `["*"]` is all.
+    """
+    items = [plain(item) for item in tool_calls or ()]
+    if not all(isinstance(item, dict) for item in items):
+        raise TypeError("call_tools takes a list: `message.tool_calls` or `response.output`.")
+    function_calls = [item for item in items if item.get("type") == "function_call"]
+    chat = any("function" in item or "custom" in item for item in items)
+    if chat and function_calls:
+        raise ToolrelayError("Give call_tools Chat Completions calls or Responses items, not both.")
+    if not chat and not function_calls:
+        raise ToolrelayError("call_tools got no tool call: check for one before calling it.")
+    body = {
+        "tool_calls": function_calls or items,
+        "tools": tools,
+        "context": context,
+        "conversation_id": conversation_id,
+        "metadata": metadata,
+        "webhook_url": webhook_url,
+    }
+    format = "responses" if function_calls else None
+    return _submit(link, "/v1/tool-calls", format, body, idempotency_key, max_wait)
+
+
+def wait(
+    link: Link, run_id: str, *, max_wait: float | None = None, until_ended: bool = False
+) -> Plan[Run]:
+    """Return a run when it has ended or needs a person.
+
+    Args:
+        max_wait: Seconds after which to return the run as it stands.
+        until_ended: Wait through approvals too, for someone else to decide.
+    """
+    deadline, delay = _deadline(max_wait), 0.0
+    while True:
+        held = _hold(deadline)
+        try:
+            response = yield from link.send(
+                "GET", f"/v1/runs/{segment(run_id)}", query={"wait": held}, held=held, delay=delay
+            )
+        except APIError as error:
+            error.run_id = run_id
+            raise
+        run = link.read(Run, response.content)
+        needs_person = run.status == RunStatus.AWAITING_APPROVAL
+        if run.ended or (needs_person and not until_ended) or not _hold(deadline):
+            return run
+        # The orchestrator does not hold a request for a run that needs a person.
+        delay = min(_APPROVAL_POLL_SECONDS, _hold(deadline)) if needs_person else 0
+
+
+def _submit(
+    link: Link,
+    path: str,
+    format: str | None,
+    body: Mapping[str, object],
+    idempotency_key: str | None,
+    max_wait: float | None,
+) -> Plan[Run]:
+    key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
+    if not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise ToolrelayError("An idempotency key must be one line of ASCII, without outer spaces.")
+    deadline = _deadline(max_wait)
+    held = _hold(deadline)
+    response = yield from link.send(
+        "POST",
+        path,
+        query={"wait": held or None, "format": format},
+        body=body,
+        headers={"Idempotency-Key": key},
+        held=held,
+    )
+    run = link.read(Run, response.content)
+    if run.ended or run.status == RunStatus.AWAITING_APPROVAL or not _hold(deadline):
+        return run
+    return (yield from wait(link, run.id, max_wait=deadline - time.monotonic()))
+
+
+def _deadline(max_wait: float | None) -> float:
+    return math.inf if max_wait is None else time.monotonic() + max_wait
+
+
+def _hold(deadline: float) -> float:
+    """How long the next long poll may last."""
+    return round(min(_POLL_SECONDS, max(0, deadline - time.monotonic())), 3)

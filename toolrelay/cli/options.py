@@ -1,0 +1,56 @@
+"""Options that several commands share, and how their values are read."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import typer
+
+AsJSON = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+CallId = Annotated[str, typer.Argument(metavar="CALL", help="A call's id, as `calls` lists it.")]
+Limit = Annotated[
+    int, typer.Option("--limit", "-n", min=1, max=200, metavar="N", help="How many to list.")
+]
+Cursor = Annotated[
+    str | None, typer.Option("--cursor", metavar="NEXT", help="Go on from an earlier page.")
+]
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def split_commas(values: list[str] | None) -> list[str]:
+    return [name for value in values or () for name in value.replace(",", " ").split()]
+
+
+def seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,5}(?:\.\d+)?)([smhd]?)", text)
+    if not found:
+        raise typer.BadParameter("write a time such as 90s, 5m, 2h or 1d.")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def read_values(entries: list[str] | None, option: str) -> dict[str, Any]:
+    """Merge entries of the forms `key=text`, `key:=JSON` and `{JSON object}`."""
+    values: dict[str, Any] = {}
+    for entry in entries or ():
+        key, equals, value = entry.partition("=")
+        if entry.lstrip().startswith("{"):
+            values.update(_read_json(entry, option))
+        elif not equals or not key.removesuffix(":"):
+            raise typer.BadParameter(
+                "write key=text, key:=JSON or a JSON object.", param_hint=option
+            )
+        elif key.endswith(":"):
+            values[key[:-1]] = _read_json(value, option)
+        else:
+            values[key] = value
+    return values
+
+
+def _read_json(text: str, option: str) -> Any:
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"not JSON ({error}).", param_hint=option) from None
+    return value

@@ -1,0 +1,107 @@
+"""Putting text and figures on a terminal, without letting the text take it over."""
+
+import json
+import re
+from datetime import UTC, datetime
+
+from rich.console import Console
+from rich.text import Text
+
+# C0 and C1 controls but tab and newline; bidi controls; line separators; lone surrogates; and
+# characters that take no room, which could hide part of what a person approves.
+_UNSAFE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
+    r"\ud800-\udfff]"
+)
+_LONGEST_LINE = 500
+
+_LOOKS = {
+    "queued": ("○", "dim"),
+    "running": ("●", "cyan"),
+    "awaiting_approval": ("?", "yellow"),
+    "succeeded": ("✓", "green"),
+    "completed": ("✓", "green"),
+    "ok": ("✓", "green"),
+    "tool_error": ("!", "yellow"),
+    "invalid": ("!", "yellow"),
+    "incomplete": ("!", "yellow"),
+    "warning": ("!", "yellow"),
+    "denied": ("-", "magenta"),
+    "cancelled": ("-", "magenta"),
+    "failed": ("✗", "red"),
+    "timed_out": ("✗", "red"),
+    "lost": ("✗", "red"),
+    "expired": ("✗", "red"),
+}
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    """A console that reads no markup in strings, and cuts no line short in a pipe."""
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = max(console.width, 160)
+    return console
+
+
+def inert(text: str) -> str:
+    """The text with each control character spelled out as JSON spells it."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def block(text: str, style: str = "") -> Text:
+    return Text(inert(text), style)
+
+
+def line(value: object, style: str = "") -> Text:
+    """The start of the text, on one line that is cut to fit."""
+    start = " ".join(inert(str(value)[:_LONGEST_LINE]).split())
+    return Text(start, style, no_wrap=True, overflow="ellipsis")
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def arguments(value: object) -> str:
+    """A call's arguments on one line, as in a function call."""
+    if not isinstance(value, dict):
+        return "" if value is None else str(value)
+    return ", ".join(f"{key}={json.dumps(item, ensure_ascii=False)}" for key, item in value.items())
+
+
+def colour(status: str) -> str:
+    return _LOOKS.get(status, ("·", ""))[1]
+
+
+def mark(status: str) -> Text:
+    return Text(*_LOOKS.get(status, ("·", "")))
+
+
+def badge(status: str, *, in_doubt: bool = False) -> Text:
+    text = Text.assemble(mark(status), " ", line(status, colour(status)), no_wrap=True)
+    return text.append(", in doubt", "bold red") if in_doubt else text
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def span(seconds: float) -> str:
+    """A time in its largest whole unit."""
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(seconds, 0) // 1:.0f}s"
+
+
+def age(moment: datetime) -> str:
+    return span((datetime.now(UTC) - moment).total_seconds())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

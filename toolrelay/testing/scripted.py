@@ -59,7 +59,6 @@ class ScriptedModel:
             raise TypeError("A script is a list of replies, or a function that returns a reply.")
         self._script = script
         self._url: str | None = None
-        self._recording = False
         self.requests: list[dict[str, Any]] = []
         """The JSON body of each chat request received inside the `with` block."""
 
@@ -67,14 +66,13 @@ class ScriptedModel:
     def url(self) -> str:
         """The value for `OPENAI_BASE_URL`."""
         if self._url is None:
-            raise ToolrelayError("This ScriptedModel has not started: use it in a `with` block.")
+            raise ToolrelayError("This ScriptedModel is not running: use it in a `with` block.")
         return self._url
 
     def __enter__(self) -> Self:
         # Listening starts here, so a client that comes before the thread is up just waits.
         listener = _listen("127.0.0.1", 0)
         self._url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-        self._recording = True
         self._stop: Future[None] = Future()
         self._thread = threading.Thread(
             target=lambda: uvloop.run(self._serve_until(self._stop, listener)),
@@ -87,7 +85,7 @@ class ScriptedModel:
     def __exit__(self, *_error: object) -> None:
         self._stop.set_result(None)
         self._thread.join()
-        self._recording = False
+        self._url = None
 
     def serve(self, host: str = "127.0.0.1", port: int = 8089) -> None:
         """Serve in the foreground until SIGINT or SIGTERM, keeping no `requests`."""
@@ -126,7 +124,7 @@ class ScriptedModel:
             body = from_json(content)
         except ValueError as error:
             return error_reply(f"The body is not JSON: {error}.", "invalid_json")
-        if self._recording:
+        if self._url:  # Not under `serve`, which may run for weeks.
             self.requests.append(body)
         if reason := refusal(body):
             return error_reply(reason, "invalid_messages")
@@ -143,6 +141,7 @@ class ScriptedModel:
         script = self._script
         if not callable(script):
             return _listed_reply(script, request)
+        reply: ScriptedReply | Awaitable[ScriptedReply]
         if inspect.iscoroutinefunction(script):
             reply = script(request)
         else:

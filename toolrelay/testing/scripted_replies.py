@@ -119,7 +119,9 @@ def as_raw(reply: ScriptedReply, request: ScriptedRequest, request_bytes: int) -
         return RawReply({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
 
     head["object"] = "chat.completion.chunk"
-    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in _deltas(message)]
+    choices: list[dict[str, Any]] = [
+        {"index": 0, "delta": delta, "finish_reason": None} for delta in _deltas(message)
+    ]
     choices.append({"index": 0, "delta": {}, "finish_reason": finish_reason})
     chunks = [{**head, "choices": [choice]} for choice in choices]
     if (request.body.get("stream_options") or {}).get("include_usage"):
@@ -130,7 +132,7 @@ def as_raw(reply: ScriptedReply, request: ScriptedRequest, request_bytes: int) -
 def _message(reply: str | ToolCall | Sequence[ToolCall]) -> Message:
     if isinstance(reply, str):
         return {"role": "assistant", "content": reply}
-    calls = reply if isinstance(reply, Sequence) else [reply]
+    calls: Sequence[Any] = reply if isinstance(reply, Sequence) else [reply]
     if not calls or not all(isinstance(call, ToolCall) for call in calls):
         raise TypeError(
             f"a reply is a str, a ToolCall, a list of ToolCalls or a RawReply, not {reply!r:.80}"

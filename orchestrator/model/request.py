@@ -1,0 +1,46 @@
+"""Builds the request. Servers refuse what they don't know, so it holds only what was set."""
+
+from collections.abc import Collection
+from typing import Any
+
+from toolrelay.records import Message, ToolSpec
+
+from .records import Question
+from .untrusted import as_object
+
+_OURS = ("model", "messages", "tools", "tool_choice", "stream", "stream_options")
+
+
+def build_body(question: Question, strip: Collection[str]) -> dict[str, Any]:
+    body: dict[str, Any] = {"model": question.model, "messages": question.messages}
+    body |= {k: v for k, v in question.params.items() if v is not None and k not in _OURS}
+    if question.tools:
+        body["tools"] = [_definition(tool) for tool in question.tools]
+        if question.tool_choice is not None:
+            body["tool_choice"] = question.tool_choice
+    else:
+        body.pop("parallel_tool_calls", None)
+    if question.stream:
+        body["stream"] = True
+        options = as_object(question.params.get("stream_options"))
+        body["stream_options"] = {"include_usage": True, **options}
+    if strip:
+        body["messages"] = [_strip_message(message, strip) for message in question.messages]
+        body = _without(body, strip)
+    return body
+
+
+def _definition(tool: ToolSpec) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def _strip_message(message: Message, strip: Collection[str]) -> Message:
+    stripped = _without(message, strip)
+    if isinstance(calls := stripped.get("tool_calls"), list):
+        stripped["tool_calls"] = [_without(as_object(call), strip) for call in calls]
+    return stripped
+
+
+def _without(fields: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names}

@@ -1,0 +1,69 @@
+"""JSON from a server, which may hold anything that Python's parser lets through."""
+
+import json
+import math
+from collections.abc import Collection
+from typing import Any
+
+MAX_DEPTH = 32
+
+
+def as_object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_str(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_json(value: object) -> str:
+    """Any parsed value as text again, with its flaws left in for a later check to find."""
+    try:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        return "(nested too deeply)"
+
+
+def well_formed(text: str) -> str:
+    """The text with U+FFFD for each lone surrogate, which UTF-8 can't carry."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def excerpt(text: str, length: int) -> str:
+    return well_formed(text if len(text) <= length else text[:length] + "…")
+
+
+def flaw(value: object, depth: int = 0) -> str | None:
+    """What, if anything, keeps this value from being stored and sent on as JSON."""
+    match value:
+        case str() if well_formed(value) != value:
+            return "text that is not valid Unicode"
+        case float() if not math.isfinite(value):
+            return "a number that is not finite"
+        case dict() | list():
+            if depth >= MAX_DEPTH:
+                return f"more than {MAX_DEPTH} levels of nesting"
+            for item in (*value, *value.values()) if isinstance(value, dict) else value:
+                if found := flaw(item, depth + 1):
+                    return found
+    return None
+
+
+def echoed(fields: dict[str, Any], *, but: Collection[str]) -> dict[str, Any]:
+    """The server's own fields, which some demand back, such as a reasoning signature.
+
+    Null and `[]` say nothing, and servers that send them have been known to refuse them.
+    """
+    kept = {}
+    for name, sent in fields.items():
+        if name not in but and sent is not None and sent != []:
+            value = well_formed(sent) if isinstance(sent, str) else sent
+            if not flaw({name: value}):
+                kept[name] = value
+    return kept

@@ -11,14 +11,18 @@ if TYPE_CHECKING:
     from .errors import ToolrelayError
     from .records import (
         Call,
+        CallPage,
         CallStatus,
+        Check,
         Event,
         QueueInfo,
         Run,
+        RunPage,
         RunStatus,
         RunSummary,
         ToolInfo,
         ToolStats,
+        WorkerInfo,
     )
     from .tools import (
         Approval,
@@ -39,13 +43,16 @@ __all__ = [
     "AsyncClient",
     "Breaker",
     "Call",
+    "CallPage",
     "CallStatus",
+    "Check",
     "Client",
     "Dedupe",
     "Event",
     "QueueInfo",
     "Retry",
     "Run",
+    "RunPage",
     "RunStatus",
     "RunSummary",
     "Tool",
@@ -55,6 +62,7 @@ __all__ = [
     "ToolInfo",
     "ToolStats",
     "ToolrelayError",
+    "WorkerInfo",
     "http_tool",
     "tool",
 ]

@@ -5,26 +5,46 @@ so that `--help` is instant.
 """
 
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..errors import ToolrelayError
-from . import processes
+from . import acting, local, processes, reading, running
+
+_SECTIONS: dict[str, list[Callable[..., None]]] = {
+    "Start": [local.demo, local.dev, processes.serve, processes.worker, processes.publish],
+    "Run and inspect": [running.run, reading.runs, reading.trace, reading.calls, reading.tools],
+    "Decide": [acting.approve, acting.deny, acting.cancel, acting.retry, acting.resolve],
+    "Operate": [reading.stats, reading.doctor, acting.pause, acting.resume],
+}
+
+
+class _InSections(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    (name.ljust(7), self.commands[name].get_short_help_str(limit=100))
+                    for name in (command.__name__ for command in commands)
+                )
+
 
 app = typer.Typer(
+    cls=_InSections,
     no_args_is_help=True,
     add_completion=False,
+    # Plain help takes a third of the time, and does not show a flag as if it took a value.
+    rich_markup_mode=None,
     # Typer's tracebacks can show local variables, and so keys and context values.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-for _panel, _commands in {
-    "Start": (processes.serve, processes.worker, processes.publish),
-}.items():
+for _commands in _SECTIONS.values():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:

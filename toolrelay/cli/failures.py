@@ -10,7 +10,8 @@ from ..errors import ToolrelayError
 from .text import block, make_console
 
 _PACKAGE = Path(__file__).parent.parent
-_MACHINERY = ("<frozen ", f"{_PACKAGE}/", f"{sysconfig.get_path('stdlib')}/importlib/")
+_STDLIB = sysconfig.get_path("stdlib")
+_MACHINERY = ("<frozen ", f"{_PACKAGE}/", f"{_STDLIB}/importlib/", f"{_STDLIB}/contextlib.py")
 
 
 def print_failure(error: ToolrelayError) -> None:

@@ -22,8 +22,8 @@ def split_commas(values: list[str] | None) -> list[str]:
     return [name for value in values or () for name in value.replace(",", " ").split()]
 
 
-def seconds(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,5}(?:\.\d+)?)([smhd]?)", text)
+def seconds(text: str | float) -> float:
+    found = re.fullmatch(r"(\d{1,5}(?:\.\d+)?)([smhd]?)", str(text))
     if not found:
         raise typer.BadParameter("write a time such as 90s, 5m, 2h or 1d.")
     return float(found[1]) * _UNITS[found[2]]

@@ -47,7 +47,9 @@ def worker(
         float,
         typer.Option(min=0, metavar="SECONDS", help="How long calls may go on after SIGTERM."),
     ] = 30,
-    name: Annotated[str | None, typer.Option(help="What traces call this worker.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="What traces call this worker.")
+    ] = None,
 ) -> None:
     """Run a worker for the tools in these modules."""
     from ..settings import load_settings

@@ -4,6 +4,7 @@ import json
 import re
 from datetime import UTC, datetime
 
+from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.text import Text
 
@@ -11,7 +12,7 @@ from rich.text import Text
 # characters that take no room, which could hide part of what a person approves.
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
-    r"\ud800-\udfff]"
+    r"\ud800-\udfff\U000e0000-\U000e007f]"
 )
 _LONGEST_LINE = 500
 
@@ -45,7 +46,7 @@ def make_console(*, stderr: bool = False) -> Console:
 
 def inert(text: str) -> str:
     """The text with each control character spelled out as JSON spells it."""
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+    return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def block(text: str, style: str = "") -> Text:
@@ -58,8 +59,24 @@ def line(value: object, style: str = "") -> Text:
     return Text(start, style, no_wrap=True, overflow="ellipsis")
 
 
-def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=2)
+def print_line(console: Console, *parts: str | Text | tuple[str, str]) -> None:
+    """Print one line, cut at the edge."""
+    console.print(Text.assemble(*parts), no_wrap=True, overflow="ellipsis")
+
+
+def print_hint(text: str) -> None:
+    """Advice, kept out of pipes, and unbroken so that a command in it can be copied."""
+    make_console(stderr=True).print(block(text, "dim"), soft_wrap=True)
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    print(json.dumps(to_jsonable_python(value), indent=None if one_line else 2), flush=True)
+
+
+def pretty(value: object) -> Text:
+    """The whole of a JSON value, on one line if it is short."""
+    short = json.dumps(value, ensure_ascii=False)
+    return block(short if len(short) <= 60 else json.dumps(value, ensure_ascii=False, indent=2))
 
 
 def arguments(value: object) -> str:
@@ -91,10 +108,10 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
 
 
-def span(seconds: float) -> str:
-    """A time in its largest whole unit."""
+def span(seconds: float, *, exact: bool = False) -> str:
+    """A time in its largest unit, or if `exact` the largest that leaves no remainder."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= size:
+        if seconds >= size and not (exact and seconds % size):
             return f"{seconds // size:.0f}{unit}"
     return f"{max(seconds, 0) // 1:.0f}s"
 

@@ -1,0 +1,163 @@
+"""What callers ask for. No message here quotes a value: it may be a secret."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError, to_json
+
+from toolrelay.errors import ToolrelayError
+from toolrelay.records import Message
+
+from .history import find_flaw
+
+MAX_NAME_CHARS = 256
+MAX_CONTEXT_BYTES = 64 * 1024
+MAX_METADATA_BYTES = 16 * 1024
+
+_NOT_MODEL_PARAMS = {
+    "model": "use the request's `model`",
+    "messages": "use the request's `input`",
+    "tools": "use the request's `tools`",
+    "functions": "use the request's `tools`",
+    "tool_choice": "use the request's `tool_choice`",
+    "function_call": "use the request's `tool_choice`",
+    "stream": "use the request's `stream`",
+    "n": "a run follows one reply, so start a run for each that you want",
+}
+
+
+class InvalidRequest(ToolrelayError):
+    """A request that is well formed, but cannot be granted because of this field."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(f"{field}: {message}")
+        self.field = field
+        self.message = message
+
+
+def _refusal(message: str, within: str = "") -> PydanticCustomError:
+    """`within` goes on from the field's own name, as in `input` and `[2].role`."""
+    return PydanticCustomError("refused", "{message}", {"message": message, "within": within})
+
+
+def _at_most(limit: int) -> AfterValidator:
+    def check(value: dict[str, Any]) -> dict[str, Any]:
+        if len(to_json(value)) > limit:
+            raise _refusal(f"Must be at most {limit} bytes as JSON.")
+        return value
+
+    return AfterValidator(check)
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
+
+
+class Body(BaseModel):
+    """A request's body: an unknown field is refused, and null is the same as leaving one out."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, sent: object) -> object:
+        if not isinstance(sent, dict):
+            return sent
+        return {name: value for name, value in sent.items() if value is not None}
+
+
+class _Start(Body):
+    tools: list[Name] = Field(
+        max_length=1024,
+        description='Names or patterns; `["*"]` is all. A call to any other tool is `invalid`.',
+    )
+    context: Annotated[dict[str, Any], _at_most(MAX_CONTEXT_BYTES)] = Field(
+        default_factory=dict,
+        repr=False,
+        description="What tools get as `ctx.values`. The model can neither read nor set it.",
+    )
+    conversation_id: Name | None = Field(
+        default=None, description="The reach of `dedupe`. By default, the run's id."
+    )
+    metadata: Annotated[dict[str, Any], _at_most(MAX_METADATA_BYTES)] = Field(
+        default_factory=dict, description="Your own labels, given back with the run."
+    )
+    run_timeout: float | None = Field(
+        default=None, gt=0, le=365 * 86400, description="Seconds, not counting waits for a person."
+    )
+    webhook_url: str | None = Field(
+        default=None, max_length=2048, description="On a host in `TOOLRELAY_WEBHOOK_HOSTS`."
+    )
+
+
+class RunRequest(_Start):
+    """A question for the model, and the tools that it may call."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"input": "What is 17 times 23?", "tools": ["*"]}]}
+    )
+
+    input: str | list[Message] = Field(
+        description="A user's message, or Chat Completions messages to go on from."
+    )
+    instructions: str | None = Field(default=None, description="The system message.")
+    model: Name | None = Field(default=None, description="By default, `TOOLRELAY_MODEL`.")
+    tool_choice: str | dict[str, Any] | None = Field(
+        default=None,
+        description="As in Chat Completions. A forced choice holds for the first turn only.",
+    )
+    max_iterations: int = Field(default=10, ge=1, le=1000, description="Model turns with calls.")
+    max_tool_calls: int | None = Field(default=None, ge=0, le=10**6)
+    max_total_tokens: int | None = Field(default=None, ge=1, le=10**12)
+    on_tool_failure: Literal["report", "fail"] = Field(
+        default="report", description="Tell the model of a call that failed, or fail the run."
+    )
+    model_params: dict[str, Any] = Field(
+        default_factory=dict, description="Passed to the model, such as `temperature`."
+    )
+    stream: bool = Field(default=False, description="Emit `model.delta` events.")
+
+    @field_validator("input", mode="wrap")
+    @classmethod
+    def _check_input(cls, sent: object, _: ValidatorFunctionWrapHandler) -> object:
+        # In place of the union's own check, which reports an error for each of its members.
+        if not isinstance(sent, str | list) or not sent:
+            raise _refusal("Must be text or a list of messages, and not empty.")
+        if isinstance(sent, list):
+            for index, message in enumerate(sent):
+                if not isinstance(message, dict):
+                    raise _refusal("Must be an object with `role` and `content`.", f"[{index}]")
+            if flaw := find_flaw(sent):
+                raise _refusal(flaw.message, flaw.field)
+        return sent
+
+    @field_validator("tool_choice", mode="before")
+    @classmethod
+    def _check_tool_choice(cls, sent: object) -> object:
+        if not isinstance(sent, str | dict):
+            raise _refusal('Must be "auto", "none", "required" or an object that names a tool.')
+        return sent
+
+    @field_validator("model_params")
+    @classmethod
+    def _check_model_params(cls, params: dict[str, Any]) -> dict[str, Any]:
+        for name, remedy in _NOT_MODEL_PARAMS.items():
+            if name in params:
+                raise _refusal(f"Cannot be set here: {remedy}.", f".{name}")
+        return params
+
+
+class ToolCallsRequest(_Start):
+    """The calls that the caller's own model asked for."""
+
+    tool_calls: list[dict[str, Any]] = Field(
+        min_length=1,
+        description="Chat Completions tool calls, or `function_call` items for `format=responses`.",
+    )

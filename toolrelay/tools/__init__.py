@@ -1,0 +1,20 @@
+"""Defining tools, and the parts of calling one that need no Redis."""
+
+from .context import ToolContext
+from .definition import Tool, tool
+from .errors import Retry, ToolDefinitionError, ToolError
+from .http import http_tool
+from .options import Approval, Breaker, Dedupe
+
+__all__ = [
+    "Approval",
+    "Breaker",
+    "Dedupe",
+    "Retry",
+    "Tool",
+    "ToolContext",
+    "ToolDefinitionError",
+    "ToolError",
+    "http_tool",
+    "tool",
+]

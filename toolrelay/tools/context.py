@@ -1,0 +1,66 @@
+"""What a tool knows of its call, beyond the arguments."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from .text import shorten
+
+MAX_PROGRESS_CHARS = 500
+
+
+class Flag(Protocol):
+    """The reading half of a `threading.Event`."""
+
+    def is_set(self) -> bool: ...
+
+
+class ToolContext:
+    """Given to any parameter annotated with it. The model can neither see nor set it.
+
+    In a unit test, make one with only what the tool reads: `ToolContext({"customer_id": "C-1"})`.
+
+    Attributes:
+        values: The run's context.
+        state: What the module's `lifespan()` yielded.
+        attempt: 1 for the first try.
+        idempotency_key: The same for every attempt, retry and deduplicated repeat.
+    """
+
+    def __init__(
+        self,
+        values: Mapping[str, Any] | None = None,
+        *,
+        state: Any = None,
+        run_id: str = "run_test",
+        tool_call_id: str = "call_test",
+        attempt: int = 1,
+        idempotency_key: str = "test",
+        cancel: Flag | None = None,
+        on_progress: Callable[[str, float | None], object] | None = None,
+    ) -> None:
+        self.values: Mapping[str, Any] = {} if values is None else values
+        self.state = state
+        self.run_id = run_id
+        self.tool_call_id = tool_call_id
+        self.attempt = attempt
+        self.idempotency_key = idempotency_key
+        self._cancel = cancel
+        self._on_progress = on_progress
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether to stop: the call was cancelled, timed out, or is no longer this worker's."""
+        return self._cancel is not None and self._cancel.is_set()
+
+    def progress(self, message: str, fraction: float | None = None) -> None:
+        """Say how far the work is, from any thread and as often as you like."""
+        # A slip in a progress report must not fail work that is half done.
+        if fraction is not None:
+            fraction = None if math.isnan(fraction) else min(1.0, max(0.0, float(fraction)))
+        if self._on_progress is not None:
+            self._on_progress(shorten(str(message), MAX_PROGRESS_CHARS), fraction)
+
+    def __repr__(self) -> str:
+        # Without the values, which would end up in logs.
+        return f"<ToolContext {self.run_id} {self.tool_call_id} attempt {self.attempt}>"

@@ -1,0 +1,201 @@
+"""`@tool`, and the `Tool` that it makes."""
+
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+
+from ..jsontext import digest
+from ..records import ToolSpec
+from .docstrings import read_docstring
+from .errors import ToolDefinitionError
+from .options import Behaviour, Dedupe, Options, check_name, check_options
+from .parameters import AnnotatedParameters, SchemaParameters, Signature, innermost
+from .schemas import argument_names
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+S = TypeVar("S")
+
+
+class Tool(Generic[P, R]):
+    """A function that a model may call. Made by `tool`, and still callable as it was."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        signature: Signature,
+        parameters: AnnotatedParameters | SchemaParameters,
+        behaviour: Behaviour,
+        spec: ToolSpec,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.spec = spec
+        self._function = function
+        self._parameters = parameters
+        self._behaviour = behaviour
+        self._context_names = signature.context_names
+        self._needs_instance = signature.is_method
+        self._is_async = _is_async(function)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """What the model sees, in the form of Chat Completions' `tools`."""
+        function = {
+            "name": self.spec.name,
+            "description": self.spec.description,
+            "parameters": copy.deepcopy(self.spec.parameters),
+        }
+        return {"type": "function", "function": function}
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[S, Q], R]", instance: S, owner: type | None = None
+    ) -> "Tool[Q, R]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        if instance is None or not self._needs_instance:
+            return self
+        bound: Tool[..., R] = copy.copy(self)
+        bound._function = MethodType(self._function, instance)
+        bound._needs_instance = False
+        functools.update_wrapper(bound, bound._function, updated=())
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
+    """Make a function or method a tool. Use it bare, with options, or as a plain call.
+
+    Args:
+        name: By default, the function's.
+        description: By default, from the docstring.
+        parameters: A JSON Schema, in place of one made from the annotations. The function gets
+            the arguments as keywords.
+        queue: Which workers run it.
+        timeout: Seconds for one attempt (300).
+        queue_timeout: Seconds that it may wait for a worker (an hour; a day if `background`).
+        idempotent: Safe to run again after an exception, a timeout or a lost worker.
+        max_attempts: How often it is tried in all (3).
+        dedupe: `True`, argument names or a `Dedupe`: repeats get the first call's outcome.
+        approval: `True` or an `Approval`: a person confirms each call.
+        return_direct: Its result is the run's output.
+        background: The model goes on without its result.
+        max_concurrency: Calls at once, across the fleet.
+        rate_limit: Such as "10/s", "600/m" or "1000/h", across the fleet.
+        breaker: A `Breaker`.
+        render: Turns the result into the text for the model.
+        max_result_chars: Where that text is cut (20,000).
+
+    Raises:
+        ToolDefinitionError: Says what is wrong with the definition.
+    """
+    # Annotations kept as strings may name types of the enclosing function or class.
+    scope = sys._getframe(1).f_locals
+
+    def decorate(function: Callable[P, R]) -> Tool[P, R]:
+        label = getattr(function, "__name__", None) if name is None else name
+        try:
+            return _define(function, label, description, parameters, options, scope)
+        except ToolDefinitionError as error:
+            raise ToolDefinitionError(f"Tool {label or function!r}: {error}") from None
+
+    return decorate if function is None else decorate(function)
+
+
+def _define(
+    function: Callable[P, R],
+    name: str | None,
+    description: str | None,
+    schema: dict[str, Any] | None,
+    options: Options,
+    scope: Mapping[str, Any],
+) -> Tool[P, R]:
+    _check_function(function)
+    name = check_name(name)
+    documented = innermost(function) if isinstance(function, functools.partial) else function
+    described = read_docstring(inspect.getdoc(documented) or "")
+    description = described.summary if description is None else description
+    if not (isinstance(description, str) and description.strip()):
+        raise ToolDefinitionError(
+            "the model needs to know what it does. Write a docstring, or pass description=."
+        )
+
+    signature = Signature(function, scope)
+    parameters = (
+        AnnotatedParameters(signature, described.parameters)
+        if schema is None
+        else SchemaParameters(signature, schema)
+    )
+    behaviour = check_options(options, argument_names(parameters.schema))
+    published = {
+        **behaviour.policy.model_dump(),
+        "name": name,
+        "description": description,
+        "parameters": parameters.schema,
+    }
+    dedupe = vars(behaviour.dedupe) if isinstance(behaviour.dedupe, Dedupe) else behaviour.dedupe
+    spec = ToolSpec(**published, version=digest(published, dedupe, behaviour.max_result_chars))
+    return Tool(function, signature, parameters, behaviour, spec)
+
+
+def _check_function(function: object) -> None:
+    if isinstance(function, str):
+        raise ToolDefinitionError(f"give the name by keyword: @tool(name={function!r}).")
+    if not callable(function) or isinstance(function, type):
+        raise ToolDefinitionError("@tool goes on a function, or on a method of an instance.")
+    inner = innermost(function)
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise ToolDefinitionError(
+            "a tool has one result, so it cannot yield. Return it, and report progress with "
+            "ctx.progress()."
+        )
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    """A plain wrapper around an async function may block, so it counts as plain."""
+    if isinstance(function, Tool):
+        return function._is_async
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )

@@ -1,0 +1,49 @@
+"""What a tool raises, and what is raised about one."""
+
+import math
+
+from ..errors import ToolrelayError
+from ..records import CallStatus
+
+
+class ToolError(Exception):
+    """The tool worked, did nothing, and tells the model why.
+
+    Its text goes to the model. That of any other exception does not.
+    """
+
+
+class Retry(Exception):
+    """Nothing happened, so try the call again, even if the tool is not idempotent.
+
+    Args:
+        message: The reason, for operators.
+        after: Seconds to wait, in place of the usual backoff.
+    """
+
+    def __init__(
+        self, message: str = "The tool asked to be tried again.", *, after: float | None = None
+    ) -> None:
+        if not isinstance(message, str):
+            raise TypeError("Give the delay by name: Retry(after=seconds).")
+        if after is not None and not (isinstance(after, int | float) and math.isfinite(after)):
+            raise TypeError("Retry(after=...) takes a finite number of seconds.")
+        super().__init__(message)
+        self.after = None if after is None else max(0.0, after)
+
+
+class ToolDefinitionError(ToolrelayError):
+    """A mistake in how a tool is defined."""
+
+
+class InvalidArguments(ToolrelayError):
+    """Its text tells the model how to mend the call."""
+
+
+class CutOff(Exception):
+    """A tool lost touch with the work that it had handed on, which may or may not be done."""
+
+    def __init__(self, status: CallStatus, error_type: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.error_type = error_type

@@ -1,0 +1,157 @@
+"""Finding the tools of the user's modules, and entering their lifespans."""
+
+import inspect
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import structlog
+
+from ..errors import ToolrelayError
+from .definition import Tool
+from .errors import ToolDefinitionError
+from .importing import import_tools_module
+
+log = structlog.get_logger()
+
+Lifespan = Callable[[], Any]
+
+_LIFESPAN_FORM = (
+    "Write `async def lifespan():` under `@contextlib.asynccontextmanager`, and yield once."
+)
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    tools: dict[str, Tool[..., Any]]
+    lifespans: dict[Lifespan, list[str]]
+    """Each with the names of the tools whose state it yields."""
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[dict[str, Any]]:
+        """Enter each lifespan once. Gives every tool's `ctx.state`, by the tool's name."""
+        states: dict[str, Any] = dict.fromkeys(self.tools)
+        async with AsyncExitStack() as stack:
+            for lifespan, names in self.lifespans.items():
+                states.update(dict.fromkeys(names, await _enter(stack, lifespan)))
+            yield states
+
+
+def load_tools(modules: Sequence[str]) -> Toolbox:
+    """Import each module, a dotted name or a file, and gather the tools that it holds."""
+    if not modules:
+        raise ToolrelayError("Name at least one module of tools, as a dotted name or a .py file.")
+    tools: dict[str, Tool[..., Any]] = {}
+    sources: dict[str, str] = {}
+    lifespans: dict[Lifespan, list[str]] = {}
+    for target in modules:
+        module = import_tools_module(target)
+        found = list(_tools_of(module))
+        idle = _classes_without_instance(module, [tool for _, tool in found])
+        if not found:
+            remedy = (
+                f"Its tools are methods, so make an instance there: `it = {idle[0]}()`."
+                if idle
+                else "Put @tool on a function there, or import some tools into it."
+            )
+            raise ToolrelayError(f"{target} has no tools. {remedy}")
+        for name in idle:
+            log.warning("tools.class_without_instance", module=target, name=name)
+
+        if shared := _lifespan_of(module):
+            lifespans.setdefault(shared, [])
+        for attribute, tool in found:
+            source = f"{attribute} in {target}"
+            if tool.name in tools:
+                if not _same(tools[tool.name], tool):
+                    raise ToolDefinitionError(
+                        f"Two tools are named {tool.name}: {sources[tool.name]}, and {source}. "
+                        "Give one another name with name=."
+                    )
+                continue
+            tools[tool.name], sources[tool.name] = tool, source
+            # A tool that was only imported here still expects the state of its own module.
+            if lifespan := _lifespan_of(sys.modules.get(tool.__module__)) or shared:
+                lifespans.setdefault(lifespan, []).append(tool.name)
+    return Toolbox(tools, lifespans)
+
+
+def _tools_of(module: ModuleType) -> Iterator[tuple[str, Tool[..., Any]]]:
+    for attribute, value in list(vars(module).items()):
+        if attribute.startswith("__"):
+            continue
+        # By `type`, as `isinstance` would wake lazy proxies such as Django's settings.
+        held = [value]
+        if issubclass(type(value), dict):
+            held += dict.values(value)
+        elif issubclass(type(value), list | tuple | set | frozenset):
+            held += value
+        methods = {kind: _methods(kind) for kind in set(map(type, held))}
+        for item in held:
+            if type(item) is Tool and item._needs_instance:
+                raise ToolDefinitionError(
+                    f"Tool {item.name!r} takes self, but {attribute} in {module.__name__} has no "
+                    "instance. Make one there, or remove self."
+                )
+            if type(item) is Tool:
+                yield attribute, item
+            for name in methods[type(item)]:
+                yield f"{attribute}.{name}", getattr(item, name)
+
+
+def _methods(kind: type) -> dict[str, Tool[..., Any]]:
+    members = {name: member for base in kind.__mro__[::-1] for name, member in vars(base).items()}
+    members = {
+        name: member.__func__ if type(member) is staticmethod else member
+        for name, member in members.items()
+    }
+    return {name: member for name, member in members.items() if type(member) is Tool}
+
+
+def _classes_without_instance(module: ModuleType, found: list[Tool[..., Any]]) -> list[str]:
+    served = {tool.name for tool in found}
+    return [
+        name
+        for name, value in vars(module).items()
+        if issubclass(type(value), type)
+        and value.__module__ == module.__name__
+        and any(tool.name not in served for tool in _methods(value).values())
+    ]
+
+
+def _same(first: Tool[..., Any], second: Tool[..., Any]) -> bool:
+    """One definition, reached twice. Bound methods are equal only on the same instance."""
+    return first.spec is second.spec and first._function == second._function
+
+
+def _lifespan_of(module: ModuleType | None) -> Lifespan | None:
+    lifespan: Any = vars(module).get("lifespan") if module else None
+    if lifespan is None or isinstance(lifespan, Tool | ModuleType):
+        return None
+    inner = inspect.unwrap(lifespan)
+    try:
+        inspect.signature(lifespan).bind()
+    except (TypeError, ValueError):
+        problem = "must be a function without parameters"
+    else:
+        if not (inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner)):
+            return lifespan  # type: ignore[no-any-return]
+        problem = "must be an async context manager"
+    raise ToolDefinitionError(
+        f"lifespan in {getattr(module, '__name__', '')} {problem}. {_LIFESPAN_FORM}"
+    )
+
+
+async def _enter(stack: AsyncExitStack, lifespan: Lifespan) -> Any:
+    where = f"lifespan in {lifespan.__module__}"
+    try:
+        bare = inspect.isasyncgenfunction(lifespan)
+        manager = asynccontextmanager(lifespan)() if bare else lifespan()
+        if isinstance(manager, AbstractAsyncContextManager):
+            return await stack.enter_async_context(manager)
+    except (Exception, SystemExit) as error:
+        raise ToolrelayError(f"{where} raised {type(error).__name__}: {error}") from error
+    raise ToolDefinitionError(f"{where} must be an async context manager. {_LIFESPAN_FORM}")

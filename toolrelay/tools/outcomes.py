@@ -1,0 +1,160 @@
+"""Turning what a tool returned or raised into an `Outcome`."""
+
+import dataclasses
+import traceback
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from ..outcome import Outcome
+from ..records import CallStatus
+from .definition import Tool
+from .errors import CutOff, Retry, ToolError
+from .text import cut_for_model, redact, shorten
+
+MAX_RESULT_DEPTH = 64
+MAX_MESSAGE_CHARS = 1_000
+MAX_TRACEBACK_CHARS = 16_000
+
+_DID_RUN = "The tool ran, so do not call it again to repeat its effect."
+
+
+def from_result(
+    tool: Tool[..., Any], value: object, *, context: Mapping[str, Any], max_bytes: int
+) -> Outcome:
+    """The outcome of a tool that returned. Runs the author's `render`, and never raises."""
+    error_type = "ResultNotSerializable"
+    try:
+        encoded = None if _surely_over(value, max_bytes) else to_json(value, inf_nan_mode="strings")
+        if encoded is None or len(encoded) > max_bytes:
+            return Outcome(
+                status=CallStatus.FAILED,
+                content=f"{_DID_RUN} Its result was too large to keep. If it only reads, ask for "
+                "less.",
+                error_type="ResultTooLarge",
+                error_message=f"The result is over {max_bytes:,} bytes. Return less, such as a "
+                "link to the data, or raise TOOLRELAY_MAX_RESULT_BYTES.",
+            )
+        result = encoded.decode()
+        error_type = "RenderFailed"
+        content = _render(tool, value, result)
+    except BaseException as error:
+        return Outcome(
+            status=CallStatus.FAILED,
+            content=f"{_DID_RUN} Its result could not be turned into text.",
+            error_type=error_type,
+            error_message=_message(error, context),
+            traceback=_traceback(error, context),
+        )
+    return Outcome(
+        status=CallStatus.SUCCEEDED,
+        content=cut_for_model(content, tool._behaviour.max_result_chars),
+        result=result,
+    )
+
+
+def from_exception(
+    tool: Tool[..., Any], error: BaseException, *, context: Mapping[str, Any], began: bool = True
+) -> Outcome:
+    """The outcome of a tool that raised or, unless it `began`, of a hook or validator that did."""
+    error_type = shorten(type(error).__name__, 100)
+    message = _message(error, context)
+    if isinstance(error, ToolError):
+        text = _text(error) or "The tool declined, and gave no reason."
+        return Outcome(
+            status=CallStatus.TOOL_ERROR,
+            content=cut_for_model(text, tool._behaviour.max_result_chars),
+            error_type=error_type,
+            error_message=message,
+        )
+
+    status = CallStatus.FAILED
+    if isinstance(error, Retry):
+        content = "The tool is not available just now. Nothing was done."
+    elif not began:
+        content = "The tool failed before it started. Nothing was done."
+    elif isinstance(error, CutOff):
+        status, error_type = error.status, error.error_type
+        content = "The tool was cut off before it answered."
+    else:
+        content = "The tool failed with an internal error."
+    return Outcome(
+        status=status,
+        content=content,
+        error_type=error_type,
+        error_message=message,
+        traceback=_traceback(error, context),
+        harmless=isinstance(error, Retry) or not began,
+        retry_after=getattr(error, "after", None) if isinstance(error, Retry) else None,
+    )
+
+
+def _render(tool: Tool[..., Any], value: object, result: str) -> str:
+    render = tool._behaviour.render
+    if render is None:
+        return value if isinstance(value, str) else result
+    text: object = render(value)
+    if not isinstance(text, str):
+        raise TypeError(f"render must return a str, not {type(text).__name__}.")
+    return text
+
+
+def _surely_over(value: object, budget: int) -> bool:
+    """Count a lower bound of the JSON's size, so that a huge result is never serialised."""
+    level: list[Any] = [value]
+    for _ in range(MAX_RESULT_DEPTH + 1):
+        below: list[Any] = []
+        for item in level:
+            if item is None or isinstance(item, int | float):
+                continue
+            if isinstance(item, Iterator):  # pydantic would read it to its end, if it has one.
+                raise TypeError(f"A {type(item).__name__} is not a result. Return a list.")
+            is_text = isinstance(item, str | bytes | bytearray)
+            parts = item if is_text else _parts(item)
+            budget -= len(parts)
+            if budget < 0:
+                return True
+            if not is_text:
+                below += parts
+            if isinstance(item, dict):
+                below += item.values()
+        if not below:
+            return False
+        level = below
+    raise ValueError(f"The result contains itself, or is nested over {MAX_RESULT_DEPTH} deep.")
+
+
+def _parts(item: Any) -> Any:
+    if isinstance(item, dict | list | tuple | set | frozenset | deque):
+        return item
+    if isinstance(item, BaseModel):
+        fields = type(item).model_fields.items()
+        return [getattr(item, name, None) for name, field in fields if not field.exclude]
+    if dataclasses.is_dataclass(item):
+        return [getattr(item, field.name, None) for field in dataclasses.fields(item)]
+    return ()
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def _message(error: BaseException, context: Mapping[str, Any]) -> str:
+    text = _text(error) or type(error).__name__
+    if isinstance(error, SystemExit):
+        text = f"The tool called sys.exit({_text(error)})."
+    # Redact first: a cut could leave the start of a value, which would then not be recognised.
+    return shorten(redact(text, context), MAX_MESSAGE_CHARS)
+
+
+def _traceback(error: BaseException, context: Mapping[str, Any]) -> str:
+    pieces = traceback.format_exception(error, limit=-50)
+    text = "".join(shorten(redact(piece, context), 2 * MAX_MESSAGE_CHARS) for piece in pieces)
+    # The end says where it was raised, and what.
+    return text if len(text) <= MAX_TRACEBACK_CHARS else "…" + text[1 - MAX_TRACEBACK_CHARS :]

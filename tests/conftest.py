@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from toolrelay.local.fleet import isolated_environment
+from toolrelay.local.environment import isolated_environment
 from toolrelay.local.redis_server import RedisServer
 from toolrelay.settings import Settings
 

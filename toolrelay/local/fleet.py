@@ -1,37 +1,36 @@
 """Orchestrators and workers, as real processes around one Redis."""
 
 import asyncio
-import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from datetime import datetime
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import SecretStr
 
+from toolrelay.ledger import Ledger
+from toolrelay.ledger.catalog import Catalog
+from toolrelay.records import ToolSpec, WorkerInfo
 from toolrelay.settings import Settings
 
 from .ports import HOST, ReservedPort
 from .process import Process, wait_until_ready
 
+T = TypeVar("T")
+
 # With -P, as with the installed command, a user's `email.py` can't shadow the standard library's.
 _TOOLRELAY = (sys.executable, "-P", "-m", "toolrelay")
-_SETTINGS_PREFIXES = ("TOOLRELAY_", "OPENAI_", "OTEL_", "CELERY_")
-
-
-def isolated_environment() -> dict[str, str]:
-    """Our environment, less all that could lead a child to a real Redis, model or collector."""
-    kept = {k: v for k, v in os.environ.items() if not k.upper().startswith(_SETTINGS_PREFIXES)}
-    unproxied = ",".join(filter(None, [kept.get("no_proxy") or kept.get("NO_PROXY"), HOST]))
-    return {**kept, "TOOLRELAY_ENV_FILE": os.devnull, "no_proxy": unproxied}
 
 
 class Orchestrator(Process):
-    url: str
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}"
 
 
 class Fleet:
@@ -65,8 +64,8 @@ class Fleet:
         reserved = ReservedPort(port)
         self._ports.append(reserved)
         name = f"orchestrator-{len(self.orchestrators) + 1}"
-        url = f"http://{HOST}:{reserved.number}"
-        self._env["TOOLRELAY_URL"] = self.orchestrators[0].url if self.orchestrators else url
+        if not self.orchestrators:
+            self._env["TOOLRELAY_URL"] = f"http://{HOST}:{reserved.number}"
         process = Orchestrator(
             name,
             [*_TOOLRELAY, "serve", "--host", HOST, "--port", str(reserved.number)],
@@ -74,7 +73,7 @@ class Fleet:
             is_ready=lambda: _is_ready(reserved.number),
             env={**self._env, **(env or {})},
         )
-        process.url = url
+        process.port = reserved.number
         self.orchestrators.append(process)
         return process
 
@@ -88,15 +87,15 @@ class Fleet:
     ) -> Process:
         """`options` are those of `toolrelay worker`; one that is None keeps its default."""
         number = len(self.workers) + 1
-        # A worker that was killed stays listed for a lease, and must not pass for its successor.
-        predecessor = self._listed_since(name) if name else None
         name = name or f"worker-{number}"
+        # A worker that was killed stays listed for a lease, and must not pass for its successor.
+        predecessor = self.listing(name)
         flags = [f"--{k.replace('_', '-')}={v}" for k, v in options.items() if v is not None]
         process = Process(
             name,
             [*_TOOLRELAY, "worker", *modules, f"--name={name}", *flags],
             log=self._logs / f"worker-{number}.log",
-            is_ready=lambda: self._listed_since(name) not in (None, predecessor),
+            is_ready=lambda: self.listing(name) not in (None, predecessor),
             env={**self._env, **(env or {})},
         )
         self.workers.append(process)
@@ -114,17 +113,20 @@ class Fleet:
                 process.kill()
             raise
 
-    def _listed_since(self, name: str) -> datetime | None:
-        from toolrelay.ledger import Ledger
+    def tools(self) -> list[ToolSpec]:
+        return list(self._ask(Catalog.read).tools.values())
 
-        async def read() -> datetime | None:
+    def listing(self, name: str) -> WorkerInfo | None:
+        return next((w for w in self._ask(Catalog.workers) if w.name == name), None)
+
+    def _ask(self, question: Callable[[Catalog], Awaitable[T]]) -> T:
+        async def ask() -> T:
             settings = Settings.model_construct(redis_url=SecretStr(self._redis_url))
             async with Ledger(settings) as ledger:
-                workers = await ledger.catalog.workers()
-            return max((w.started_at for w in workers if w.name == name), default=None)
+                return await question(ledger.catalog)
 
         with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
-            return thread.submit(asyncio.run, read()).result()
+            return thread.submit(asyncio.run, ask()).result()
 
 
 def _is_ready(port: int) -> bool:

@@ -59,13 +59,17 @@ class RedisServer:
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def running(self) -> bool:
+        return self._process.returncode is None
+
     def kill(self) -> None:
         """End it with SIGKILL."""
         self._process.kill()
 
     def start(self) -> None:
         """Start it again, on the same port and data, and wait until it has loaded them."""
-        if self._process.returncode is not None:
+        if not self.running:
             self._process.kill()  # A child that was rewriting the file may have outlived it.
             self._launch()
 

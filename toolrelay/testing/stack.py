@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
 from toolrelay.errors import ToolrelayError
-from toolrelay.local.fleet import Fleet, Orchestrator, isolated_environment
+from toolrelay.local.environment import isolated_environment
+from toolrelay.local.fleet import Fleet, Orchestrator
 from toolrelay.local.process import Process
 from toolrelay.local.redis_server import RedisServer
 

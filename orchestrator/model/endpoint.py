@@ -49,8 +49,7 @@ class Endpoint:
             api_key=key or "unsent",
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            # The default transport scans its whole pool for each request: at 256 requests at
-            # once it took 2.4 times the CPU.
+            # The default transport takes more CPU a request, and more still as its pool grows.
             http_client=openai.DefaultAioHttpClient(
                 auth=(url.username, url.password) if url.userinfo else None,
                 limits=httpx2.Limits(max_connections=settings.model_concurrency + 1),
@@ -76,7 +75,7 @@ class Endpoint:
                 if "text/event-stream" in response.headers.get("content-type", "").lower():
                     return await _read_stream(response, on_delta)
                 completion = await _read_json(response)
-                first_choice(completion)
+                first_choice(completion)  # Raises an error that came as an HTTP 200.
                 return completion
             except Refused as refused:
                 refused.headers = response.headers

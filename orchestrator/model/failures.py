@@ -13,7 +13,7 @@ from toolrelay.errors import ToolrelayError
 from .untrusted import as_json, as_object, as_str, excerpt
 
 MAX_REPLY_BYTES = 8 * 2**20
-FEW_ATTEMPTS = 3
+_FEW_ATTEMPTS = 3
 _MAX_RETRY_AFTER = 3600
 _FIRST_DELAY, _MAX_DELAY = 0.5, 30
 _QUOTED_CHARS = 400
@@ -193,7 +193,7 @@ def retry_after(headers: Mapping[str, str], now: datetime) -> float | None:
 def retry_delay(error: ModelError, attempt: int, max_attempts: int) -> float | None:
     """Seconds to wait after this failed attempt, or None to give up."""
     if error.type in _MAYBE_PASSING:
-        max_attempts = min(max_attempts, FEW_ATTEMPTS)
+        max_attempts = min(max_attempts, _FEW_ATTEMPTS)
     elif error.type not in _PASSING:
         return None
     if attempt >= max_attempts:

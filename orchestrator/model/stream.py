@@ -69,6 +69,7 @@ class StreamJoiner:
                 "function": {"name": call.name, "arguments": _join(call.arguments)},
             }
             for call in self._calls
+            if call.id or call.name or call.arguments
         ]
         choice = {"message": message, "finish_reason": self._finish_reason}
         return {"choices": [choice], "usage": self._usage}

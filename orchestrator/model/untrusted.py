@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-MAX_DEPTH = 32
+_MAX_DEPTH = 32
 
 
 def as_object(value: object) -> dict[str, Any]:
@@ -47,8 +47,8 @@ def flaw(value: object, depth: int = 0) -> str | None:
         case float() if not math.isfinite(value):
             return "a number that is not finite"
         case dict() | list():
-            if depth >= MAX_DEPTH:
-                return f"more than {MAX_DEPTH} levels of nesting"
+            if depth >= _MAX_DEPTH:
+                return f"more than {_MAX_DEPTH} levels of nesting"
             for item in (*value, *value.values()) if isinstance(value, dict) else value:
                 if found := flaw(item, depth + 1):
                     return found

@@ -75,6 +75,9 @@ def run(
     """
     if (question is None) == (attach is None):
         raise typer.BadParameter("give either a question or --attach RUN.")
+    shaping = (tools, context, model, instructions, param, conversation, earlier, timeout)
+    if attach is not None and any((*shaping, max_iterations, max_tool_calls, max_total_tokens)):
+        raise typer.BadParameter("options for a new run have no effect with --attach.")
     context_values, params = read_values(context, "--context"), read_values(param, "--param")
 
     from ..client import APIError, Client

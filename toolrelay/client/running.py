@@ -80,6 +80,7 @@ def call_tools(
     tools: Sequence[str],
     context: Mapping[str, Any] | None = None,
     conversation_id: str | None = None,
+    run_timeout: float | None = None,
     metadata: Mapping[str, Any] | None = None,
     webhook_url: str | None = None,
     idempotency_key: str | None = None,
@@ -108,6 +109,7 @@ def call_tools(
         "tools": tools,
         "context": context,
         "conversation_id": conversation_id,
+        "run_timeout": run_timeout,
         "metadata": metadata,
         "webhook_url": webhook_url,
     }

@@ -32,7 +32,7 @@ class Calls:
         limit: int = 50,
         cursor: str | None = None,
     ) -> CallPage:
-        """Newest first. `in_doubt=True` lists each doubt once, without the repeats that share it."""
+        """Newest first. `in_doubt=True` lists each doubt once, without its repeats."""
         rows, following = await read_page(
             self._store,
             "list_calls",

@@ -2,9 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -15,7 +15,7 @@ from .store import Store, pairs
 _SPECS = TypeAdapter(list[ToolSpec])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Snapshot:
     revision: int
     tools: dict[str, ToolSpec]
@@ -33,6 +33,7 @@ class ToolState(NamedTuple):
 class Catalog:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._cached = Snapshot(0, {}, Counter())
 
     async def publish(self, specs: Sequence[ToolSpec]) -> None:
         """Say what these tools' queues offer while they have no worker."""
@@ -64,13 +65,22 @@ class Catalog:
         found = map(WorkerInfo.model_validate_json, await self._store.run("read_workers"))
         return sorted(found, key=lambda worker: worker.name)
 
-    async def read(self, known: Snapshot | None = None) -> Snapshot:
-        """The catalog. Where nothing has changed since `known`, that costs one small command."""
-        reply = await self._store.run("read_catalog", known=known and known.revision)
-        if reply is None and known is not None:
-            return known
-        revision, workers, offers, published = reply
-        return _merge(revision, pairs(workers), pairs(offers), pairs(published))
+    async def read(self) -> Snapshot:
+        """The catalog as it is now. Where nothing has changed, that costs one small command."""
+        return await self._refresh(self._store.run)
+
+    async def as_of(self, revision: int) -> Snapshot:
+        """The catalog at this revision or later, waiting out an outage."""
+        if revision == self._cached.revision:
+            return self._cached
+        return await self._refresh(self._store.insist)
+
+    async def _refresh(self, run: Callable[..., Awaitable[Any]]) -> Snapshot:
+        reply = await run("read_catalog", known=self._cached.revision)
+        if reply and reply[0] != self._cached.revision:
+            revision, workers, offers, published = reply
+            self._cached = _merge(revision, pairs(workers), pairs(offers), pairs(published))
+        return self._cached
 
     async def states(self, tools: Sequence[str]) -> dict[str, ToolState]:
         rows = await self._store.run("read_tool_states", tools=list(tools))

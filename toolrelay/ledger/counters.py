@@ -1,5 +1,6 @@
 """Reading the counters that lib/stats.lua keeps."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -28,7 +29,7 @@ class Histogram:
         for bucket, count in sorted(self.buckets.items()):
             seen += count
             if seen >= wanted:
-                return round(2.0 ** (max(bucket - 0.5, 0) / _BUCKETS_PER_DOUBLING), 1)
+                return round(math.exp2(max(bucket - 0.5, 0) / _BUCKETS_PER_DOUBLING), 1)
         return None
 
 

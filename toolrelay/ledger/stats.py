@@ -32,7 +32,7 @@ class Totals:
     """Counts since the ledger was made, and the gauges of this moment."""
 
     tools: dict[str, Counters]
-    """Families `status` and `error`, histograms `duration` and `wait`, `retries`, `deduplicated`."""
+    """Families `status`, `error`; histograms `duration`, `wait`; `retries`; `deduplicated`."""
     models: dict[str, Counters]
     """Families `error` and `tokens` (`prompt`, `completion`), and the histogram `duration`."""
     runs: dict[str, int]

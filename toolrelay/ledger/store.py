@@ -99,7 +99,7 @@ class Store:
         return answer
 
     async def insist(self, script: str, /, **arguments: object) -> Any:
-        """Run a script until Redis answers: for whoever holds a lease and must not lose a result."""
+        """Run a script until Redis answers: for whoever must not lose a lease or a result."""
         pause = 0.02
         while True:
             try:

@@ -95,7 +95,7 @@ class Turns:
 
     async def note(self, run: ClaimedRun, number: int, event: str, **details: object) -> None:
         """Add a `model.*` event to the trace. `number` counts up from 1 within one claim."""
-        await self._store.run(
+        await self._store.insist(
             "note_run",
             id=run.id,
             token=run.token,

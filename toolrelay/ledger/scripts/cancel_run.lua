@@ -1,0 +1,14 @@
+#!lua flags=allow-oom
+-- In:  id, tenant
+-- Out: { cancelled }, false where it had already ended
+-- uses: ending
+
+local run = find_run()
+if not run then
+  return not_found('run')
+end
+local cancelled = not run.ended_at
+if cancelled then
+  end_run(run, { status = 'cancelled' })
+end
+return reply({ cancelled = cancelled })

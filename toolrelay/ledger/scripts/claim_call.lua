@@ -1,0 +1,108 @@
+#!lua flags=allow-oom
+-- A worker's bid for a validated call. Dedupe, approval and limits apply, in that order.
+-- Replaying the token gives the same grant for as long as it holds, and never another.
+-- In:  id, revision, token, worker, timeout, idempotent, max_attempts, fingerprint, limits, and
+--      any of dedupe { key, ttl }, refusal, approval { preview, validated, timeout }, breaker
+-- Out: { grant }, or the call's standing
+-- uses: attempts
+
+local call, run = load_call(args.id)
+
+local function grant(attempt)
+  return reply({
+    grant = {
+      attempt = #call.attempts,
+      idempotency_key = call.idempotency_key,
+      queued_ms = attempt.started_at - attempt.queued_at,
+    },
+  })
+end
+
+local function settle_as_repeat(entry)
+  call.duplicate_of, call.idempotency_key = entry.source, entry.idempotency_key
+  if entry.outcome.in_doubt then
+    redis.call('SADD', keys.repeats .. entry.source, call.id)
+    redis.call('PEXPIRE', keys.repeats .. entry.source, run.retention)
+  end
+  settle(call, entry.outcome)
+end
+
+local function ask_a_person(approval)
+  call.approved, call.edited, call.decided_by = nil, nil, nil
+  set_field(call, 'preview', approval.preview)
+  set_field(call, 'validated', approval.validated)
+  park(call, 'approval', now + approval.timeout)
+  emit_call(call, 'call.awaiting_approval', { preview = approval.preview })
+  owe_webhook(run)
+end
+
+local function start_attempt()
+  local attempt = { worker = args.worker, token = args.token, queued_at = call.queued_at, started_at = now }
+  vacate(call)
+  call.status, call.started_at = 'running', call.started_at or now
+  call.attempts = call.attempts or {}
+  table.insert(call.attempts, attempt)
+  call.idempotent, call.fingerprint = args.idempotent or nil, not args.idempotent and args.fingerprint or nil
+  call.timeout, call.max_attempts = args.timeout, args.max_attempts
+  call.queued_at, call.republished, call.handovers, call.progress = nil, nil, nil, nil
+  set_deadline('call', call.id, now + args.lease)
+  redis.call('HINCRBY', keys.running, call.queue, 1)
+  take_permit(call, args.limits, attempt)
+  emit_call(call, 'call.started', {
+    worker = args.worker,
+    attempt = #call.attempts,
+    queued_ms = now - attempt.queued_at,
+  })
+  return attempt
+end
+
+local replayed = find_attempt(call, args.token)
+if replayed and not replayed.ended_at then
+  return grant(replayed)
+elseif replayed or not call or not is_ready(call) or (call.revision or 0) ~= args.revision then
+  return standing(call, true)
+end
+
+-- It was to be tried again as idempotent, but this worker's version of the tool is not.
+local previous = last_attempt(call)
+if previous and not previous.harmless and not args.idempotent then
+  call.idempotent, call.fingerprint = nil, args.fingerprint
+  settle_attempt(call, verdict(previous.outcome, previous.error_type or previous.outcome,
+    'The call ended as ' .. previous.outcome .. ', and the tool is no longer safe to run again.'), previous)
+  return standing(call)
+end
+
+local dedupe = not call.dedupe and args.dedupe -- An earlier attempt may already hold the key.
+local entry = dedupe and get_json(keys.dedupe .. dedupe.key)
+local known = entry and entry.outcome and entry or get_json(keys.dedupe .. args.fingerprint)
+
+if entry and entry.owner then
+  wait_for_twin(call, dedupe.key)
+elseif known and known.outcome and not call.retry_of then
+  settle_as_repeat(known)
+elseif args.refusal then
+  settle(call, args.refusal)
+elseif args.approval then
+  ask_a_person(args.approval)
+elseif args.breaker and not is_paused(call.tool) and breaker_refuses(call) then
+  settle(call, verdict('failed', 'breaker_open', 'This tool has been failing and is switched off '
+    .. 'for a while, so the call was not run. Try later, or do without it.'))
+elseif not may_start(call, args.limits) then
+  redis.call('SET', keys.limits .. call.tool, cjson.encode(args.limits))
+  hold(call)
+  release_held(call.tool)
+  return standing(call)
+else
+  if dedupe then
+    take_dedupe_key(call, dedupe, entry)
+  end
+  if known and not entry and not call.retry_of then
+    call.idempotency_key = known.idempotency_key -- A doubt that was resolved as "did not happen".
+  end
+  if args.breaker then
+    pass_breaker(call, args.breaker)
+  end
+  return grant(start_attempt())
+end
+pass_place_on(call)
+return standing(call)

@@ -1,0 +1,38 @@
+#!lua flags=allow-oom
+-- Store a model's turn and enqueue its calls, or end the run, or both. It spends the token, so a
+-- replay changes nothing.
+-- In:  id, token, and any of response, turn, ending, model_error
+-- Out: { committed }
+-- uses: ending, turns
+
+local run, response = load_run(args.id), args.response
+if not run or run.token ~= args.token then
+  return reply({ committed = false })
+end
+drop_run_lease(run)
+run.takeovers = nil
+
+if response then
+  for name, total in pairs(run.usage) do
+    run.usage[name] = total + response[name]
+  end
+  local counts = model_counts(run.model)
+  observe(counts, 'duration', response.duration_ms)
+  redis.call('HINCRBY', counts, 'tokens:prompt', response.prompt_tokens)
+  redis.call('HINCRBY', counts, 'tokens:completion', response.completion_tokens)
+  response.iteration, response.calls = run.iterations + 1, args.turn and #args.turn.calls or 0
+  emit(run, 'model.responded', response)
+end
+if args.model_error then
+  count_error(model_counts(run.model), args.model_error)
+end
+if args.turn then
+  add_turn(run, args.turn)
+end
+
+if args.ending then
+  end_run(run, args.ending)
+elseif run.open == 0 then
+  make_ready(run)
+end
+return reply({ committed = true })

@@ -1,0 +1,72 @@
+-- Keeping an effect from happening twice. An entry is { idempotency_key } and then one of:
+--
+--   owner             a call is making the effect, and repeats wait for it
+--   outcome, source   it was made, or may have been, and repeats get this
+--   neither           nothing happened, and the next repeat runs, under the same idempotency key
+--
+-- There is one under the dedupe key of a tool that asks for it, and one under the fingerprint of
+-- any call that ends in doubt. An entry has its own copy of the outcome: it may outlive the run.
+-- uses: limits
+
+local WAITER_BATCH = 200
+
+local function release_waiters(key)
+  local waiting = redis.call('ZRANGE', keys.waiters .. key, 0, WAITER_BATCH - 1)
+  for _, id in ipairs(waiting) do
+    local call = load_call(id)
+    if call then
+      dispatch(call)
+    else
+      redis.call('ZREM', keys.waiters .. key, id)
+    end
+  end
+  if #waiting == WAITER_BATCH then
+    set_deadline('waiters', key, now)
+  end
+end
+
+local function wait_for_twin(call, key)
+  park(call, 'duplicate')
+  call.twin = key
+  redis.call('ZADD', keys.waiters .. key, call.position, call.id)
+end
+
+-- An operator's retry runs in spite of a recorded outcome. It keeps that outcome as `fallback`,
+-- to put back if nothing comes of the retry.
+local function take_dedupe_key(call, dedupe, entry)
+  call.dedupe = dedupe
+  if entry and not call.retry_of then
+    call.idempotency_key = entry.idempotency_key
+  end
+  local fallback = entry and entry.outcome and entry or nil
+  local taken = { idempotency_key = call.idempotency_key, owner = call.id, fallback = fallback }
+  redis.call('SET', keys.dedupe .. dedupe.key, cjson.encode(taken))
+end
+
+-- `had_effect` is false where running the call again would do no harm.
+local function remember(call, outcome, had_effect)
+  local entry = { idempotency_key = call.idempotency_key }
+  if had_effect then
+    entry.source = call.id
+    entry.outcome = {
+      status = outcome.status,
+      content = outcome.content,
+      result = outcome.result,
+      error = outcome.error,
+      in_doubt = outcome.in_doubt,
+    }
+  end
+  local retention = run_of(call).retention
+  if call.in_doubt and had_effect then
+    redis.call('SET', keys.dedupe .. call.fingerprint, cjson.encode(entry), 'PX', retention)
+  end
+  if call.dedupe then
+    local key = keys.dedupe .. call.dedupe.key
+    entry = not had_effect and (get_json(key) or {}).fallback or entry
+    redis.call('SET', key, cjson.encode(entry), 'PX', math.max(call.dedupe.ttl or retention, 1))
+    release_waiters(call.dedupe.key)
+  end
+  if not call.in_doubt then
+    call.fingerprint, call.dedupe = nil, nil
+  end
+end

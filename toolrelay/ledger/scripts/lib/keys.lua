@@ -1,0 +1,56 @@
+-- Every key and channel. A name that ends in a colon is a prefix. What varies always comes last,
+-- so that no id from a caller can spell a key of another kind.
+
+local keys = {
+  format = 'tr:format', -- the version of everything below
+  deadlines = 'tr:deadlines', -- sorted set of `kind:id` by time; see sweep.lua
+  sweep = 'tr:sweep', -- hash: when the last sweep was, and until when leases are safe
+
+  run = 'tr:run:', -- hash of a run and its calls; see lib/records.lua
+  transcript = 'tr:transcript:', -- hash: plan, turn:N, note:N, content:KEY, notice:KEY
+  events = 'tr:events:', -- list: the trace
+  idempotency = 'tr:idempotency:', -- hash: run, request
+  ready_runs = 'tr:ready-runs', -- sorted set by age
+  last_claim = 'tr:last-claim:', -- an orchestrator's last token, and the runs that it got
+  run_index = 'tr:index:runs', -- see lib/index.lua
+  call_index = 'tr:index:calls',
+
+  queues = 'tr:queues', -- hash: the number of each queue's last message
+  messages = 'tr:celery:', -- list that Celery consumes; BROKER_PREFIX in work.py
+  ready = 'tr:ready:', -- sorted set of a queue's calls, by message number
+  heads = 'tr:heads:', -- sorted set: when each number was first seen at the head of the list
+  running = 'tr:running', -- hash: count by queue
+
+  paused = 'tr:paused:',
+  held = 'tr:held:', -- sorted set: a tool's calls that wait for a limit, oldest first
+  released = 'tr:released:', -- set: those let go from there and not yet claimed
+  limits = 'tr:limits:', -- what they wait for
+  permits = 'tr:permits:', -- set of the tokens that count towards max_concurrency
+  starts = 'tr:starts:', -- sorted set of the tokens that count towards rate_limit
+  breaker = 'tr:breaker:',
+
+  dedupe = 'tr:dedupe:', -- see lib/dedupe.lua
+  waiters = 'tr:waiters:', -- sorted set of the repeats that wait for a dedupe key
+  repeats = 'tr:repeats:', -- set of the repeats that share a call's doubt
+
+  workers = 'tr:workers', -- hash by name
+  offers = 'tr:offers', -- hash: each live worker's tools
+  published = 'tr:published', -- hash: each queue's last known tools
+  catalog_revision = 'tr:catalog-revision',
+
+  counted_tools = 'tr:counted-tools', -- set
+  tool_counts = 'tr:tool-counts:', -- hash; see lib/stats.lua
+  by_second = 'tr:by-second:', -- sorted sets of its snapshots
+  by_minute = 'tr:by-minute:',
+  counted_models = 'tr:counted-models',
+  model_counts = 'tr:model-counts:',
+  run_counts = 'tr:run-counts',
+
+  webhook_hosts = 'tr:webhook-hosts', -- set
+  webhooks = 'tr:webhooks:', -- sorted set of a host's deliveries, by when they are due
+
+  -- signals.py subscribes to these.
+  ready_signal = 'tr:signal:ready',
+  attention_signal = 'tr:signal:attention',
+  events_signal = 'tr:signal:events:',
+}

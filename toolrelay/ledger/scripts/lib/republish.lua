@@ -1,0 +1,54 @@
+-- Finding calls whose message is gone: a worker popped it and died, or someone deleted it.
+-- Messages leave a list in the order of their numbers. So a ready call whose number has been below
+-- that of the list's head for a whole lease has no message, and a mere backlog never looks so.
+-- uses: settle
+
+local REPUBLISH_BATCH = 200
+local MAX_REPUBLISHED = 5
+
+-- The highest number that stood at the head of the list a lease ago or earlier.
+local function old_head(queue, last_number)
+  local heads = keys.heads .. queue
+  local oldest = redis.call('LINDEX', keys.messages .. queue, -1)
+  local head = not oldest and last_number + 1 or envelope_number(oldest)
+  if head then
+    redis.call('ZADD', heads, 'NX', now, head)
+  end
+
+  local seen, highest = redis.call('ZRANGE', heads, '-inf', now - args.lease, 'BYSCORE'), 0
+  for _, number in ipairs(seen) do
+    highest = math.max(highest, tonumber(number))
+  end
+  for _, number in ipairs(seen) do
+    if tonumber(number) < highest then
+      redis.call('ZREM', heads, number)
+    end
+  end
+  return highest
+end
+
+local function republish_call(call)
+  call.republished = (call.republished or 0) + 1
+  if call.republished <= MAX_REPUBLISHED then
+    return enqueue(call, call.queued_at)
+  end
+  -- Most likely its validation or approval hook kills each worker that looks at it.
+  settle(call, verdict('lost', 'never_claimed', 'Workers took this call and vanished before '
+    .. 'starting it, again and again. It was not run.'))
+end
+
+local function republish(queue, last_number)
+  local ready, below = keys.ready .. queue, '(' .. old_head(queue, last_number)
+  for _, id in ipairs(redis.call('ZRANGE', ready, '-inf', below, 'BYSCORE', 'LIMIT', 0, REPUBLISH_BATCH)) do
+    local call = load_call(id)
+    if call then
+      republish_call(call)
+    else
+      redis.call('ZREM', ready, id)
+    end
+  end
+  -- What is left is for calls that ended while the queue had no worker.
+  if redis.call('EXISTS', ready) == 0 then
+    redis.call('UNLINK', keys.messages .. queue)
+  end
+end

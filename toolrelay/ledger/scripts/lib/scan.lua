@@ -1,0 +1,48 @@
+-- One bounded step through an index, newest first, from `args.cursor` back to `args.since`.
+-- uses: index
+
+local MAX_SCANNED = 500
+local MAX_BYTES = 4 * 1024 * 1024
+
+local function status_facet(status, success)
+  if status == 'queued' or status == 'running' then
+    return 'open'
+  end
+  return status ~= success and 'status:' .. status or 'all'
+end
+
+local function narrowest(key, facets)
+  local best, fewest = 'all', math.huge
+  for _, facet in pairs(facets) do
+    local count = count_facet(key, facet)
+    if count < fewest then
+      best, fewest = facet, count
+    end
+  end
+  return best
+end
+
+-- `facets` each hold everything that is wanted. `row_of(id)` gives a row, or nothing to skip one.
+-- Gives up to `args.limit` rows, and the cursor to go on from.
+local function scan(key, facets, row_of)
+  local facet = narrowest(key, facets)
+  local newest = args.cursor and '(' .. facet .. '|' .. args.cursor or '(' .. facet .. '}'
+  local oldest = '[' .. facet .. '|' .. position_at((args.since or 0) * 1000)
+  local members = redis.call('ZRANGE', key, newest, oldest, 'BYLEX', 'REV', 'LIMIT', 0, MAX_SCANNED + 1)
+
+  local rows, bytes = {}, 0
+  for i, member in ipairs(members) do
+    local cursor, id = string.match(member, '|(%d+|([^|]+))$')
+    local row = row_of(id)
+    if row then
+      table.insert(rows, row)
+      for _, value in ipairs(row) do
+        bytes = bytes + #(value or '')
+      end
+    end
+    if members[i + 1] and (#rows == args.limit or i == MAX_SCANNED or bytes > MAX_BYTES) then
+      return { rows, cursor }
+    end
+  end
+  return { rows, false }
+end

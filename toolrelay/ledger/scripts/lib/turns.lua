@@ -1,0 +1,72 @@
+-- Adding a turn's calls to a run.
+-- uses: settle
+
+local function new_call(run, key, fields, offset)
+  local call = fields
+  call.id = run.id .. '.' .. key
+  call.idempotency_key = call.idempotency_key or string.sub(redis.sha1hex(call.id), 1, 32)
+  call.created_at, call.position = now, position_at(now_us + offset)
+  loaded[call.id] = call
+  run.live = run.live + 1
+  local facets = call_facets(call, run)
+  table.insert(facets, 'open')
+  index(keys.call_index, call, facets)
+  save_call(call)
+  return call
+end
+
+local function add_call(run, asked, tool, offset)
+  local call = new_call(run, asked.key, {
+    tool_call_id = asked.tool_call_id,
+    tool = asked.tool,
+    iteration = run.iterations,
+    queue = tool.queue,
+    version = tool.version,
+    queue_timeout = tool.queue_timeout,
+    screened = tool.screened or nil,
+    return_direct = tool.return_direct or nil,
+    background = tool.background and not asked.refusal or nil,
+  }, offset)
+  set_field(call, 'arguments', asked.arguments)
+  if call.background then
+    run.direct = nil
+    redis.call(
+      'HSET', keys.transcript .. run.id, 'notice:' .. asked.key,
+      'Accepted as call ' .. call.id .. '. It will finish in the background, and its result will'
+        .. ' not appear here. Do not wait for it or make it again.'
+    )
+  else
+    run.open = run.open + 1
+  end
+  return call
+end
+
+-- `turn` is { message, note, tools, calls }: see encode_turn in codec.py.
+local function add_turn(run, turn)
+  run.iterations = run.iterations + 1
+  run.call_count = run.call_count + #turn.calls
+  run.direct = turn.calls[1] and true
+  local fields, transcript = changes_of(run).fields, keys.transcript .. run.id
+  redis.call('HSET', transcript, 'turn:' .. run.iterations, turn.message)
+  if turn.note and turn.calls[1] then
+    redis.call('HSET', transcript, 'note:' .. run.iterations, turn.note)
+  end
+  for name, tool in pairs(turn.tools) do
+    fields['policy:' .. name .. '@' .. tool.version] = tool.policy
+  end
+
+  -- All are counted before any can end, or the first refusal would make the run ready.
+  local calls, ordered_keys = {}, {}
+  for i, asked in ipairs(turn.calls) do
+    calls[i], ordered_keys[i] = add_call(run, asked, turn.tools[asked.tool] or {}, i), asked.key
+  end
+  fields['keys:' .. run.iterations] = calls[1] and table.concat(ordered_keys, ' ')
+  for i, call in ipairs(calls) do
+    if turn.calls[i].refusal then
+      settle(call, turn.calls[i].refusal)
+    else
+      emit_call(call, 'call.queued', { queue = call.queue })
+      dispatch(call)
+    end
+  end
+end

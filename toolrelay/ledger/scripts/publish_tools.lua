@@ -1,0 +1,5 @@
+#!lua flags=allow-oom
+-- In:  queues
+-- uses: catalog
+
+remember_tools(args.queues)

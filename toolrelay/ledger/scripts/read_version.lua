@@ -1,0 +1,18 @@
+#!lua flags=no-writes
+-- For a worker whose version of a tool is not the call's.
+-- In:  id
+-- Out: the call's policy, and whether a live worker has its version
+-- uses: records
+
+local call, run = load_call(args.id)
+if not call then
+  return { false, false }
+end
+local version = call.tool .. '@' .. call.version
+local policy = redis.call('HGET', keys.run .. run.id, 'policy:' .. version)
+for _, worker in ipairs(redis.call('HVALS', keys.workers)) do
+  if string.find(worker, '"' .. version .. '"', 1, true) then
+    return { policy, true }
+  end
+end
+return { policy, false }

@@ -1,0 +1,4 @@
+#!lua flags=no-writes
+-- uses: keys
+
+return redis.call('HVALS', keys.workers)

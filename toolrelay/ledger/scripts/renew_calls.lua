@@ -1,0 +1,36 @@
+#!lua flags=allow-oom
+-- Extend leases. It checks tokens, not the clock: a lease holds until the sweep revokes it.
+-- In:  leases, each { id, token, progress }
+-- Out: { cancelled, revoked }, two lists of tokens
+-- uses: changes
+
+local cancelled, revoked = {}, {}
+
+local function report(call, progress)
+  local last = call.progress or {}
+  if progress and (progress.message ~= last.message or progress.fraction ~= last.fraction) then
+    call.progress = progress
+    save_call(call)
+    emit_call(call, 'call.progress', { message = progress.message, fraction = progress.fraction })
+  end
+end
+
+for _, lease in ipairs(args.leases) do
+  local call = load_call(lease.id)
+  local attempt = call and last_attempt(call)
+  if not attempt or attempt.token ~= lease.token then
+    table.insert(revoked, lease.token)
+  elseif call.status == 'running' then
+    -- One lease past the timeout at most: a worker that is alive but stuck must not keep the call.
+    set_deadline('call', call.id, math.min(now, attempt.started_at + call.timeout) + args.lease)
+    report(call, lease.progress)
+    if call.cancelling then
+      table.insert(cancelled, lease.token)
+    end
+  elseif call.lingering then
+    set_deadline('linger', call.id, now + args.lease)
+  else
+    table.insert(revoked, lease.token)
+  end
+end
+return reply({ cancelled = cancelled, revoked = revoked })

@@ -1,0 +1,47 @@
+#!lua flags=allow-oom
+-- Run an ended call again as a new call of the same run, under the same idempotency key. The model
+-- never hears of it. A call has one retry, so asking again gives the same one.
+-- In:  id, tenant
+-- Out: the new call's row
+-- uses: turns, views
+
+local call, run = find_call()
+if not call then
+  return not_found('call')
+elseif call.retried_by then
+  return call_row(call.retried_by)
+elseif not call.ended_at then
+  return conflict('This call has not ended: wait for it, or cancel it first.')
+elseif call.status == 'invalid' then
+  return conflict('This call was invalid, and would be again: make a new one.')
+elseif call.lingering then
+  return conflict('The thread of its last attempt is still running: wait, or restart that worker.')
+end
+
+run.retries = (run.retries or 0) + 1
+local key = lookup_key(call) .. '~' .. run.retries
+local retry = new_call(run, key, {
+  tool_call_id = call.tool_call_id,
+  tool = call.tool,
+  iteration = call.iteration,
+  queue = call.queue,
+  version = call.version,
+  queue_timeout = call.queue_timeout,
+  screened = call.screened,
+  idempotency_key = call.idempotency_key,
+  approved = call.approved,
+  edited = call.edited,
+  decided_by = call.approved and call.decided_by,
+  background = true,
+  retry_of = call.id,
+}, 0)
+for _, name in ipairs({ 'arguments', 'preview', 'validated' }) do
+  set_field(retry, name, get_field(call, name) or nil)
+end
+changes_of(run).fields['keys:0'] = (redis.call('HGET', keys.run .. run.id, 'keys:0') or '') .. ' ' .. key
+call.retried_by = retry.id
+save_call(call)
+emit_call(retry, 'call.queued', { queue = retry.queue, retry_of = call.id })
+dispatch(retry)
+flush()
+return call_row(retry.id)

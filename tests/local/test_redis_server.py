@@ -46,8 +46,8 @@ def test_the_url_carries_a_configured_password(tmp_path):
     with RedisServer(tmp_path / "a folder", {"requirepass": "p@ss /word"}) as server:
         with Redis.from_url(server.url) as redis:
             assert redis.ping()
-        with Redis("127.0.0.1", server.port, retry=None) as redis:
-            pytest.raises(AuthenticationError, redis.ping)
+        with pytest.raises(AuthenticationError):
+            Redis.from_url(f"redis://127.0.0.1:{server.port}").ping()
 
 
 def test_a_bad_setting_fails_the_start_with_what_redis_said(tmp_path):

@@ -1,0 +1,154 @@
+"""`toolrelay demo`: the real system, asked a few questions."""
+
+import signal
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rich.console import Console
+from rich.rule import Rule
+from rich.text import Text
+
+from ..client import Client
+from ..demo.script import script
+from ..demo.traffic import CONTEXT, trickle
+from ..errors import ToolrelayError
+from ..local.environment import isolated_environment
+from ..local.fleet import Fleet
+from ..local.ports import ReservedPort
+from ..local.redis_server import RedisServer
+from ..records import CallStatus, RunStatus
+from ..settings import load_settings
+from ..testing import ScriptedModel
+from .next_steps import print_next_steps
+from .text import block, duration, make_console
+from .timeline import print_trace
+
+_MODULES = ("toolrelay.demo.tools", "toolrelay.demo.carrier")
+_USUAL_PORT = 8000
+_TOUR = {
+    "The calls of one turn run side by side": (
+        "What's the weather in Paris and Tokyo, and what is 1299 * 0.85?"
+    ),
+    "One result feeds the next call": "Wake me in 45 minutes.",
+    "A risky call waits for a person": "Cancel orders ORD-1001 and ORD-1002.",
+    "Slow work has its own queue, and a dropped connection is retried": (
+        "Build a report on spring sales, and track parcel PCL-2."
+    ),
+}
+
+
+def run_demo(*, model: str | None, keep: bool, port: int | None) -> None:
+    console = make_console()
+    with ExitStack() as cleanup:
+        began = time.monotonic()
+        with console.status("Starting Redis, an orchestrator and two workers"):
+            env = _real_model(model) if model else _scripted_model(cleanup)
+            folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="toolrelay-")))
+            url = _start(cleanup, folder, env, _default_port(keep) if port is None else port)
+        client = cleanup.enter_context(Client(url, api_key=""))
+        took = duration(time.monotonic() - began)
+        console.print(f"Redis, an orchestrator and two Celery workers started in {took}.")
+        console.print(
+            block(f"The model is {model}.")
+            if model
+            else "The model is scripted; all else is real. Use --model NAME for a real one.",
+            style="dim",
+        )
+        for lesson, question in _TOUR.items():
+            console.print()
+            heading = Rule(Text(lesson, "bold cyan"), align="left", style="dim")
+            console.print(heading, width=min(console.width, 120))
+            _ask(console, client, question)
+        if keep:
+            (folder / "shop.db").unlink(missing_ok=True)  # ORD-1002 is pending again.
+            with suppress(KeyboardInterrupt):
+                _stay(console, client, with_traffic=not model)
+    console.print("\nEverything has stopped.", style="bold")
+    if not keep:
+        console.print("  toolrelay demo --keep     stay up, with the dashboard")
+    console.print("  toolrelay dev tools.py    run tools of your own")
+
+
+def _scripted_model(cleanup: ExitStack) -> dict[str, str]:
+    model = cleanup.enter_context(ScriptedModel(script))
+    return {"OPENAI_BASE_URL": model.url, "TOOLRELAY_MODEL": "scripted"}
+
+
+def _real_model(name: str) -> dict[str, str]:
+    """Of the user's settings, only those about the model: the demo has its own Redis."""
+    settings = load_settings()
+    if not (settings.openai_api_key or settings.openai_base_url):
+        raise ToolrelayError(
+            "--model needs OPENAI_API_KEY for OpenAI, or OPENAI_BASE_URL for any compatible "
+            "server. Set one in the environment or in .env."
+        )
+    env = {
+        "OPENAI_BASE_URL": settings.openai_base_url,
+        "OPENAI_API_KEY": settings.openai_api_key and settings.openai_api_key.get_secret_value(),
+        "TOOLRELAY_MODEL": name,
+        "TOOLRELAY_MODEL_ATTEMPTS": settings.model_attempts,
+        "TOOLRELAY_MODEL_TIMEOUT_SECONDS": settings.model_timeout_seconds,
+        "TOOLRELAY_STRIP_FIELDS": ",".join(settings.strip_fields),
+    }
+    return {variable: str(value) for variable, value in env.items() if value}
+
+
+def _default_port(keep: bool) -> int:
+    if keep:
+        with suppress(ToolrelayError):
+            ReservedPort(_USUAL_PORT).release()
+            return _USUAL_PORT
+    return 0
+
+
+def _start(cleanup: ExitStack, folder: Path, model_env: dict[str, str], port: int) -> str:
+    redis = cleanup.enter_context(RedisServer(folder))
+    env = {
+        **isolated_environment(),
+        **model_env,
+        "TOOLRELAY_DEMO_DB": str(folder / "shop.db"),
+        "TOOLRELAY_RETENTION_SECONDS": "3600",  # The trickle may be left running for days.
+    }
+    fleet = cleanup.enter_context(Fleet(redis.url, folder, env))
+    with fleet.starting():
+        orchestrator = fleet.launch_orchestrator(port=port)
+        fleet.launch_worker(_MODULES, name="quick-worker", queues="default")
+        fleet.launch_worker(_MODULES, name="slow-worker", queues="slow")
+    return orchestrator.url
+
+
+def _ask(console: Console, client: Client, question: str) -> None:
+    console.print(Text.assemble(("You    ", "bold"), question))
+    with console.status("Working"):
+        run = client.run(question, tools=["*"], context=CONTEXT)
+        while not run.ended:
+            for call in run.calls:
+                if call.status == CallStatus.AWAITING_APPROVAL:
+                    console.print(
+                        Text.assemble(("Asks   ", "bold yellow"), block(call.preview or ""))
+                    )
+                    client.approve(call.id)
+                    console.print("       The demo approves it for you.", style="yellow")
+            run = client.wait(run.id)
+    if run.status == RunStatus.FAILED and run.error:
+        raise ToolrelayError(run.error.message)
+    console.print(Text.assemble(("Model  ", "bold green"), block(run.output or "")))
+    console.print()
+    print_trace(console, run, client.trace(run.id))
+
+
+def _stay(console: Console, client: Client, *, with_traffic: bool) -> None:
+    console.print("\nThe system stays up.", style="bold")
+    if with_traffic:
+        console.print("Sample traffic is coming in, with some failures and a call to approve.")
+    commands = [
+        'toolrelay run "Cancel ORD-1002" --context customer_id=C-1',
+        "toolrelay stats --watch",
+    ]
+    print_next_steps(console, client.url, commands)
+    if with_traffic:
+        trickle(client)
+    while True:
+        signal.pause()

@@ -1,0 +1,197 @@
+"""`toolrelay dev`: keeping an orchestrator and a worker running on code that changes."""
+
+import fcntl
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from watchfiles import Change, DefaultFilter, watch
+
+from ..errors import ToolrelayError
+from ..local.fleet import Fleet, Orchestrator
+from ..local.process import Process
+from ..local.redis_server import RedisServer
+from ..records import ToolSpec
+from ..settings import load_settings
+from .log_lines import LogTail, readable
+from .next_steps import curl_for, print_next_steps
+from .text import block, count, make_console
+
+_DATA = Path(".toolrelay")
+_STOP_SECONDS = 5
+_NO_MODEL = (
+    "No model is set, and /v1/tool-calls needs none. For `toolrelay run`, put TOOLRELAY_MODEL and "
+    "OPENAI_API_KEY (or OPENAI_BASE_URL) in .env, which is reloaded too."
+)
+
+
+def run_dev(modules: Sequence[str], *, port: int) -> None:
+    load_settings()  # A mistake in them is reported once, here, and not by each process.
+    with (
+        _own_data_folder() as data,
+        RedisServer(data) as redis,
+        TemporaryDirectory(prefix="toolrelay-") as logs,
+        Fleet(redis.url, Path(logs), {**os.environ, "TOOLRELAY_LOG_FORMAT": "json"}) as fleet,
+    ):
+        session = _Session(fleet, redis, modules)
+        try:
+            session.run(port)
+        except KeyboardInterrupt:
+            with suppress(KeyboardInterrupt):  # A second Ctrl-C waits for nothing.
+                session.stop()
+
+
+class _Session:
+    _orchestrator: Orchestrator
+    _worker: Process
+
+    def __init__(self, fleet: Fleet, redis: RedisServer, modules: Sequence[str]) -> None:
+        self._fleet = fleet
+        self._redis = redis
+        self._modules = modules
+        self._console = make_console()
+        self._tails: dict[Process, LogTail] = {}
+        self._ready: set[Process] = set()
+        self._hints_due = True
+
+    def run(self, port: int) -> None:
+        changes = _changes(self._modules)
+        next(changes)  # Watching starts here, so that an edit during the first import counts.
+        self._start_orchestrator(port)
+        self._start_worker()
+        self._say(f"Starting Redis, an orchestrator and a worker for {' '.join(self._modules)}")
+        for paths in changes:
+            if paths:
+                self._reload(paths)
+            self._look_after()
+
+    def stop(self) -> None:
+        self._say("\nStopping. The runs stay in .toolrelay for next time.")
+        for process in reversed(self._fleet.processes):
+            process.stop(_STOP_SECONDS)
+
+    def _start_orchestrator(self, port: int) -> None:
+        self._orchestrator = self._fleet.launch_orchestrator(port=port)
+        self._tails[self._orchestrator] = LogTail(self._orchestrator.log_path)
+
+    def _start_worker(self) -> None:
+        self._worker = self._fleet.launch_worker(self._modules)
+        self._tails[self._worker] = LogTail(self._worker.log_path)
+
+    def _reload(self, paths: set[Path]) -> None:
+        names = sorted(os.path.relpath(path) for path in paths)
+        self._say(
+            f"{names[0] if len(names) == 1 else count(len(names), 'file')} changed. Reloading."
+        )
+        # Not waited for: calls that are under way finish on the old code.
+        self._worker.signal(signal.SIGTERM if self._worker in self._ready else signal.SIGKILL)
+        self._start_worker()
+        if any(path.name == ".env" for path in paths) or self._orchestrator.returncode is not None:
+            self._orchestrator.stop(_STOP_SECONDS)
+            self._start_orchestrator(self._orchestrator.port)
+            self._hints_due = True
+
+    def _look_after(self) -> None:
+        if not self._redis.running:
+            self._say("Redis ended. Starting it again.", "yellow")
+            self._redis.start()
+        for process, tail in list(self._tails.items()):
+            ended = process.returncode is not None
+            for raw in tail.new_lines(ended=ended):
+                self._console.print(readable(process.name.split("-")[0], raw), soft_wrap=True)
+            if ended:
+                del self._tails[process]
+                process.kill()  # Whatever its tools started.
+                self._ended(process)
+            elif process not in self._ready and process.is_ready():
+                self._ready.add(process)
+                self._became_ready()
+
+    def _ended(self, process: Process) -> None:
+        if process not in (self._worker, self._orchestrator):
+            return
+        role = "worker" if process is self._worker else "orchestrator"
+        if process in self._ready:
+            self._say(f"The {role} ended with code {process.returncode}. Restarting.", "yellow")
+            if process is self._worker:
+                self._start_worker()
+            else:
+                self._start_orchestrator(self._orchestrator.port)
+        else:
+            self._say(f"The {role} did not start. Mend that and save, to try again.", "red")
+
+    def _became_ready(self) -> None:
+        if not {self._orchestrator, self._worker} <= self._ready:
+            return
+        # The catalog also has the tools of a worker that is still draining, and of deleted queues.
+        listing = self._fleet.listing(self._worker.name)
+        tools = [tool for tool in self._fleet.tools() if listing and tool.name in listing.tools]
+        self._say(f"Ready, with {', '.join(tool.name for tool in tools)}", "green")
+        if self._hints_due and tools:
+            self._hints_due = False
+            self._print_hints(tools)
+
+    def _print_hints(self, tools: Sequence[ToolSpec]) -> None:
+        settings, url = load_settings(), self._orchestrator.url
+        if settings.model and (settings.openai_api_key or settings.openai_base_url):
+            first = f'toolrelay run "What can you do with {tools[0].name}?"'
+        else:
+            first = curl_for(tools[0], url, with_key=bool(settings.api_key or settings.keys_file))
+            self._console.print(_NO_MODEL, style="yellow")
+        print_next_steps(self._console, url, [first, "toolrelay runs", "toolrelay tools"])
+
+    def _say(self, message: str, colour: str = "") -> None:
+        self._console.print(block(message, f"bold {colour}"), soft_wrap=True)
+
+
+@contextmanager
+def _own_data_folder() -> Iterator[Path]:
+    """Two Redis servers appending to one file would ruin it."""
+    try:
+        _DATA.mkdir(exist_ok=True)
+        (_DATA / ".gitignore").write_text("*\n")
+        lock = (_DATA / "lock").open("w")
+    except OSError as error:
+        raise ToolrelayError(
+            f"Can't keep data in {_DATA.absolute()} ({error.strerror}). "
+            "Run `toolrelay dev` in a folder that you can write to."
+        ) from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ToolrelayError(
+                "`toolrelay dev` is already running in this folder. Stop that one first."
+            ) from None
+        yield _DATA
+
+
+def _changes(modules: Sequence[str]) -> Iterator[set[Path]]:
+    """The source files that changed, several times a second, whether or not any did."""
+    here = Path.cwd()
+    homes = {Path(module).resolve().parent for module in modules if Path(module).is_file()}
+    folders = {here} | {home for home in homes if not home.is_relative_to(here)}
+    is_not_junk = DefaultFilter(ignore_dirs=[*DefaultFilter.ignore_dirs, "site-packages"])
+
+    def is_source(change: Change, path: str) -> bool:
+        return (path.endswith(".py") or path == str(here / ".env")) and is_not_junk(change, path)
+
+    try:
+        # Filtered here: `watch` would yield nothing for as long as Redis kept writing its file.
+        for batch in watch(
+            *folders,
+            watch_filter=None,
+            debounce=250,
+            rust_timeout=100,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        ):
+            yield {Path(path) for change, path in batch if is_source(change, path)}
+    except OSError as error:
+        raise ToolrelayError(
+            f"Can't watch {here} for changes ({error}). Run `toolrelay dev` in a smaller folder, "
+            "or set WATCHFILES_FORCE_POLLING=1."
+        ) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -38,6 +39,8 @@ class Endpoint:
         url = _read_url(settings.openai_base_url or _OPENAI_URL)
         key = _read_key(settings)
         self._address = str(url.copy_with(userinfo=b"", query=None, fragment=None))
+        # Absolute, or the SDK would parse and join the two parts again for each request.
+        self._completions_url = f"{self._address.rstrip('/')}/chat/completions"
         secrets = (key, url.password or url.username, *url.params.values())
         self._secrets = [secret for secret in secrets if len(secret) >= _MIN_SECRET_CHARS]
         self._options: openai.RequestOptions = (
@@ -65,7 +68,7 @@ class Endpoint:
             # `chat.completions.create` would walk every message and build typed objects, and
             # fail on replies that we can mend. `stream` leaves the body for us to bound.
             response = await self._client.post(
-                "/chat/completions",
+                self._completions_url,
                 cast_to=httpx2.Response,
                 content=content,
                 options=self._options,
@@ -105,7 +108,8 @@ class Endpoint:
         except Refused as refused:
             raise explain(refused, self._secrets, datetime.now(UTC)) from None
         except (openai.APIConnectionError, aiohttp.ClientError) as error:
-            reason = quote(str(error.__cause__ or error), self._secrets)
+            # aiohttp may quote the URL, whose query can hold a key in an escaped form.
+            reason = quote(re.sub(r"\?\S+", "", str(error.__cause__ or error)), self._secrets)
             raise ModelError(
                 ErrorType.UNREACHABLE,
                 f"No model answers at {self._address} ({reason}): "

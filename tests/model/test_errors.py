@@ -173,9 +173,12 @@ def test_a_server_that_hangs_up_or_speaks_no_http_is_unreachable(answer):
     async def exchange():
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
             port = server.sockets[0].getsockname()[1]
-            return await ask_with(settings(f"http://127.0.0.1:{port}/v1", model_attempts=1))
+            url = f"http://127.0.0.1:{port}/v1?key=hunter2%3D"
+            return await ask_with(settings(url, model_attempts=1))
 
-    assert asyncio.run(exchange()).error.type == "model_unreachable"
+    failure = asyncio.run(exchange()).error
+    assert failure.type == "model_unreachable"
+    assert "hunter" not in failure.message
 
 
 def test_a_reply_that_trickles_for_ever_times_out():

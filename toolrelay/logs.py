@@ -66,3 +66,5 @@ def configure_logging(settings: Settings) -> None:
     if level > logging.DEBUG:
         for name in _CHATTY:
             logging.getLogger(name).setLevel(max(level, logging.WARNING))
+    for warning in settings.warnings:
+        structlog.get_logger().warning("settings.suspect", detail=warning)

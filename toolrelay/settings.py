@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from .envfile import Variable, read_env_file
 from .errors import ToolrelayError
 
 CommaList = Annotated[list[str], NoDecode]
@@ -14,11 +15,7 @@ CommaList = Annotated[list[str], NoDecode]
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="TOOLRELAY_",
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
-        env_ignore_empty=True,
-        extra="ignore",
+        env_prefix="TOOLRELAY_", env_ignore_empty=True, extra="ignore"
     )
 
     redis_url: SecretStr = SecretStr("redis://127.0.0.1:6379/0")
@@ -42,6 +39,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     keys_file: Path | None = None
     allow_anonymous: bool = False
+    allowed_hosts: CommaList = []
 
     webhook_secret: SecretStr | None = None
     webhook_hosts: CommaList = []
@@ -49,17 +47,58 @@ class Settings(BaseSettings):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "console", "json"] = "auto"
 
-    @field_validator("strip_fields", "webhook_hosts", mode="before")
+    _left_empty: frozenset[str] = frozenset()
+    _warnings: tuple[str, ...] = ()
+
+    @property
+    def left_empty(self) -> frozenset[str]:
+        """The variables that were set to nothing, and so have their defaults."""
+        return self._left_empty
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What looks like a mistake in `.env`. They are logged once logging is set up."""
+        return self._warnings
+
+    @field_validator("strip_fields", "allowed_hosts", "webhook_hosts", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
+    @field_validator("log_level", "log_format", mode="before")
+    @classmethod
+    def _lower(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+
+VARIABLES = {
+    str(field.validation_alias or f"TOOLRELAY_{name.upper()}"): str(field.validation_alias or name)
+    for name, field in Settings.model_fields.items()
+}
+"""Each variable, and what `Settings` takes it as."""
+
 
 def load_settings() -> Settings:
+    """The environment wins over `.env`, except where it sets a variable to nothing."""
+    found: dict[str, Variable] = {}
+    warnings: list[str] = []
+    named = os.environ.get("TOOLRELAY_ENV_FILE")
+    path = Path(named or ".env")
+    if named or (path.exists() and not path.is_dir()):  # Some call their virtualenv `.env`.
+        found, warnings = read_env_file(path, VARIABLES)
+    for variable in VARIABLES:
+        value = os.environ.get(variable)
+        if value or (value is not None and variable not in found):
+            found[variable] = Variable(value, "the environment")
+
+    given: dict[str, Any] = {VARIABLES[name]: value.strip() for name, (value, _) in found.items()}
     try:
-        return Settings(_env_file=os.environ.get("TOOLRELAY_ENV_FILE") or ".env")
+        settings = Settings(**{name: value for name, value in given.items() if value})
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        name = str(error["loc"][0]).upper()
-        variable = name if name.startswith("OPENAI_") else f"TOOLRELAY_{name}"
-        raise ToolrelayError(f"{variable} is not usable: {error['msg']}.") from None
+        variable = next(name for name in VARIABLES if VARIABLES[name] == error["loc"][0])
+        place = f" ({found[variable].place})" if variable in found else ""
+        raise ToolrelayError(f"{variable}{place} is not usable: {error['msg']}.") from None
+    settings._left_empty = frozenset(name for name in found if not given[VARIABLES[name]])
+    settings._warnings = tuple(warnings)
+    return settings

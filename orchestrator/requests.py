@@ -1,5 +1,6 @@
 """What callers ask for. No message here quotes a value: it may be a secret."""
 
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -67,15 +68,23 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, sent: object) -> object:
+    def _known_and_given(cls, sent: object) -> object:
         if not isinstance(sent, dict):
             return sent
+        # Only the first: a body could hold a great many.
+        if (
+            unknown := next((name for name in sent if name not in cls.model_fields), None)
+        ) is not None:
+            near = get_close_matches(unknown[:MAX_NAME_CHARS], cls.model_fields, n=1)
+            hint = f"did you mean `{near[0]}`?" if near else f"use {', '.join(cls.model_fields)}."
+            raise _refusal(f"There is no such field: {hint}", f".{unknown}")
         return {name: value for name, value in sent.items() if value is not None}
 
 
 class _Start(Body):
     tools: list[Name] = Field(
         max_length=1024,
+        fail_fast=True,
         description='Names or patterns; `["*"]` is all. A call to any other tool is `invalid`.',
     )
     context: Annotated[dict[str, Any], _at_most(MAX_CONTEXT_BYTES)] = Field(
@@ -159,5 +168,6 @@ class ToolCallsRequest(_Start):
 
     tool_calls: list[dict[str, Any]] = Field(
         min_length=1,
+        fail_fast=True,
         description="Chat Completions tool calls, or `function_call` items for `format=responses`.",
     )

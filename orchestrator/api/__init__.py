@@ -1,0 +1,1 @@
+"""The HTTP API. `app.py` puts it together."""

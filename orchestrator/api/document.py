@@ -1,0 +1,62 @@
+"""The OpenAPI document, with the refusals as they really are."""
+
+from typing import Any
+
+from .access import SCHEME
+from .problems import MEDIA_TYPE, Problem
+
+_MEANINGS = {
+    401: "No key, or an unknown one.",
+    403: "The key lacks the scope; or, without keys, a foreign peer, Host or Origin.",
+    404: "There is no such record, or it is another tenant's.",
+    409: "The record's state does not allow this.",
+    413: "The body is over `TOOLRELAY_MAX_BODY_BYTES`.",
+    415: "The body is not `application/json`.",
+    422: "The fields in `errors` are not valid.",
+    429: "The backlog is at `TOOLRELAY_MAX_BACKLOG`.",
+    503: "Redis is away, or too full for a new run.",
+}
+_RETRY_AFTER = {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}
+_SCHEMAS = "#/components/schemas/"
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`. Those that follow from its key, path and body are added for it."""
+    return {
+        status: {
+            "description": _MEANINGS[status],
+            "content": {MEDIA_TYPE: {"schema": {"$ref": f"{_SCHEMAS}Problem"}}},
+            **({"headers": _RETRY_AFTER} if status in (429, 503) else {}),
+        }
+        for status in statuses
+    }
+
+
+def complete(document: dict[str, Any]) -> dict[str, Any]:
+    """Add what FastAPI cannot see, in place of the form of error that it assumes."""
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            responses = operation["responses"]
+            if "HTTPValidationError" in str(responses.get("422")):
+                responses["422"] = refusals(422)[422]
+            if "security" in operation:
+                implied = [401, 403, 422, 503]
+                implied += [404] if "{" in path else []
+                implied += [413, 415] if "requestBody" in operation else []
+                responses = {str(s): r for s, r in refusals(*implied).items()} | responses
+            operation["responses"] = dict(sorted(responses.items()))
+
+    components = document["components"]
+    problem = Problem.model_json_schema(ref_template=_SCHEMAS + "{model}")
+    components["schemas"] |= {**problem.pop("$defs"), "Problem": problem}
+    for assumed in ("HTTPValidationError", "ValidationError"):
+        components["schemas"].pop(assumed, None)
+    components["securitySchemes"] = components.get("securitySchemes", {}) | {
+        SCHEME: {
+            "type": "http",
+            "scheme": "bearer",
+            "description": "`TOOLRELAY_API_KEY`, or a key of `TOOLRELAY_KEYS_FILE` with any one "
+            "of the scopes that a route lists. An orchestrator without keys asks for none.",
+        }
+    }
+    return document

@@ -1,0 +1,31 @@
+"""Parameters that several routes take."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from fastapi import Path, Query
+from pydantic import AfterValidator
+from pydantic_core import PydanticCustomError
+
+from ..requests import MAX_NAME_CHARS
+
+Segment = Annotated[str, Path(max_length=MAX_NAME_CHARS)]
+Filter = Annotated[str | None, Query(min_length=1, max_length=MAX_NAME_CHARS)]
+Limit = Annotated[int, Query(ge=1, le=200)]
+Cursor = Annotated[
+    str | None, Query(max_length=MAX_NAME_CHARS, description="The `next` of the page before.")
+]
+Format = Annotated[
+    Literal["chat", "responses"], Query(description="OpenAI's Chat Completions or Responses API.")
+]
+
+
+def one_of(statuses: type[StrEnum]) -> AfterValidator:
+    """The enums take any text, for the sake of older clients. A filter must not."""
+
+    def check(status: StrEnum | None) -> StrEnum | None:
+        if status is not None and status not in list(statuses):
+            raise PydanticCustomError("enum", f"Must be one of {', '.join(statuses)}.")
+        return status
+
+    return AfterValidator(check)

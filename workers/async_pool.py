@@ -1,0 +1,102 @@
+"""The default pool: async tools share one event loop, and plain ones get threads."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import structlog
+from celery.concurrency.base import BasePool
+
+from toolrelay.tools.loading import Toolbox
+
+from .job import LocalJob
+from .pool import Owner
+from .runtime import Runtime
+
+log = structlog.get_logger()
+
+DEFAULT_CONCURRENCY = 100
+_WATCH_SECONDS = 0.5
+
+
+class _CeleryPool(BasePool):
+    submit: Callable[[str, Callable[[Any], None]], None]
+
+    def on_apply(
+        self,
+        *_: Any,
+        correlation_id: str,
+        accept_callback: Callable[[int, float], None],
+        callback: Callable[[Any], None],
+        **__: Any,
+    ) -> None:
+        accept_callback(os.getpid(), time.monotonic())
+        self.submit(correlation_id, callback)
+
+
+class AsyncPool:
+    name = "async"
+    celery_class: type = _CeleryPool
+
+    def __init__(
+        self,
+        owner: Owner,
+        toolbox: Toolbox,
+        *,
+        concurrency: int | None,
+        max_result_bytes: int,
+        patience: float,
+    ) -> None:
+        self.concurrency = concurrency or DEFAULT_CONCURRENCY
+        self.capacity = 0
+        self._owner = owner
+        self._patience = patience
+        self._runtime = Runtime(toolbox, max_result_bytes=max_result_bytes)
+        self._loop = asyncio.get_running_loop()
+
+    def attach(self, celery_pool: Any, hub: Any) -> None:
+        celery_pool.submit = self._submit
+        self._hub = hub
+
+    async def start(self) -> None:
+        await asyncio.wrap_future(self._runtime.start())
+        self.capacity = self.concurrency
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def stop(self, timeout: float) -> None:
+        if self.capacity:  # Or else the lifespans were never entered, or their loop is blocked.
+            await asyncio.wait([asyncio.wrap_future(self._runtime.stop())], timeout=timeout)
+
+    def _submit(self, call_id: str, on_success: Callable[[Any], None]) -> None:
+        # Celery's books may be touched only on its own thread, which this also wakes.
+        done = partial(self._hub.call_soon, on_success, (False, None, 0.0))
+        self._loop.call_soon_threadsafe(self._owner.take, call_id, LocalJob(self._runtime), done)
+
+    async def _watch(self) -> None:
+        """Take no calls while the tools' loop is blocked, and give up if it stays so."""
+        while True:
+            answered = asyncio.Event()
+            self._runtime.loop.call_soon_threadsafe(self._loop.call_soon_threadsafe, answered.set)
+            await asyncio.sleep(_WATCH_SECONDS)
+            # Counted in turns and not by the clock, which also runs while the process is stopped.
+            turns = 0
+            while not answered.is_set():
+                turns += 1
+                if turns == 2:
+                    self.capacity = 0
+                    log.warning(
+                        "worker.loop_blocked",
+                        remedy="Make the tool a plain `def`, or await its blocking call.",
+                        stack=self._runtime.loop_stack(),
+                    )
+                if turns * _WATCH_SECONDS >= self._patience:
+                    self._owner.drain("an async tool has blocked the event loop", 1)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(answered.wait(), _WATCH_SECONDS)
+            if not self.capacity:
+                self.capacity = self.concurrency
+                self._owner.wake()

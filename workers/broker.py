@@ -1,0 +1,99 @@
+"""Kombu's Redis transport, without its redelivery and with a pop that fits the free slots."""
+
+import json
+from collections.abc import Callable
+from queue import Empty
+from time import monotonic
+from typing import Any
+
+import structlog
+from kombu.transport import redis as kombu_redis
+from redis.connection import Connection, parse_url
+
+from toolrelay.ledger.work import BROKER_PREFIX
+
+log = structlog.get_logger()
+
+POP_SECONDS = 1
+# Small enough that one worker of several does not walk off with a whole burst.
+_MAX_BATCH = 32
+
+
+class Channel(kombu_redis.Channel):
+    # The ledger decides what is run again. Kombu would redeliver a message whose tool is healthy.
+    ack_emulation = False
+    do_restore = False
+
+    global_keyprefix = BROKER_PREFIX
+    priority_steps = [0]  # noqa: RUF012
+    socket_timeout = 5
+
+    redis_url: str
+    vacancies: Callable[[], int] | None = None
+    """How many messages may be taken now. Asked only while no pop is outstanding."""
+    from_transport_options = (*kombu_redis.Channel.from_transport_options, "redis_url", "vacancies")
+
+    def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
+        """Read the URL as the ledger does. Kombu's way has other options, and trusts any peer."""
+        options: dict[str, Any] = {
+            "db": 0,
+            "socket_connect_timeout": self.socket_timeout,
+            **parse_url(self.redis_url),
+            "socket_timeout": self.socket_timeout,
+            "health_check_interval": self.health_check_interval,
+            "protocol": 2,
+        }
+        self.connection_class = options.get("connection_class", Connection)
+        # Kombu wraps the class, to hear of each disconnection.
+        return {
+            **options,
+            "connection_class": super()._connparams(asynchronous)["connection_class"],
+        }
+
+    def _brpop_start(self, timeout: float | None = None) -> None:
+        if self.vacancies is None:  # Not a worker, but `celery inspect` waiting for replies.
+            super()._brpop_start(timeout)
+        elif (count := min(self.vacancies(), _MAX_BATCH)) > 0:
+            queues = self._queue_cycle.consume(len(self.active_queues))
+            keys = [BROKER_PREFIX + queue for queue in queues]
+            self._in_poll, self._brpop_sent_at = self.client.connection, monotonic()
+            self.client.connection.send_command(
+                "BLMPOP", POP_SECONDS, len(keys), *keys, "RIGHT", "COUNT", count
+            )
+
+    def _brpop_read(self, **options: Any) -> Any:
+        if self.vacancies is None:
+            return super()._brpop_read(**options)
+        self._in_poll = None
+        reply = self.client.connection.read_response()
+        if reply is None:
+            raise Empty
+        key, messages = reply
+        queue = key.decode().removeprefix(BROKER_PREFIX)
+        self._queue_cycle.rotate(queue)
+        for message in messages:
+            try:
+                self.connection._deliver(json.loads(message), queue)
+            except (ValueError, KeyError, TypeError, AttributeError):
+                log.warning("worker.message_unreadable", queue=queue)
+        return True
+
+    def _queue_bind(self, exchange: str, routing_key: str, pattern: str, queue: str) -> None:
+        """Remote control is pub/sub, and needs no table: writing one fails when Redis is full."""
+        if self.typeof(exchange).type == "fanout":
+            self._fanout_queues[queue] = (exchange, routing_key)
+            self._expires.pop(queue, None)
+        else:
+            super()._queue_bind(exchange, routing_key, pattern, queue)
+
+    def close(self) -> None:
+        if self.vacancies is not None:
+            # A worker closes only a broken connection, on which Kombu would wait for answers.
+            self._in_poll = None
+            self.auto_delete_queues.clear()
+        super().close()
+
+
+class Transport(kombu_redis.Transport):
+    Channel = Channel
+    brpop_timeout = POP_SECONDS

@@ -1,0 +1,120 @@
+"""`toolrelay worker`: what concerns the process as a whole."""
+
+import asyncio
+import atexit
+import faulthandler
+import os
+import secrets
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+import structlog
+import uvloop
+
+from toolrelay.errors import ToolrelayError
+from toolrelay.ledger import Ledger
+from toolrelay.logs import configure_logging
+from toolrelay.settings import Settings
+from toolrelay.tools.loading import Toolbox, load_tools
+
+from .worker import Worker
+
+log = structlog.get_logger()
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_EXIT_SECONDS = 3.0
+
+
+def run_worker(
+    settings: Settings,
+    modules: Sequence[str],
+    *,
+    queues: list[str] | None = None,
+    concurrency: int | None = None,
+    pool: str = "async",
+    drain_timeout: float = 30,
+    name: str | None = None,
+) -> int:
+    """Serve until a signal, and give the exit code. The process must exit next, and soon will."""
+    configure_logging(settings)
+    faulthandler.enable()  # A segfault then says in which tool.
+    ending = _Ending()
+    toolbox = load_tools(modules)
+    served = _queues_to_serve(toolbox, queues)
+    # Not the pid, which is 1 in every container and again after each restart.
+    worker_name = name or f"{socket.gethostname()}-{secrets.token_hex(2)}"
+
+    async def serve() -> int:
+        ledger = await Ledger(settings).__aenter__()
+        for warning in await ledger.durability_warnings():
+            log.warning("redis.not_durable", detail=warning)
+        worker = Worker(
+            settings,
+            ledger,
+            toolbox,
+            name=worker_name,
+            queues=served,
+            pool=pool,
+            concurrency=concurrency,
+        )
+        _route_signals(worker)
+        code = 1
+        try:
+            code = await worker.run(drain_timeout)
+        finally:
+            ending.begin(code)
+        return code
+
+    # The loop is left open: threads that could not be stopped may still call into it.
+    return uvloop.new_event_loop().run_until_complete(serve())
+
+
+def _queues_to_serve(toolbox: Toolbox, wanted: list[str] | None) -> list[str]:
+    used = sorted({tool.spec.queue for tool in toolbox.tools.values()})
+    for queue in wanted or ():
+        if queue not in used:
+            raise ToolrelayError(
+                f"No tool in these modules uses the queue {queue!r}: give --queues one of "
+                f"{', '.join(used)}, or leave it out."
+            )
+    return sorted(set(wanted or used))
+
+
+def _route_signals(worker: Worker) -> None:
+    loop = asyncio.get_running_loop()
+
+    def handle(number: int, _frame: object) -> None:
+        loop.call_soon_threadsafe(worker.on_signal, signal.Signals(number).name)
+
+    def restore() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    # Not asyncio's handlers: a signal to a process that a tool forked would reach those too.
+    for number in _SIGNALS:
+        signal.signal(number, handle)
+    os.register_at_fork(after_in_child=restore)
+
+
+class _Ending:
+    """Ends a process whose threads cannot all be joined, after the user's `atexit` handlers."""
+
+    def __init__(self) -> None:
+        self._code: int | None = None
+        atexit.register(self._exit)  # Before the user's modules do, so that it runs after theirs.
+
+    def begin(self, code: int) -> None:
+        self._code = code
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [code])
+        timer.daemon = True
+        timer.start()
+
+    def _exit(self) -> None:
+        if self._code is not None:
+            with suppress(OSError, ValueError):
+                sys.stdout.flush()
+            os._exit(self._code)

@@ -1,0 +1,26 @@
+import pytest
+import redis
+
+from tests.audit import keys_without_expiry
+from tests.ledger.desk import Desk
+from toolrelay.local.redis_server import RedisServer
+
+
+@pytest.fixture(scope="package")
+def shared_redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis"), {"appendfsync": "no"}) as server:
+        yield server
+
+
+@pytest.fixture
+def url(shared_redis):
+    with redis.Redis.from_url(shared_redis.url) as client:
+        client.flushall()
+        yield shared_redis.url
+        assert keys_without_expiry(client) == []
+
+
+@pytest.fixture
+def desk(url):
+    with Desk(url) as desk:
+        yield desk

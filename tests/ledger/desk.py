@@ -1,0 +1,149 @@
+"""Plays orchestrator, worker and operator against a real ledger, one step at a time."""
+
+import asyncio
+import json
+
+import redis
+
+from toolrelay.jsontext import digest
+from toolrelay.ledger import Ledger
+from toolrelay.ledger.codec import NewCall, Turn
+from toolrelay.ledger.ids import call_key, new_run_id, new_token
+from toolrelay.ledger.runs import NewRun
+from toolrelay.ledger.transcript import Plan
+from toolrelay.ledger.work import Claim, Grant, Lease
+from toolrelay.outcome import Outcome
+from toolrelay.records import CallStatus, ToolSpec
+from toolrelay.settings import Settings
+
+DONE = Outcome(status=CallStatus.SUCCEEDED, content="done", result='"done"')
+REFUSED = Outcome(status=CallStatus.TOOL_ERROR, content="no", error_type="ToolError")
+CRASHED = Outcome(status=CallStatus.FAILED, content="crashed", error_type="ValueError")
+RETRY = Outcome(status=CallStatus.FAILED, content="later", error_type="Retry", harmless=True)
+TIMED_OUT = Outcome(status=CallStatus.TIMED_OUT, content="Too slow.", error_type="timeout")
+STOPPED = Outcome(status=CallStatus.CANCELLED, content="Stopped.", error_type="cancelled")
+
+
+def spec(name="work", version="1", **policy):
+    return ToolSpec(name=name, description=name, parameters={}, version=version, **policy)
+
+
+class Blocking:
+    """One part of the ledger, with its coroutines run to the end."""
+
+    def __init__(self, part, run):
+        self._part, self._run = part, run
+
+    def __getattr__(self, name):
+        return lambda *args, **kwargs: self._run(getattr(self._part, name)(*args, **kwargs))
+
+
+class Desk:
+    """The lease is an hour, so nothing lapses until a test says `fire`."""
+
+    def __init__(self, url, **settings):
+        self._runner = asyncio.Runner()
+        self.wait = self._runner.run
+        self.ledger = Ledger(Settings(redis_url=url, **{"lease_seconds": 3600, **settings}))
+        self.redis = redis.Redis.from_url(url, decode_responses=True)
+        for part in ("runs", "turns", "calls", "attempts", "catalog", "stats", "webhooks"):
+            setattr(self, part, Blocking(getattr(self.ledger, part), self.wait))
+        self.specs = {}
+        self.tokens = {}
+
+    def __enter__(self):
+        self.wait(self.ledger.__aenter__())
+        return self
+
+    def __exit__(self, *_):
+        self.wait(self.ledger.__aexit__())
+        self._runner.close()
+        self.redis.close()
+
+    def turn(self, run_id, *tools, arguments="{}", first=0):
+        ids = [f"c{first + n}" for n in range(len(tools))]
+        calls = [
+            NewCall(tool_call_id=id, tool=tool.name, arguments=arguments, spec=tool)
+            for id, tool in zip(ids, tools, strict=True)
+        ]
+        call_ids = [f"{run_id}.{call_key(id)}" for id in ids]
+        self.specs.update(zip(call_ids, tools, strict=True))
+        message = {"role": "assistant", "tool_calls": [{"id": id} for id in ids]}
+        return Turn(message=message, calls=calls), call_ids
+
+    def new_run(self, **fields):
+        run_id = fields.setdefault("id", new_run_id())
+        usual = {"tenant": "acme", "title": "", "context": {}, "metadata": {}}
+        plan = Plan(tools=["*"], model="scripted", input=[{"role": "user", "content": "Hi"}])
+        return NewRun(**{**usual, "conversation_id": run_id, "plan": plan, **fields})
+
+    def start(self, *tools, arguments="{}", **fields):
+        """A run without a model that calls these tools. Gives its calls' ids."""
+        run_id = new_run_id()
+        turn, ids = self.turn(run_id, *tools, arguments=arguments)
+        plan = Plan(tools=["*"], given_ids=[call.tool_call_id for call in turn.calls])
+        self.runs.create(self.new_run(id=run_id, plan=plan, turn=turn, **fields))
+        return ids
+
+    def bid(self, call_id, policy=None, **fields):
+        """A claim as a worker would make it; None if the call is not ready."""
+        tool = policy or self.specs[call_id.partition("~")[0]]
+        asked = self.attempts.read(call_id, {tool.name: tool.version})
+        if asked is None:
+            return None
+        same = (asked.tenant, asked.conversation_id, asked.tool, json.loads(asked.arguments))
+        asks = tool.approval and not asked.approved
+        usual = {
+            "call_id": call_id,
+            "revision": asked.revision,
+            "token": new_token(),
+            "worker": "w1",
+            "policy": tool,
+            "fingerprint": digest("doubt", *same),
+            "dedupe_key": digest("dedupe", *same) if tool.dedupe else None,
+            "preview": "May I?" if asks else None,
+            "validated_arguments": asked.arguments if asks else None,
+        }
+        return Claim(**{**usual, **fields})
+
+    def claim(self, call_id, policy=None, **fields):
+        bid = self.bid(call_id, policy, **fields)
+        answer = bid and self.attempts.claim(bid)
+        if isinstance(answer, Grant):
+            self.tokens[call_id] = bid.token
+        return answer
+
+    def finish(self, call_id, outcome=DONE, **options):
+        return self.attempts.finish(call_id, self.tokens[call_id], outcome, **options)
+
+    def work(self, call_id, outcome=DONE):
+        assert isinstance(self.claim(call_id), Grant)
+        return self.finish(call_id, outcome)
+
+    def renew(self, call_id, progress=None):
+        return self.attempts.renew([Lease(call_id, self.tokens[call_id], progress)])
+
+    def deadline(self, kind, id):
+        return self.redis.zscore("tr:deadlines", f"{kind}:{id}")
+
+    def fire(self, kind, id):
+        """Bring a deadline forward to now, and sweep."""
+        assert self.deadline(kind, id) is not None
+        self.redis.zadd("tr:deadlines", {f"{kind}:{id}": 0})
+        return self.turns.sweep()
+
+    def call(self, call_id):
+        return self.calls.read(call_id, tenant=None)
+
+    def run(self, id):
+        return self.runs.read(id.partition(".")[0], tenant=None)
+
+    def events(self, id):
+        return self.runs.trace(id.partition(".")[0], tenant=None).events
+
+    def types(self, id):
+        return [event.type for event in self.events(id)]
+
+    def messages(self, queue="default"):
+        listed = self.redis.lrange(f"tr:celery:{queue}", 0, -1)
+        return [json.loads(message)["headers"]["id"] for message in reversed(listed)]

@@ -1,0 +1,74 @@
+import asyncio
+import re
+
+import pytest
+
+from tests.ledger.desk import Desk, spec
+from toolrelay.errors import ToolrelayError
+from toolrelay.ledger import signals, store
+from toolrelay.ledger.errors import Unavailable
+from toolrelay.local.redis_server import RedisServer
+
+
+def test_thousands_of_tasks_share_one_connection(desk):
+    async def crowd():
+        return await asyncio.gather(*(desk.ledger.catalog.workers() for _ in range(2000)))
+
+    before = desk.redis.info()["total_connections_received"]
+    assert desk.wait(crowd()) == [[]] * 2000
+    assert desk.redis.info()["total_connections_received"] == before
+
+
+@pytest.mark.parametrize("blow", [("CLIENT", "KILL", "TYPE", "normal"), ("SCRIPT", "FLUSH")])
+def test_a_cut_connection_or_flushed_scripts_go_unnoticed(desk, blow):
+    desk.redis.execute_command(*blow)
+    assert desk.work(*desk.start(spec())).status == "succeeded"
+
+
+def test_while_redis_is_away_a_read_fails_and_a_holder_waits(redis_server):
+    with Desk(redis_server.url) as desk:
+        (id,) = desk.start(spec())
+        bid = desk.bid(id)
+        redis_server.kill()
+        with pytest.raises(Unavailable, match=r"Cannot reach Redis at 127\.0\.0\.1"):
+            desk.call(id)
+
+        async def claim_across_the_restart():
+            claim = asyncio.create_task(desk.ledger.attempts.claim(bid))
+            await asyncio.to_thread(redis_server.start)
+            return await claim
+
+        assert desk.wait(claim_across_the_restart()).attempt == 1
+
+
+def test_an_unusable_url_is_named_without_its_password():
+    with pytest.raises(ToolrelayError, match="TOOLRELAY_REDIS_URL") as raised:
+        Desk("redis://:hunter/2@127.0.0.1:1/0")
+    assert "hunter" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("config", "warning"),
+    [
+        ({}, None),
+        ({"appendfsync": "everysec"}, "appendfsync everysec"),
+        ({"appendonly": "no"}, "no append-only file"),
+        ({"maxmemory-policy": "allkeys-lru"}, "use noeviction"),
+    ],
+)
+def test_settings_that_void_the_promise_are_warned_of(tmp_path, config, warning):
+    with RedisServer(tmp_path, config) as server, Desk(server.url) as desk:
+        warnings = desk.wait(desk.ledger.durability_warnings())
+    assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
+def test_only_admission_is_refused_by_a_full_redis():
+    plain = [
+        name for name, script in store.scripts().items() if script.source.startswith("#!lua\n")
+    ]
+    assert plain == ["create_run"]
+
+
+def test_python_listens_where_the_scripts_publish():
+    published = re.findall(r"_signal = '(.+)'", (store.SCRIPTS / "lib/keys.lua").read_text())
+    assert published == [signals._READY, signals._ATTENTION, signals._EVENTS]

@@ -1,0 +1,185 @@
+"""Dedupe, doubts, approval and the operator's tools."""
+
+import pytest
+
+from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, TIMED_OUT, spec
+from tests.waiting import wait_for
+from toolrelay.ledger.errors import Conflict, NotFound
+from toolrelay.ledger.work import Grant
+
+PAY = spec("pay", dedupe=True)
+ASK = spec("ask", approval=True)
+
+
+def again(desk, tool, **fields):
+    (id,) = desk.start(tool, **{"conversation_id": "talk", **fields})
+    return id
+
+
+def test_a_repeat_waits_for_the_first_and_gets_its_outcome_and_key(desk):
+    first, repeat = desk.start(PAY, PAY)
+    desk.claim(first)
+    assert desk.claim(repeat).waiting_for == "duplicate"
+    desk.finish(first)
+    assert desk.claim(repeat).status == "succeeded"
+    call = desk.call(repeat)
+    assert (call.result, call.attempts, call.duplicate_of) == ("done", [], first)
+    assert call.idempotency_key == desk.call(first).idempotency_key
+
+
+@pytest.mark.parametrize(
+    ("idempotent", "outcome", "freed"),
+    [
+        (False, DONE, False),
+        (False, CRASHED, False),
+        (False, TIMED_OUT, False),
+        (False, REFUSED, True),
+        (False, RETRY, True),
+        (True, CRASHED, True),
+        (True, DONE, False),
+    ],
+)
+def test_a_dedupe_key_is_freed_only_where_running_again_is_harmless(
+    desk, idempotent, outcome, freed
+):
+    first, repeat = desk.start(*[spec(dedupe=True, idempotent=idempotent, max_attempts=1)] * 2)
+    desk.work(first, outcome)
+    assert isinstance(desk.claim(repeat), Grant) == freed
+    assert desk.call(repeat).idempotency_key == desk.call(first).idempotency_key
+
+
+def test_more_repeats_than_one_batch_are_all_let_go(desk):
+    first, *repeats = desk.start(*[PAY] * 203)
+    desk.claim(first)
+    for repeat in repeats:
+        desk.claim(repeat)
+    desk.finish(first)
+    desk.turns.sweep()
+    assert {call.waiting_for for call in desk.run(first).calls} == {None}
+
+
+def test_a_repeat_after_the_window_runs_under_a_new_key(desk):
+    first, repeat = desk.start(PAY, PAY)
+    key = desk.claim(first, dedupe_seconds=0.01).idempotency_key
+    desk.finish(first)
+    wait_for(lambda: not desk.redis.keys("tr:dedupe:*"))
+    assert desk.claim(repeat).idempotency_key != key
+
+
+def test_a_doubt_answers_the_same_call_in_its_conversation_only(desk):
+    desk.work(first := again(desk, spec()), TIMED_OUT)
+    standing = desk.claim(repeat := again(desk, spec()))
+    assert (standing.status, standing.in_doubt) == ("timed_out", True)
+    assert desk.call(repeat).content == desk.call(first).content
+    assert [call.id for call in desk.calls.page(tenant=None, in_doubt=True).calls] == [first]
+    for other in ({"conversation_id": "other"}, {"tenant": "globex"}, {"arguments": '{"n":1}'}):
+        assert isinstance(desk.claim(again(desk, spec(), **other)), Grant)
+
+
+@pytest.mark.parametrize("tool", [spec(), PAY], ids=["plain", "dedupe"])
+@pytest.mark.parametrize("happened", [True, False])
+def test_resolving_a_doubt_settles_its_repeats_and_decides_the_next(desk, tool, happened):
+    desk.work(first := again(desk, tool), TIMED_OUT)
+    desk.claim(repeat := again(desk, tool))
+    desk.calls.resolve(repeat, tenant=None, happened=happened, by="ana", note="Checked")
+    for id in (first, repeat):
+        assert (desk.call(id).in_doubt, desk.call(id).resolution.happened) == (False, happened)
+    with pytest.raises(Conflict, match="the other way"):
+        desk.calls.resolve(first, tenant=None, happened=not happened, by="bo")
+
+    desk.claim(later := again(desk, tool))
+    assert desk.call(later).status == ("succeeded" if happened else "running")
+    assert desk.call(later).idempotency_key == desk.call(first).idempotency_key
+
+
+@pytest.mark.parametrize("tool", [spec(), PAY], ids=["plain", "dedupe"])
+def test_an_operators_retry_is_one_new_call_whose_success_settles_the_doubt(desk, tool):
+    desk.work(first := again(desk, tool), TIMED_OUT)
+    desk.runs.cancel(desk.run(first).id, tenant=None)
+    messages = desk.run(first).messages
+    retry = desk.calls.retry(first, tenant=None)
+    assert desk.calls.retry(first, tenant=None).id == retry.id
+    assert (retry.retry_of, retry.idempotency_key) == (first, desk.call(first).idempotency_key)
+    assert desk.redis.ttl(f"tr:run:{retry.run_id}") == -1
+
+    desk.work(retry.id)
+    assert desk.call(first).resolution.happened
+    assert desk.run(first).messages == messages
+    assert desk.claim(again(desk, tool)).status == "succeeded"
+
+
+def test_a_retry_that_does_nothing_leaves_the_doubt_standing(desk):
+    desk.work(first := again(desk, PAY), TIMED_OUT)
+    desk.work(desk.calls.retry(first, tenant=None).id, REFUSED)
+    assert desk.call(first).in_doubt
+    later = again(desk, PAY)
+    assert desk.claim(later, fingerprint="of another conversation").in_doubt
+
+
+def test_a_call_awaits_approval_while_its_sibling_runs(desk):
+    asked, sibling = desk.start(ASK, spec())
+    assert desk.claim(asked).status == "awaiting_approval"
+    desk.work(sibling)
+    assert (desk.run(asked).status, desk.call(asked).preview) == ("awaiting_approval", "May I?")
+    desk.calls.decide(asked, tenant="acme", approved=True, by="ana", arguments={"n": 2})
+    assert desk.run(asked).status == "running"
+    assignment = desk.attempts.read(asked, {"ask": "1"})
+    assert (assignment.arguments, assignment.edited) == ('{"n":2}', True)
+    assert desk.work(asked).status == "succeeded"
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_the_first_decision_wins(desk, approved):
+    (id,) = desk.start(ASK)
+    desk.claim(id)
+    for by in ("ana", "bo"):
+        assert desk.calls.decide(id, tenant=None, approved=approved, by=by).decided_by == "ana"
+    for contrary in ({"approved": not approved}, {"approved": True, "arguments": {"n": 2}}):
+        with pytest.raises(Conflict):
+            desk.calls.decide(id, tenant=None, by="bo", **contrary)
+    assert desk.types(id).count("call.decided") == 1
+
+
+def test_a_claim_read_before_a_decision_cannot_undo_it(desk):
+    (id,) = desk.start(ASK)
+    slow = desk.bid(id)
+    desk.claim(id)
+    desk.calls.decide(id, tenant=None, approved=True, by="ana")
+    assert desk.attempts.claim(slow).stale
+
+
+def test_silence_is_a_denial(desk):
+    (id,) = desk.start(ASK)
+    desk.claim(id)
+    desk.fire("call", id)
+    assert (desk.call(id).status, desk.call(id).error.type) == ("denied", "approval_timeout")
+
+
+def test_dedupe_comes_before_approval_and_approval_before_limits(desk):
+    tool = spec(dedupe=True, approval=True)
+    desk.catalog.set_paused("work", paused=True)
+    first = again(desk, tool)
+    assert desk.claim(first).waiting_for == "approval"
+    desk.calls.decide(first, tenant=None, approved=True, by="ana")
+    assert desk.claim(first).waiting_for == "limit"
+    desk.catalog.set_paused("work", paused=False)
+    desk.work(first)
+    assert desk.claim(again(desk, tool), refusal=REFUSED).status == "succeeded"
+
+
+def test_another_tenant_finds_nothing(desk):
+    (id,) = desk.start(ASK)
+    desk.claim(id)
+    run_id = desk.run(id).id
+    for attempt in (
+        lambda: desk.calls.read(id, tenant="globex"),
+        lambda: desk.calls.decide(id, tenant="globex", approved=True, by="x"),
+        lambda: desk.calls.cancel(id, tenant="globex", by="x"),
+        lambda: desk.runs.read(run_id, tenant="globex"),
+        lambda: desk.runs.trace(run_id, tenant="globex"),
+        lambda: desk.runs.history(run_id, tenant="globex"),
+        lambda: desk.runs.cancel(run_id, tenant="globex"),
+    ):
+        with pytest.raises(NotFound):
+            attempt()
+    assert desk.calls.page(tenant="globex").calls == desk.runs.page(tenant="globex").runs == []

@@ -134,14 +134,14 @@ def test_unknown_fields_and_statuses_are_tolerated(server, connect):
 
 
 def test_events_go_on_from_the_last_whole_one_after_a_cut_or_a_shutdown(server, connect):
-    server.replies += [stream(1, 2, cut=True), problem(503), stream(3), run("running")]
-    server.replies += [stream(4), run(), stream(5)]
+    server.replies += [stream(1, 2, cut=True), problem(503), stream(3), stream(), stream(4)]
+    server.replies += [reply("", 204)]
 
     events = list(connect(server.url).events("r1"))
 
-    assert [event.details["extra"] for event in events] == [1, 2, 3, 4, 5]
-    streams = [request for request in server.requests if request.path.endswith("/events")]
-    assert [request.headers["Last-Event-ID"] for request in streams] == [None, "2", "2", "3", "4"]
+    assert [event.details["extra"] for event in events] == [1, 2, 3, 4]
+    resumed = [request.headers["Last-Event-ID"] for request in server.requests]
+    assert resumed == [None, "2", "2", "3", "3", "4"]
 
 
 def test_a_stream_that_keeps_breaking_is_given_up(server, connect, monkeypatch):
@@ -149,7 +149,7 @@ def test_a_stream_that_keeps_breaking_is_given_up(server, connect, monkeypatch):
     server.replies += [stream(cut=True)] * 5
     with pytest.raises(APIError, match="No answer"):
         list(connect(server.url, max_retries=2).events("r1"))
-    assert len(server.requests) == 3
+    assert len(server.requests) == 4
 
 
 def test_ids_are_quoted_and_the_urls_own_path_is_kept(server, connect):

@@ -18,7 +18,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Start": [local.demo, local.dev, processes.serve, processes.worker, processes.publish],
     "Run and inspect": [running.run, reading.runs, reading.trace, reading.calls, reading.tools],
     "Decide": [acting.approve, acting.deny, acting.cancel, acting.retry, acting.resolve],
-    "Operate": [reading.stats, reading.doctor, acting.pause, acting.resume],
+    "Operate": [reading.stats, reading.doctor, acting.pause, acting.resume, acting.forget],
 }
 
 

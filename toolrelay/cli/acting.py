@@ -90,6 +90,18 @@ def resume(tool: ToolName, as_json: AsJSON = False) -> None:
         _report("Resumed", client.resume(tool), as_json)
 
 
+def forget(
+    queue: Annotated[str, typer.Argument(metavar="QUEUE", help="A queue's name.")],
+    as_json: AsJSON = False,
+) -> None:
+    """Retire a queue that has no worker, and its tools."""
+    from .text import inert, print_json
+
+    with connect() as client:
+        client.forget_queue(queue)
+    return print_json({"forgotten": queue}) if as_json else print(f"Forgot {inert(queue)}")
+
+
 def _report(done: str, record: "Call | Run | ToolInfo", as_json: bool) -> None:
     from rich.text import Text
 

@@ -1,14 +1,21 @@
 """The commands that only look."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from ..errors import ToolrelayError
 from .connecting import connect
 from .options import AsJSON, Cursor, Limit, seconds
+
+if TYPE_CHECKING:
+    from ..records import CallPage, RunPage
+
+Page = TypeVar("Page", "RunPage", "CallPage")
 
 _WATCH_SECONDS = 2
 
@@ -29,7 +36,8 @@ def runs(
     from .text import make_console, print_json
 
     with connect() as client:
-        page = client.runs(status=status, conversation_id=conversation, limit=limit, cursor=cursor)
+        read = partial(client.runs, status=status, conversation_id=conversation)
+        page = _filled(read, lambda page: page.runs, limit, cursor)
     if as_json:
         print_json(page)
     else:
@@ -48,7 +56,7 @@ def trace(
 
     with connect() as client:
         if run_id is None:
-            if not (newest := client.runs(limit=1).runs):
+            if not (newest := _filled(client.runs, lambda page: page.runs, 1, None).runs):
                 raise ToolrelayError("There is no run yet: start one with `toolrelay run`.")
             run_id = newest[0].id
         run_id = run_id.partition(".")[0]  # A call's id stands for its run.
@@ -93,7 +101,8 @@ def calls(
         if call_id is not None:
             call = client.get_call(call_id)
             return print_json(call) if as_json else print_call(make_console(), call)
-        page = client.calls(
+        read = partial(
+            client.calls,
             tool=tool,
             status=status,
             failed=failed or None,
@@ -101,9 +110,8 @@ def calls(
             error_type=error_type,
             tool_call_id=tool_call_id,
             since=None if since is None else datetime.now(UTC) - timedelta(seconds=since),
-            limit=limit,
-            cursor=cursor,
         )
+        page = _filled(read, lambda page: page.calls, limit, cursor)
     return print_json(page) if as_json else print_calls(make_console(), page)
 
 
@@ -198,3 +206,15 @@ def doctor(as_json: AsJSON = False) -> None:
     else:
         print_checks(make_console(), checks)
     raise typer.Exit(int(any(check.status == "failed" for check in checks)))
+
+
+def _filled(
+    read: Callable[..., Page], entries: Callable[[Page], list[Any]], limit: int, cursor: str | None
+) -> Page:
+    """A filtered page may be short, or empty, with more behind it: that is no "none match"."""
+    page = read(limit=limit, cursor=cursor)
+    while page.next and (missing := limit - len(entries(page))) > 0:
+        more = read(limit=missing, cursor=page.next)
+        entries(page).extend(entries(more))
+        page.next = more.next
+    return page

@@ -88,24 +88,22 @@ class Client:
     stats = _blocking(routes.stats)
     queues = _blocking(routes.queues)
     get_queue = _blocking(routes.get_queue)
+    forget_queue = _blocking(routes.forget_queue)
     workers = _blocking(routes.workers)
     doctor = _blocking(routes.doctor)
 
     def events(self, run_id: str, *, after: int = 0) -> Generator[Event, None, None]:
         """Yield each event after the one with this id, until the run and its calls have ended."""
         feed = Feed(self._link, run_id, after)
-        while not feed.done:
-            response = self._follow(feed.connect())
+        while response := self._follow(feed.connect()):
             try:
-                if feed.done:
-                    return
                 for frame in httpx2.EventSource(response, max_event_size=None):
                     if frame.data:
                         yield feed.read(frame)
             except httpx2.RequestError as cause:
-                feed.dropped(cause)
+                feed.ended(cause)
             else:
-                self._follow(feed.closed())
+                feed.ended(None)
             finally:
                 response.close()
 
@@ -132,7 +130,7 @@ class Client:
             time.sleep(step.delay)
         try:
             response = self._http.send(step.request, stream=step.stream)
-            if not response.is_success:
+            if response.status_code != httpx2.codes.OK:
                 response.read()
         except httpx2.RequestError as error:
             return error
@@ -179,24 +177,22 @@ class AsyncClient:
     stats = _awaitable(routes.stats)
     queues = _awaitable(routes.queues)
     get_queue = _awaitable(routes.get_queue)
+    forget_queue = _awaitable(routes.forget_queue)
     workers = _awaitable(routes.workers)
     doctor = _awaitable(routes.doctor)
 
     async def events(self, run_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:
         """Yield each event after the one with this id, until the run and its calls have ended."""
         feed = Feed(self._link, run_id, after)
-        while not feed.done:
-            response = await self._follow(feed.connect())
+        while response := await self._follow(feed.connect()):
             try:
-                if feed.done:
-                    return
                 async for frame in httpx2.EventSource(response, max_event_size=None):
                     if frame.data:
                         yield feed.read(frame)
             except httpx2.RequestError as cause:
-                feed.dropped(cause)
+                feed.ended(cause)
             else:
-                await self._follow(feed.closed())
+                feed.ended(None)
             finally:
                 await response.aclose()
 
@@ -223,7 +219,7 @@ class AsyncClient:
             await asyncio.sleep(step.delay)
         try:
             response = await self._http.send(step.request, stream=step.stream)
-            if not response.is_success:
+            if response.status_code != httpx2.codes.OK:
                 await response.aread()
         except httpx2.RequestError as error:
             return error

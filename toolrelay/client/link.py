@@ -28,7 +28,7 @@ class Step(NamedTuple):
     delay: float
     """Seconds to sleep first."""
     stream: bool
-    """Leave a successful response's body unread."""
+    """Leave the body of a 200 unread."""
 
 
 T = TypeVar("T")

@@ -202,6 +202,11 @@ def get_queue(link: Link, name: str) -> Plan[QueueInfo]:
     return link.get(QueueInfo, f"/v1/queues/{segment(name)}")
 
 
+def forget_queue(link: Link, name: str) -> Plan[None]:
+    """Retire a queue that has no worker and no calls, and with it its last known tools."""
+    yield from link.send("DELETE", f"/v1/queues/{segment(name)}")
+
+
 def workers(link: Link) -> Plan[list[WorkerInfo]]:
     """The live workers."""
     return (yield from link.get(_Workers, "/v1/workers")).workers

@@ -1,0 +1,140 @@
+from datetime import UTC, datetime, timedelta
+
+import openai
+import pytest
+from openai.types.responses import ResponseFunctionToolCall, ResponseReasoningItem
+
+from tests.cli import desk
+from tests.cli.desk import asking
+from toolrelay import APIError, ToolrelayError
+from toolrelay.testing import LocalStack, ScriptedModel
+
+ADD = ("add", {"a": 1, "b": 2})
+REFUND = ("refund", {"order": "A", "amount": 5})
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel(desk.script) as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def stack(model):
+    with LocalStack(desk.__file__, model=model) as stack:
+        yield stack
+
+
+@pytest.fixture
+def client(stack, connect):
+    return connect(stack.url)
+
+
+@pytest.fixture
+def sdk(model):
+    with openai.OpenAI(base_url=model.url, api_key="none") as sdk:
+        yield sdk
+
+
+def test_a_run_can_be_read_back_in_every_way(client):
+    run = client.run(asking(ADD), tools=["add"], metadata={"ticket": 7})
+    (call,) = run.calls
+
+    assert (run.status, run.output, run.metadata) == ("completed", "Got: 3", {"ticket": 7})
+    assert client.get_run(run.id) == run
+    assert client.get_call(call.id) == call
+    assert [found.id for found in client.runs(conversation_id=run.id).runs] == [run.id]
+    lately = datetime.now(UTC) - timedelta(hours=1)
+    assert client.calls(tool_call_id=call.tool_call_id, since=lately).calls == [call]
+    trace = client.trace(run.id)
+    assert trace[-1].type == "run.finished"
+    assert list(client.events(run.id)) == trace
+    assert list(client.events(run.id, after=trace[2].id)) == trace[3:]
+    assert list(client.events(run.id, after=trace[-1].id)) == []
+
+
+def test_the_same_idempotency_key_gives_the_same_run(client, tmp_path):
+    first, again = (client.start("hi", tools=["add"], idempotency_key=str(tmp_path)) for _ in "12")
+    assert first.id == again.id
+    with pytest.raises(APIError) as raised:
+        client.start("something else", tools=["add"], idempotency_key=str(tmp_path))
+    assert raised.value.status == 422
+
+
+def test_a_bad_option_is_refused_by_name(client):
+    with pytest.raises(APIError, match="max_iterations") as raised:
+        client.run("hi", tools=["add"], max_iterations=-1)
+    assert "max_iterations" in raised.value.errors
+
+
+def test_max_wait_gives_the_run_as_it_stands(client, tmp_path):
+    run = client.run(asking(("hold", {"until": f"{tmp_path}/go"})), tools=["*"], max_wait=0.1)
+    assert not run.ended
+    assert not client.wait(run.id, max_wait=0).ended
+    (tmp_path / "go").touch()
+    assert client.wait(run.id).output == "Got: let go"
+
+
+def test_run_returns_when_a_person_is_needed(client):
+    run = client.run(asking(REFUND), tools=["refund"])
+    assert run.status == "awaiting_approval"
+    assert not client.wait(run.id, until_ended=True, max_wait=0.1).ended
+
+    client.approve(run.calls[0].id, arguments={"order": "A", "amount": 4})
+    assert client.wait(run.id).calls[0].result == "refunded 4 on A"
+    with pytest.raises(APIError) as raised:
+        client.deny(run.calls[0].id)
+    assert raised.value.status == 409
+
+
+def test_a_loop_on_the_openai_sdk_passes_its_own_objects(client, sdk):
+    tools = client.definitions(["ad*"])
+    messages = [{"role": "user", "content": asking(ADD, "crash")}]
+    reply = sdk.chat.completions.create(model="m", messages=messages, tools=tools)
+    message = reply.choices[0].message
+
+    run = client.call_tools(message.tool_calls, tools=["ad*"])
+    messages += [message, *run.messages]
+
+    assert [tool["function"]["name"] for tool in tools] == ["add"]
+    assert [call.status for call in run.calls] == ["succeeded", "invalid"]
+    reply = sdk.chat.completions.create(model="m", messages=messages, tools=tools)
+    assert reply.choices[0].message.content.startswith("Got: 3; ")
+    messages += [reply.choices[0].message, {"role": "user", "content": "thanks"}]
+    assert client.run(messages, tools=["add"]).output == "Got: thanks"
+
+
+def test_a_whole_responses_output_gives_function_call_outputs(client):
+    output = [
+        ResponseReasoningItem(id="rs_1", type="reasoning", summary=[]),
+        ResponseFunctionToolCall(
+            id="fc_1", type="function_call", call_id="c1", name="add", arguments='{"a":1,"b":2}'
+        ),
+    ]
+    expected = [{"type": "function_call_output", "call_id": "c1", "output": "3"}]
+
+    run = client.call_tools(output, tools=["add"], max_wait=0)
+
+    assert client.wait(run.id).messages == expected
+    assert client.call_tools([output[1].to_dict()], tools=["add"]).messages == expected
+    assert [tool["name"] for tool in client.definitions(["add"], format="responses")] == ["add"]
+
+
+@pytest.mark.parametrize("nothing", [None, [], [{"type": "message", "content": []}]])
+def test_call_tools_without_a_call_says_so(client, nothing):
+    with pytest.raises(ToolrelayError, match="no tool call"):
+        client.call_tools(nothing, tools=["*"])
+
+
+def test_a_misspelt_name_does_not_silently_leave_a_tool_out(client):
+    with pytest.raises(ToolrelayError, match="No tool matches 'ad'"):
+        client.definitions(["add", "ad"])
+
+
+def test_the_fleet_can_be_read(client):
+    client.run(asking("crash"), tools=["*"])
+    assert [worker.queues for worker in client.workers()] == [["default"]]
+    assert [queue.name for queue in client.queues()] == ["default"]
+    assert client.get_queue("default").workers == 1
+    worst = client.stats(window=600)[0]
+    assert (worst.name, worst.failure_rate) == ("crash", 1)

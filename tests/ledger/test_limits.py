@@ -49,7 +49,7 @@ def test_calls_behind_a_long_line_never_reach_the_queue(desk):
 
 def test_a_paused_tools_calls_do_not_expire_and_all_go_on_resume(desk):
     desk.catalog.set_paused("work", paused=True)
-    unseen, *seen = desk.start(spec(queue_timeout=0), *[spec()] * 209)
+    (unseen,), seen = desk.start(spec(queue_timeout=0)), desk.start(*[spec()] * 209)
     assert started(desk, seen) == []
     desk.fire("call", unseen)
     assert desk.call(unseen).waiting_for == "limit"

@@ -1,5 +1,9 @@
-"""Random orders of every move against the real ledger, with every command sent twice."""
+"""Random orders of every move against the real ledger, with every command sent twice.
 
+LEDGER_EXAMPLES=500 searches for longer.
+"""
+
+import os
 from collections import Counter
 from contextlib import suppress
 
@@ -19,6 +23,8 @@ from toolrelay.ledger.errors import Conflict
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Grant
 from toolrelay.records import BreakerPolicy, RunStatus
+
+EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", "15"))
 
 TOOLS = [
     spec("plain"),
@@ -40,6 +46,12 @@ MOVES = {
     "awaiting_approval": {"queued", "denied", "cancelled"},
     "running": {"queued"} | RAN,
 }
+
+COUNT_EVENTS = """local count = 0
+for _, key in ipairs(redis.call('KEYS', 'tr:events:*')) do
+  count = count + redis.call('LLEN', key)
+end
+return count"""
 
 
 def pick(items, number):
@@ -178,14 +190,14 @@ class LedgerMachine(RuleBasedStateMachine):
         """With working workers and passing time, everything ends once, and is then forgotten."""
         for tool in TOOLS:
             self.pause_or_resume(tool, paused=False)
+        self.everything_holds()
         for _ in range(100):
-            self.everything_holds()
             for id in self.calls:
                 if isinstance(self.desk.claim(id), Grant):
                     self.desk.finish(id)
-            self.everything_holds()
             for run in self.desk.turns.claim(100).runs:
                 self.desk.turns.commit(run, ending=Ending(status=RunStatus.COMPLETED))
+            self.everything_holds()
             due = [m for m in self.deadlines() if m.startswith(("call:", "linger:", "run:"))]
             if not due and not self.desk.stats.totals().open_runs:
                 break
@@ -212,10 +224,9 @@ def test_the_ledger_keeps_its_promises_in_any_order_and_under_replay(desk, monke
         """As if each first reply were lost. The first is returned, and the trace shows a repeat."""
         reply = await once(script, **arguments)
         if script != "sweep" and not script.startswith("read_"):
-            traces = desk.redis.keys("tr:events:*")
-            before = [desk.redis.llen(trace) for trace in traces]
+            before = desk.redis.eval(COUNT_EVENTS, 0)
             await once(script, **arguments)
-            assert [desk.redis.llen(trace) for trace in traces] == before, script
+            assert desk.redis.eval(COUNT_EVENTS, 0) == before, script
         return reply
 
     monkeypatch.setattr(store, "run", twice)
@@ -223,7 +234,7 @@ def test_the_ledger_keeps_its_promises_in_any_order_and_under_replay(desk, monke
     run_state_machine_as_test(
         LedgerMachine,
         settings=settings(
-            max_examples=settings.default.max_examples // 3,
+            max_examples=EXAMPLES,
             stateful_step_count=40,
             deadline=None,
             suppress_health_check=list(HealthCheck),

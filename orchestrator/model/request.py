@@ -9,10 +9,12 @@ from .records import Question
 from .untrusted import as_object
 
 _OURS = ("model", "messages", "tools", "tool_choice", "stream", "stream_options")
+_NO_REPLY = "(No reply was given.)"
 
 
 def build_body(question: Question, strip: Collection[str]) -> dict[str, Any]:
-    body: dict[str, Any] = {"model": question.model, "messages": question.messages}
+    messages = _with_missing_replies(question.messages)
+    body: dict[str, Any] = {"model": question.model, "messages": messages}
     body |= {k: v for k, v in question.params.items() if v is not None and k not in _OURS}
     if question.tools:
         body["tools"] = [_definition(tool) for tool in question.tools]
@@ -25,9 +27,24 @@ def build_body(question: Question, strip: Collection[str]) -> dict[str, Any]:
         options = as_object(question.params.get("stream_options"))
         body["stream_options"] = {"include_usage": True, **options}
     if strip:
-        body["messages"] = [_strip_message(message, strip) for message in question.messages]
+        body["messages"] = [_strip_message(message, strip) for message in messages]
         body = _without(body, strip)
     return body
+
+
+def _with_missing_replies(messages: list[Message]) -> list[Message]:
+    """Mend the history of a run that ended without an answer, and is now being continued.
+
+    Some servers refuse a user message straight after a tool message, or an empty assistant one.
+    """
+    mended: list[Message] = []
+    for message in messages:
+        role = message.get("role")
+        if role == "user" and mended and mended[-1].get("role") == "tool":
+            mended.append({"role": "assistant", "content": _NO_REPLY})
+        silent = role == "assistant" and not (message.get("content") or message.get("tool_calls"))
+        mended.append({**message, "content": _NO_REPLY} if silent else message)
+    return mended
 
 
 def _definition(tool: ToolSpec) -> dict[str, Any]:

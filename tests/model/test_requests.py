@@ -44,6 +44,21 @@ def test_listed_fields_are_stripped_from_the_body_the_messages_and_the_calls():
     assert messages == history
 
 
+@pytest.mark.parametrize("ending", [[], [{"role": "assistant", "content": ""}]])
+def test_a_history_that_ended_without_an_answer_gets_one_in_the_request_only(ending):
+    [user] = BARE["messages"]
+    turn = [
+        {"role": "assistant", "content": None, "tool_calls": [call()]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "x"},
+    ]
+    messages = [user, *turn, *ending, user]
+    history = copy.deepcopy(messages)
+    [sent] = ask("A", asked=question(messages=messages)).requests
+    bridge = {"role": "assistant", "content": "(No reply was given.)"}
+    assert sent["messages"] == [user, *turn, bridge, user]
+    assert messages == history
+
+
 def test_a_request_that_cannot_be_encoded_fails_clearly():
     seen = ask("A", asked=question(messages=[{"role": "user", "content": "\ud83d"}]))
     assert (seen.error.type, seen.requests) == ("model_bad_request", [])

@@ -13,7 +13,8 @@ Segment = Annotated[str, Path(max_length=MAX_NAME_CHARS)]
 Filter = Annotated[str | None, Query(min_length=1, max_length=MAX_NAME_CHARS)]
 Limit = Annotated[int, Query(ge=1, le=200)]
 Cursor = Annotated[
-    str | None, Query(max_length=MAX_NAME_CHARS, description="The `next` of the page before.")
+    str | None,
+    Query(pattern=r"^[0-9]{16}\|[!-~]{1,200}$", description="The `next` of the page before."),
 ]
 Format = Annotated[
     Literal["chat", "responses"], Query(description="OpenAI's Chat Completions or Responses API.")

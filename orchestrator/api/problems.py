@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
@@ -91,8 +92,21 @@ def refusal_for(error: Exception) -> Refusal:
     return unavailable(str(error))
 
 
-async def answer_with_problem(_request: Request, error: Exception) -> Response:
-    return refusal_for(error).response()
+async def answer_with_problem(request: Request, error: Exception) -> Response:
+    response = refusal_for(error).response()
+    if response.status_code == 405 and (methods := _methods(request)):
+        response.headers["Allow"] = ", ".join(sorted(methods))
+    return response
+
+
+def _methods(request: Request) -> set[str]:
+    """The router names only those of the first route that has this path."""
+    return {
+        method
+        for route in iter_route_contexts(request.app.routes)
+        if route.methods and route.path_regex.match(request.scope["path"])
+        for method in route.methods
+    }
 
 
 def _invalid_fields(faults: Sequence[tuple[str, str]]) -> Refusal:

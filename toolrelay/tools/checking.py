@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 MAX_DEPTH = 32
+MAX_VALUES = 50_000
 MAX_PROBLEMS = 5
 
 Location = Sequence[str | int]
@@ -56,14 +57,16 @@ def read_arguments(schema: Schema, arguments: str) -> tuple[dict[str, Any], list
     except ValueError as error:
         raise InvalidArguments(
             f"The arguments are not usable JSON ({error}): {shorten(arguments, 200)}\n"
-            "Call the tool again with one JSON object."
+            "Call the tool again with one JSON object.",
+            summary="The arguments are not usable JSON.",
         ) from None
     if values is None:
         values = {}
     if not isinstance(values, dict):
         raise InvalidArguments(
             f"The arguments must be a JSON object, not {shorten(arguments, 200)}\n"
-            "Call the tool again with one that names each argument."
+            "Call the tool again with one that names each argument.",
+            summary="The arguments are not a JSON object.",
         )
 
     shapes = alternatives(schema, schema)
@@ -83,12 +86,16 @@ def read_arguments(schema: Schema, arguments: str) -> tuple[dict[str, Any], list
 
 
 def refusal(problems: Iterable[Problem]) -> InvalidArguments:
-    lines = list(dict.fromkeys(map(_line, islice(problems, 50))))
-    more = ["- and more"] if len(lines) > MAX_PROBLEMS else []
+    found = list(
+        dict.fromkeys((_path(at), shorten(text, 300)) for at, text in islice(problems, 200))
+    )
+    lines = [f"- {path}: {text}" if path else f"- {text}" for path, text in found[:MAX_PROBLEMS]]
+    if len(found) > MAX_PROBLEMS:
+        lines.append("- and more")
+    paths = ", ".join(dict.fromkeys(path for path, _ in found[:MAX_PROBLEMS] if path))
     return InvalidArguments(
-        "\n".join(
-            ["Invalid arguments:", *lines[:MAX_PROBLEMS], *more, "Correct them and call again."]
-        )
+        "\n".join(["Invalid arguments:", *lines, "Correct them and call again."]),
+        summary=f"Invalid arguments: {paths}." if paths else "Invalid arguments.",
     )
 
 
@@ -143,13 +150,20 @@ def _parse(text: str, depth: int) -> Any:
 
 
 def _check_limits(value: Any, depth: int) -> None:
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError("a number is too large")
-    if isinstance(value, dict | list):
-        if depth >= MAX_DEPTH:
-            raise ValueError(f"nested more than {MAX_DEPTH} deep")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_limits(item, depth + 1)
+    """Validating takes a worker's time, which its other calls share."""
+    level, count = [value], 1
+    while level:
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, float) and not math.isfinite(item):
+                raise ValueError("a number is too large")
+            if isinstance(item, dict | list):
+                if depth >= MAX_DEPTH:
+                    raise ValueError(f"nested more than {MAX_DEPTH} deep")
+                if (count := count + len(item)) > MAX_VALUES:
+                    raise ValueError(f"more than {MAX_VALUES:,} values")
+                below += item.values() if isinstance(item, dict) else item
+        level, depth = below, depth + 1
 
 
 def _allows(shape: Schema, kind: str) -> bool:
@@ -241,10 +255,8 @@ def _problem(error: "ValidationError") -> Problem:
     return Problem(tuple(error.absolute_path), error.message.replace(shown, shorten(shown, 60), 1))
 
 
-def _line(problem: Problem) -> str:
+def _path(location: Location) -> str:
     path = "".join(
-        f"[{step}]" if isinstance(step, int) else f".{shorten(step, 40)}"
-        for step in problem.location
+        f"[{step}]" if isinstance(step, int) else f".{shorten(step, 40)}" for step in location
     )
-    where = f"{shorten(path.removeprefix('.'), 120)}: " if path else ""
-    return f"- {where}{shorten(problem.text, 300)}"
+    return shorten(path.removeprefix("."), 120)

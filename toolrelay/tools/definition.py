@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 
 from ..jsontext import digest
 from ..records import ToolSpec
+from .canonical import canonical
 from .docstrings import read_docstring
 from .errors import ToolDefinitionError
 from .options import Behaviour, Dedupe, Options, check_name, check_options
@@ -175,7 +176,8 @@ def _define(
         "parameters": parameters.schema,
     }
     dedupe = vars(behaviour.dedupe) if isinstance(behaviour.dedupe, Dedupe) else behaviour.dedupe
-    spec = ToolSpec(**published, version=digest(published, dedupe, behaviour.max_result_chars))
+    version = digest(canonical([published, dedupe, behaviour.max_result_chars]))
+    spec = ToolSpec(**published, version=version)
     return Tool(function, signature, parameters, behaviour, spec)
 
 

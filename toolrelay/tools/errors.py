@@ -37,7 +37,11 @@ class ToolDefinitionError(ToolrelayError):
 
 
 class InvalidArguments(ToolrelayError):
-    """Its text tells the model how to mend the call."""
+    """Its text tells the model how to mend the call. `summary` quotes no value."""
+
+    def __init__(self, text: str, *, summary: str) -> None:
+        super().__init__(text)
+        self.summary = summary
 
 
 class CutOff(Exception):

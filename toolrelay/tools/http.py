@@ -30,7 +30,7 @@ class ServiceError(Exception):
 
 
 class ResponseTooLarge(Exception):
-    pass
+    """Reading was stopped at `MAX_RESPONSE_BYTES`."""
 
 
 def http_tool(
@@ -109,7 +109,7 @@ async def _post(
                 if len(body) > MAX_RESPONSE_BYTES:
                     raise ResponseTooLarge(f"The response is over {MAX_RESPONSE_BYTES:,} bytes.")
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        raise Retry(f"Could not connect to the service: {error or 'timed out'}") from None
+        raise Retry(f"Could not connect to the service: {str(error) or 'timed out'}") from None
     except httpx2.TimeoutException:
         raise CutOff(
             CallStatus.TIMED_OUT, "Timeout", f"The service did not answer within {timeout:g} s."

@@ -57,7 +57,8 @@ def _import_file(file: Path) -> ModuleType:
     name = f"{home.name.replace('.', '_')}_{digest(str(file))[:8]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
-        assert spec is not None and spec.loader is not None  # noqa: PT018
+        assert spec is not None
+        assert spec.loader is not None
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)

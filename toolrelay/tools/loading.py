@@ -73,8 +73,7 @@ def load_tools(modules: Sequence[str]) -> Toolbox:
                     )
                 continue
             tools[tool.name], sources[tool.name] = tool, source
-            # A tool that was only imported here still expects the state of its own module.
-            if lifespan := _lifespan_of(sys.modules.get(tool.__module__)) or shared:
+            if lifespan := _own_lifespan(tool) or shared:
                 lifespans.setdefault(lifespan, []).append(tool.name)
     return Toolbox(tools, lifespans)
 
@@ -127,22 +126,33 @@ def _same(first: Tool[..., Any], second: Tool[..., Any]) -> bool:
     return first.spec is second.spec and first._function == second._function
 
 
-def _lifespan_of(module: ModuleType | None) -> Lifespan | None:
-    lifespan: Any = vars(module).get("lifespan") if module else None
+def _lifespan_of(module: ModuleType) -> Lifespan | None:
+    lifespan: Lifespan | None = vars(module).get("lifespan")
     if lifespan is None or isinstance(lifespan, Tool | ModuleType):
         return None
     inner = inspect.unwrap(lifespan)
-    try:
-        inspect.signature(lifespan).bind()
-    except (TypeError, ValueError):
+    if not _takes_nothing(lifespan):
         problem = "must be a function without parameters"
-    else:
-        if not (inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner)):
-            return lifespan  # type: ignore[no-any-return]
+    elif inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):
         problem = "must be an async context manager"
-    raise ToolDefinitionError(
-        f"lifespan in {getattr(module, '__name__', '')} {problem}. {_LIFESPAN_FORM}"
-    )
+    else:
+        return lifespan
+    raise ToolDefinitionError(f"lifespan in {module.__name__} {problem}. {_LIFESPAN_FORM}")
+
+
+def _own_lifespan(tool: Tool[..., Any]) -> Lifespan | None:
+    """A tool that was imported from another module still expects that module's state."""
+    home = sys.modules.get(tool.__module__)
+    # One with parameters, in a module that we were not given, is for another framework.
+    return _lifespan_of(home) if home and _takes_nothing(vars(home).get("lifespan")) else None
+
+
+def _takes_nothing(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 async def _enter(stack: AsyncExitStack, lifespan: Lifespan) -> Any:

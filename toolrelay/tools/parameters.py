@@ -46,8 +46,10 @@ class Signature:
                 f"its signature cannot be read ({error}). Wrap it in a function of your own."
             ) from None
         self.is_method = bool(parameters) and parameters[0].name == "self"
-        self._globals = getattr(innermost(function), "__globals__", {})
-        self._scope = dict(scope)
+        written = innermost(function)
+        self._globals = getattr(written, "__globals__", {})
+        # A top-level function sees only its module, whatever its caller's variables are named.
+        self._scope = dict(scope) if "." in getattr(written, "__qualname__", "") else {}
         parameters = parameters[self.is_method :]
         self.context_names = [item.name for item in parameters if self._takes_context(item)]
         self.parameters = [item for item in parameters if item.name not in self.context_names]

@@ -50,7 +50,7 @@ def validate(
             status=CallStatus.INVALID,
             content=str(invalid),
             error_type="InvalidArguments",
-            error_message=str(invalid),
+            error_message=invalid.summary,
         )
     except (Exception, SystemExit) as error:  # From one of the author's validators.
         return from_exception(tool, error, context=context, began=False)
@@ -121,7 +121,7 @@ async def review(
         return None
 
     async def ask(hook: Callable[..., Any]) -> object:
-        call = partial(hook, dict(arguments.kwargs), context)
+        call = partial(_call_hook, hook, dict(arguments.kwargs), context)
         answer = call() if inspect.iscoroutinefunction(hook) else await in_thread(call)
         return await answer if inspect.isawaitable(answer) else answer
 
@@ -150,6 +150,14 @@ def is_async(tool: Tool[..., Any]) -> bool:
 def invoke(tool: Tool[..., Any], arguments: Arguments, context: ToolContext) -> Any:
     """Call the function. Await what comes back if it is awaitable, even from a plain tool."""
     return tool(**arguments.kwargs, **dict.fromkeys(tool._context_names, context))
+
+
+def _call_hook(hook: Callable[..., Any], arguments: dict[str, Any], context: ToolContext) -> Any:
+    try:
+        return hook(arguments, context)
+    except StopIteration as error:
+        # As from `next(matches)`. An asyncio future cannot carry it, and would never finish.
+        raise RuntimeError("The hook raised StopIteration.") from error
 
 
 def _preview(tool: Tool[..., Any], arguments: Arguments) -> str:

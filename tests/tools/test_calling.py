@@ -1,0 +1,208 @@
+import asyncio
+import itertools
+import math
+import threading
+import tracemalloc
+from datetime import date
+
+import pytest
+
+from toolrelay import Approval, Retry, ToolContext, ToolError, tool
+from toolrelay.testing import call_tool
+from toolrelay.tools import steps
+
+
+def returning(value, **options):
+    return tool(lambda: value, name="give", description="Give.", **options)
+
+
+def raising(error):
+    @tool
+    def fail():
+        """Fail."""
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("value", "content", "result"),
+    [
+        ("é", "é", "é"),
+        (None, "null", None),
+        ({"on": date(2030, 1, 2)}, '{"on":"2030-01-02"}', {"on": "2030-01-02"}),
+        ([math.nan], '["NaN"]', ["NaN"]),
+    ],
+)
+def test_a_string_goes_as_it_is_and_anything_else_as_json(value, content, result):
+    call = call_tool(returning(value))
+    assert (call.status, call.content, call.result) == ("succeeded", content, result)
+
+
+def test_the_model_gets_a_marked_cut_of_the_rendering_and_the_call_keeps_the_whole():
+    call = call_tool(returning(["abc", "def"], render=lambda r: "+".join(r), max_result_chars=4))
+    assert call.content == "abc+\n[Cut: the first 4 of 7 characters.]"
+    assert call.result == ["abc", "def"]
+
+
+def circular():
+    value = []
+    value.append({"again": value})
+    return value
+
+
+@pytest.mark.parametrize(
+    ("subject", "error_type"),
+    [
+        (returning(object()), "ResultNotSerializable"),
+        (returning(b"\xff"), "ResultNotSerializable"),
+        (returning("\ud800"), "ResultNotSerializable"),
+        (returning(circular()), "ResultNotSerializable"),
+        (returning({"rows": itertools.count()}), "ResultNotSerializable"),
+        (returning("é" * 600_000), "ResultTooLarge"),
+        (returning([[["x"] * 2000] * 2000] * 2000), "ResultTooLarge"),
+        (returning(1, render=lambda result: result), "RenderFailed"),
+    ],
+)
+def test_an_unusable_result_fails_and_the_model_learns_that_the_tool_ran(subject, error_type):
+    call = call_tool(subject)
+    assert (call.status, call.error.type, call.result) == ("failed", error_type, None)
+    assert "The tool ran" in call.content
+
+
+def test_a_huge_result_is_refused_without_being_serialised():
+    subject, huge = returning(None), {"data": "x" * 100_000_000}
+    tracemalloc.start()
+    try:
+        outcome = steps.from_result(subject, huge, context={}, max_bytes=2**20)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert outcome.error_type == "ResultTooLarge"
+    assert peak < 10_000_000
+
+
+def test_the_text_of_a_tool_error_reaches_the_model():
+    call = call_tool(raising(ToolError("It has shipped.")))
+    assert (call.status, call.content, call.traceback) == ("tool_error", "It has shipped.", None)
+
+
+@pytest.mark.parametrize(
+    "kind", [ValueError, SystemExit, KeyboardInterrupt, StopIteration, asyncio.CancelledError]
+)
+def test_the_text_of_any_other_exception_goes_only_to_operators(kind):
+    call = call_tool(raising(kind("inner detail")))
+    assert (call.status, call.error.type, call.in_doubt) == ("failed", kind.__name__, False)
+    assert "inner detail" not in call.content
+    assert "inner detail" in call.error.message
+    assert "in fail" in call.traceback
+
+
+def test_an_exception_that_cannot_be_printed_still_ends_the_call():
+    class Broken(Exception):
+        def __str__(self):
+            raise RuntimeError
+
+    assert call_tool(raising(Broken())).error.message == "Broken"
+
+
+def test_retry_is_a_harmless_failure_with_its_delay():
+    outcome = steps.from_exception(returning(1), Retry(after=7), context={})
+    assert (outcome.status, outcome.harmless, outcome.retry_after) == ("failed", True, 7)
+    assert not steps.from_exception(returning(1), OSError(), context={}).harmless
+    with pytest.raises(TypeError, match="after="):
+        Retry(7)
+
+
+def test_errors_are_bounded_encodable_and_free_of_context_values():
+    context = {"auth": {"tokens": ["s3cret/tok en"]}, "customer": "C-1", "account": 987654}
+    error = RuntimeError("C-1 C-12 987654 ?t=s3cret/tok%20en \ud800" + "s3cret/tok en" * 10_000)
+    error.__cause__ = KeyError("s3cret/tok en")
+    call = call_tool(raising(error), context=context)
+    assert call.error.message.startswith("[redacted] C-12 [redacted] ?t=[redacted] ?")
+    assert "s3c" not in call.model_dump_json()
+    assert len(call.error.message) <= 1000
+    assert len(call.traceback) <= 16_000
+
+
+def test_the_context_carries_values_state_and_progress():
+    @tool
+    async def work(ctx: ToolContext):
+        """Work."""
+        ctx.progress("x" * 1000, 7)
+        return [ctx.values["user"], ctx.state, ctx.idempotency_key, ctx.cancelled, repr(ctx)]
+
+    call = call_tool(work, context={"user": "annabel"}, state="db")
+    assert call.result[:4] == ["annabel", "db", call.idempotency_key, False]
+    assert "annabel" not in call.result[4]
+    assert (len(call.progress.message), call.progress.fraction) == (500, 1)
+
+
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_a_tool_that_times_out_is_told_to_stop_and_is_in_doubt_unless_idempotent(idempotent):
+    release, started, contexts = threading.Event(), threading.Event(), []
+
+    @tool(timeout=0.05, idempotent=idempotent)
+    def hang(ctx: ToolContext):
+        """Hang."""
+        contexts.append(ctx)
+        started.set()
+        release.wait()
+
+    call = call_tool(hang)
+    release.set()
+    assert (call.status, call.in_doubt) == ("timed_out", not idempotent)
+    assert started.wait(60)
+    assert contexts[0].cancelled
+
+
+def test_call_tool_works_inside_a_running_event_loop():
+    async def test():
+        return call_tool(returning(1)).result
+
+    assert asyncio.run(test()) == 1
+
+
+def refund_under(approval):
+    @tool(approval=approval)
+    def refund(cents: int, note: str = "", to: str = "card"):
+        """Refund."""
+        return cents
+
+    return refund
+
+
+def test_the_default_preview_shows_every_argument_however_long_one_is():
+    short = call_tool(refund_under(True), '{"cents": "15"}', approve=False)
+    assert (short.status, short.attempts) == ("awaiting_approval", [])
+    assert short.preview == 'refund(cents=15, note="", to="card")'
+    long = call_tool(refund_under(True), {"cents": 1, "note": "x" * 99_999, "to": "elsewhere"})
+    assert long.preview.endswith('…, to="elsewhere")')
+
+
+def test_approval_hooks_get_validated_arguments_and_the_context_and_may_be_async():
+    async def preview(arguments, ctx):
+        return f"{arguments['cents']} to {ctx.values['user']}"
+
+    subject = refund_under(Approval(when=lambda a, ctx: a["cents"] > ctx.state, preview=preview))
+    small, large = (
+        call_tool(subject, {"cents": cents}, context={"user": "ann"}, state=10, approve=False)
+        for cents in ("10", "11")
+    )
+    assert (small.status, small.preview) == ("succeeded", None)
+    assert (large.status, large.preview) == ("awaiting_approval", "11 to ann")
+
+
+@pytest.mark.parametrize(
+    ("approval", "status"),
+    [
+        (Approval(preview=lambda a, ctx: raising(ToolError("No."))()), "tool_error"),
+        (Approval(when=lambda a, ctx: raising(SystemExit())()), "failed"),
+        (Approval(when=lambda a, ctx: raising(StopIteration())()), "failed"),
+        (Approval(when=lambda a, ctx: None), "failed"),
+        (Approval(preview=lambda a, ctx: None), "failed"),
+    ],
+)
+def test_a_hook_that_raises_or_gives_no_answer_never_lets_the_tool_run(approval, status):
+    call = call_tool(refund_under(approval), {"cents": 1})
+    assert (call.status, call.attempts) == (status, [])

@@ -1,0 +1,359 @@
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import json
+import math
+import socket
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from toolrelay import Approval, Breaker, Dedupe, ToolContext, ToolDefinitionError, tool
+from toolrelay.testing import call_tool
+
+if TYPE_CHECKING:
+    from fractions import Fraction
+
+
+class Size(enum.Enum):
+    SMALL = "small"
+    LARGE = "large"
+
+
+@dataclass
+class Book:
+    title: str
+    size: Size = Size.SMALL
+
+
+class Node(BaseModel):
+    book: Book
+    children: list[Node] = []
+
+
+def find(order_id: str):
+    """Find an order."""
+
+
+def anything(**arguments):
+    """Take anything."""
+    return arguments
+
+
+def test_the_definition_is_compact_and_leaves_out_the_context():
+    @tool
+    def shelve(book: Book, ctx: ToolContext, row: Annotated[int, Field(ge=1)] | None = None):
+        """Shelve a book.
+
+        Args:
+            book: The book.
+            ctx: Never shown.
+        """
+
+    book = {
+        "type": "object",
+        "description": "The book.",
+        "properties": {
+            "title": {"type": "string"},
+            "size": {"type": "string", "enum": ["small", "large"], "default": "small"},
+        },
+        "required": ["title"],
+        "additionalProperties": False,
+    }
+    row = {"anyOf": [{"type": "integer", "minimum": 1}, {"type": "null"}]}
+    assert shelve.definition == {
+        "type": "function",
+        "function": {
+            "name": "shelve",
+            "description": "Shelve a book.",
+            "parameters": {
+                "type": "object",
+                "properties": {"book": book, "row": row},
+                "required": ["book"],
+                "additionalProperties": False,
+            },
+        },
+    }
+
+
+@pytest.mark.parametrize(
+    "docstring",
+    [
+        "Find it.\n\nArgs:\n    order_id: The id.\n\nReturns:\n    The order.",
+        "Find it.\nArgs:\n    order_id (str): The id.",
+        "Find it.\n\nParameters\n----------\norder_id : str\n    The id.",
+        "Find it.\n\n:param order_id: The id.",
+        "Find it.\n\n:param str order_id: The id.\n:returns: The order.",
+    ],
+)
+def test_each_docstring_style_describes_the_parameters(docstring):
+    def function(order_id: str): ...
+
+    function.__doc__ = f"{docstring}\n".replace("\n", "\n    ")
+    spec = tool(function).spec
+    assert spec.description == "Find it."
+    assert spec.parameters["properties"]["order_id"]["description"] == "The id."
+
+
+def test_prose_with_lists_and_notes_reaches_the_model_whole():
+    @tool
+    def send():
+        """Send it. The rules:
+        - only once
+
+        Note:
+            It costs money.
+        """
+
+    assert "- only once" in send.spec.description
+    assert "It costs money." in send.spec.description
+
+
+def test_a_field_may_be_the_default_and_give_an_alias():
+    @tool
+    def fly(from_: str = Field(alias="from", description="Airport."), seats: int = Field(1, le=9)):
+        """Book a flight."""
+        return [from_, seats]
+
+    assert fly.spec.parameters["properties"]["from"]["description"] == "Airport."
+    assert call_tool(fly, {"from": "CDG"}).result == ["CDG", 1]
+    assert call_tool(fly, {"from": "CDG", "seats": 10}).status == "invalid"
+
+
+def test_only_a_recursive_type_keeps_its_reference():
+    @tool
+    def count(tree: Node):
+        """Count the children."""
+        return len(tree.children)
+
+    assert list(count.spec.parameters["$defs"]) == ["Node"]
+    assert "#/$defs/Book" not in json.dumps(count.definition)
+    leaf = {"book": {"title": "a"}}
+    assert call_tool(count, {"tree": {**leaf, "children": [leaf, leaf]}}).result == 2
+
+
+def test_parameters_may_be_named_like_pydantics_own_attributes():
+    @tool
+    def odd(schema: int, json: int, model_config: int, _id: int, copy: int):
+        """Add."""
+        return schema + json + model_config + _id + copy
+
+    names = ["schema", "json", "model_config", "_id", "copy"]
+    assert odd.spec.parameters["required"] == names
+    assert call_tool(odd, dict.fromkeys(names, 1)).result == 5
+
+
+def test_local_types_resolve_and_the_return_type_need_not():
+    class Local(BaseModel):
+        x: int
+
+    @tool
+    def read(value: Local) -> Fraction:
+        """Read."""
+        return value.x
+
+    assert call_tool(read, {"value": {"x": 4}}).result == 4
+
+
+def test_defaults_without_a_json_form_are_used_but_not_published():
+    unset = object()
+
+    @tool
+    def search(limit: float = math.inf, word: str = unset):
+        """Search."""
+        return [limit == math.inf, word is unset]
+
+    assert "default" not in json.dumps(search.definition, allow_nan=False)
+    assert call_tool(search).result == [True, True]
+
+
+def test_functions_and_methods_stay_callable():
+    class Counter:
+        def __init__(self, start):
+            self.start = start
+
+        @tool
+        def add(self, n: int):
+            """Add."""
+            return self.start + n
+
+    one, ten = Counter(1), Counter(10)
+    assert (one.add(1), ten.add(n=1), Counter.add(ten, 2)) == (2, 11, 12)
+    assert list(inspect.signature(ten.add).parameters) == ["n"]
+    assert (ten.add.__name__, ten.add.__doc__) == ("add", "Add.")
+    assert call_tool(ten.add, {"n": 5}).result == 15
+
+
+def test_partials_callable_objects_and_wrapped_coroutines_are_tools():
+    async def scale(factor: int, n: int):
+        """Scale."""
+        return factor * n
+
+    class Triple:
+        """Triple."""
+
+        async def __call__(self, n: int):
+            return 3 * n
+
+    @functools.wraps(scale)
+    def wrapper(**arguments):
+        return scale(**arguments)
+
+    assert call_tool(tool(functools.partial(scale, 2), name="double"), {"n": 4}).result == 8
+    assert call_tool(tool(Triple(), name="triple"), {"n": 4}).result == 12
+    assert call_tool(tool(wrapper), {"factor": 5, "n": 4}).result == 20
+
+
+def test_options_are_published_with_their_defaults():
+    spec = tool(
+        find, background=True, approval=Approval(timeout=5), breaker=Breaker(), rate_limit="9/m"
+    ).spec
+    assert (spec.queue_timeout, spec.approval, spec.approval_timeout) == (86400, True, 5)
+    assert (spec.breaker.min_calls, spec.rate_limit, spec.dedupe) == (10, "9/m", False)
+    assert tool(find).spec.queue_timeout == 3600
+
+
+def test_the_version_follows_the_schema_and_the_options():
+    variants = [
+        tool(find),
+        tool(find, timeout=5),
+        tool(find, dedupe=True),
+        tool(find, dedupe=["order_id"]),
+        tool(find, description="Other."),
+        tool(anything, name="find", description="Find an order.", parameters={}),
+    ]
+    assert len({variant.spec.version for variant in variants}) == len(variants)
+    assert tool(find, timeout=300).spec.version == variants[0].spec.version
+
+
+def undocumented(x: int): ...
+def untyped(x): ...
+def starred(*items: int): ...
+def positional(x: int, /): ...
+def unresolved(x: Fraction): ...
+def opaque(ok: int, connection: socket.socket): ...
+def generator():
+    yield
+
+
+@pytest.mark.parametrize(
+    ("function", "remedy"),
+    [
+        (untyped, "x has no type. Annotate it"),
+        (starred, "*items"),
+        (anything, "parameters="),
+        (positional, "Remove the /"),
+        (unresolved, "TYPE_CHECKING"),
+        (opaque, "the type of connection has no JSON Schema"),
+        (generator, "ctx.progress()"),
+        (lambda: 1, "name="),
+        (Book, "goes on a function"),
+        ("find", "@tool(name='find')"),
+    ],
+)
+def test_a_function_that_cannot_be_a_tool_is_refused_with_the_remedy(function, remedy):
+    with pytest.raises(ToolDefinitionError) as refused:
+        tool(function, description="Does.")
+    assert remedy in str(refused.value)
+
+
+def test_a_tool_needs_a_description():
+    with pytest.raises(ToolDefinitionError, match=r"'undocumented'.*Write a docstring"):
+        tool(undocumented)
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({"name": "a.b"}, "letters, digits"),
+        ({"name": "a\n"}, "letters, digits"),
+        ({"name": "a" * 65}, "1 to 64"),
+        ({"queue": "a b"}, "queue must be"),
+        ({"timeout": 0}, "timeout must be"),
+        ({"timeout": None}, "timeout must be"),
+        ({"queue_timeout": math.nan}, "queue_timeout must be"),
+        ({"idempotent": "no"}, "True or False"),
+        ({"max_attempts": 0}, "whole number"),
+        ({"max_concurrency": 1.5}, "whole number"),
+        ({"rate_limit": "10/d"}, '"10/s"'),
+        ({"rate_limit": "0/s"}, '"10/s"'),
+        ({"dedupe": "order_id"}, "list of names"),
+        ({"dedupe": []}, "names no argument"),
+        ({"dedupe": ["id"]}, "(order_id)"),
+        ({"dedupe": Dedupe(arguments=["id"], context=[], seconds=1)}, "(order_id)"),
+        ({"approval": lambda a, c: True}, "Approval(when="),
+        ({"breaker": True}, "Breaker("),
+        ({"render": "json"}, "function of (result)"),
+        ({"background": True, "return_direct": True}, "Drop one"),
+        ({"timout": 3}, "Did you mean timeout?"),
+    ],
+)
+def test_a_wrong_option_is_refused_with_the_remedy(options, remedy):
+    with pytest.raises(ToolDefinitionError) as refused:
+        tool(find, **options)
+    assert remedy in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Approval(when=lambda arguments: True),
+        lambda: Approval(timeout=-1),
+        lambda: Dedupe(arguments="order_id", context=[], seconds=1),
+        lambda: Breaker(failure_rate=50),
+    ],
+)
+def test_a_wrong_option_object_is_refused(make):
+    with pytest.raises(ToolDefinitionError, match="must be"):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("function", "schema", "remedy"),
+    [
+        (anything, {"type": "array"}, '"type": "object"'),
+        (anything, {"properties": {"a": {"type": "float"}}}, "$.properties.a.type"),
+        (anything, {"properties": {"a": {"pattern": "("}}}, "not a valid JSON Schema"),
+        (anything, {"properties": {"a": {"default": {1}}}}, "only JSON values"),
+        (anything, {"properties": {"a": {"$ref": "other.json"}}}, "nothing is ever fetched"),
+        (anything, {"properties": {"a": {"$ref": "#/$defs/A"}}}, "does not define it"),
+        (anything, {"allOf": [{"$ref": "#"}]}, "Break the cycle"),
+        (find, {"properties": {"id": {}}}, "does not take"),
+        (find, {"properties": {"order_id": {}}}, '"required"'),
+    ],
+)
+def test_a_wrong_schema_is_refused_with_the_remedy(function, schema, remedy):
+    with pytest.raises(ToolDefinitionError) as refused:
+        tool(function, parameters=schema)
+    assert remedy in str(refused.value)
+
+
+def test_references_in_a_given_schema_are_inlined_and_keep_their_constraints():
+    schema = {
+        "properties": {"n": {"$ref": "#/definitions/N", "maximum": 100}},
+        "definitions": {"N": {"type": "integer", "maximum": 10}},
+    }
+    made = tool(anything, parameters=schema)
+    assert "$ref" not in json.dumps(made.definition)
+    assert [call_tool(made, {"n": n}).status for n in ("10", 11)] == ["succeeded", "invalid"]
+
+
+def test_a_tagged_union_leaves_no_dangling_reference():
+    class Cat(BaseModel):
+        kind: Literal["cat"]
+
+    class Dog(BaseModel):
+        kind: Literal["dog"]
+        bark: int = 0
+
+    @tool
+    def adopt(pet: Annotated[Cat | Dog, Field(discriminator="kind")]):
+        """Adopt."""
+
+    assert "$defs" not in json.dumps(adopt.definition)
+    assert call_tool(adopt, {"pet": {"kind": "dog", "bark": 1}}).status == "succeeded"
+    assert "pet.bark" in call_tool(adopt, {"pet": {"kind": "cat", "bark": 1}}).content

@@ -1,0 +1,153 @@
+import asyncio
+import json
+import socket
+import threading
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+
+from toolrelay import Retry, ToolContext, ToolDefinitionError, http_tool
+from toolrelay.testing import call_tool
+from toolrelay.tools.http import MAX_RESPONSE_BYTES
+
+ANY = {"description": "Ask the service.", "additionalProperties": True}
+
+
+class Service(BaseHTTPRequestHandler):
+    """Answers as its request's body says."""
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append((self.headers, asked))
+        if asked.get("hang"):
+            self.rfile.read()
+        if asked.get("hang") or asked.get("drop"):
+            return
+        body = asked.get("body", "").encode() * asked.get("times", 1)
+        self.send_response(asked.get("status", 200))
+        for name, value in {"Content-Length": len(body), **asked.get("headers", {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture
+def service():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}/do"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def tool_for(url, **options):
+    return http_tool(name="ask", url=url, parameters=ANY, **options)
+
+
+def test_the_service_gets_the_arguments_the_key_and_our_headers_but_not_the_context(service):
+    subject = tool_for(service.url, headers={"Authorization": "Bearer t"})
+    call = call_tool(subject, {"ctx": "é", "url": 1}, context={"user": "annabel"})
+    [(headers, body)] = service.requests
+    assert body == {"ctx": "é", "url": 1}
+    assert headers["Idempotency-Key"] == call.idempotency_key
+    assert headers["Authorization"] == "Bearer t"
+    assert "annabel" not in str(headers)
+
+
+def test_the_service_joins_the_current_trace(service):
+    with TracerProvider().get_tracer("test").start_as_current_span("execute_tool") as span:
+        asyncio.run(tool_for(service.url)(ToolContext()))
+    ids = span.get_span_context()
+    assert f"{ids.trace_id:032x}-{ids.span_id:016x}" in service.requests[0][0]["traceparent"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "result"),
+    [
+        ({"body": '{"a": 1}', "headers": {"Content-Type": "application/json"}}, {"a": 1}),
+        ({"body": "{oops", "headers": {"Content-Type": "application/json"}}, "{oops"),
+        ({"body": "15", "headers": {"Content-Type": "text/plain"}}, "15"),
+        ({"status": 204}, "Done (HTTP 204)."),
+    ],
+)
+def test_the_response_is_the_result(service, answer, result):
+    assert call_tool(tool_for(service.url), answer).result == result
+
+
+def test_the_body_of_a_4xx_reaches_the_model_and_that_of_a_5xx_does_not(service):
+    refused = call_tool(tool_for(service.url), {"status": 422, "body": "Too wide."})
+    assert (refused.status, refused.content) == ("tool_error", "HTTP 422: Too wide.")
+    failed = call_tool(tool_for(service.url), {"status": 503, "body": "db is down"})
+    assert (failed.status, failed.error.type) == ("failed", "ServiceError")
+    assert "db is down" in failed.error.message
+    assert "db is down" not in failed.content
+
+
+def test_a_redirect_is_not_followed(service):
+    call = call_tool(tool_for(service.url), {"status": 307, "headers": {"Location": "/other"}})
+    assert (call.status, len(service.requests)) == ("failed", 1)
+
+
+def test_reading_stops_at_the_limit(service):
+    answer = {"body": "x", "times": MAX_RESPONSE_BYTES + 1}
+    assert call_tool(tool_for(service.url), answer).error.type == "ResponseTooLarge"
+
+
+def test_a_429_is_a_retry_after_the_time_that_the_service_names(service):
+    def delay(header):
+        asked = tool_for(service.url)(ToolContext(), status=429, headers={"Retry-After": header})
+        with pytest.raises(Retry) as retry:
+            asyncio.run(asked)
+        return retry.value.after
+
+    assert [delay("7"), delay("soon"), delay("9" * 400)] == [7, None, 3600]
+    assert 0 < delay(format_datetime(datetime.now(UTC) + timedelta(minutes=30), True)) <= 1800
+
+
+def test_a_refused_connection_is_a_retry():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        call = call_tool(tool_for(f"http://127.0.0.1:{closed.getsockname()[1]}/"))
+    assert (call.error.type, call.in_doubt) == ("Retry", False)
+
+
+@pytest.mark.parametrize("answer", [{"drop": True}, {"headers": {"Content-Length": 99}}])
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_a_connection_that_breaks_after_the_request_is_in_doubt_unless_idempotent(
+    service, answer, idempotent
+):
+    call = call_tool(tool_for(service.url, idempotent=idempotent), answer)
+    assert (call.status, call.in_doubt) == ("lost", not idempotent)
+
+
+def test_a_service_that_never_answers_is_in_doubt(service):
+    call = call_tool(tool_for(service.url, timeout=1), {"hang": True})
+    assert (call.status, call.in_doubt) == ("timed_out", True)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"url": "ftp://secret@127.0.0.1/"},
+        {"url": "secret"},
+        {"url": None},
+        {"url": "http://127.0.0.1:secret/"},
+        {"url": "http://127.0.0.1/", "headers": {"Authorization": "secret\n"}},
+        {"url": "http://127.0.0.1/", "headers": {"Authorization": None}},
+    ],
+)
+def test_a_wrong_url_or_header_fails_at_definition_without_quoting_it(wrong):
+    with pytest.raises(ToolDefinitionError) as refused:
+        tool_for(**wrong)
+    assert "secret" not in str(refused.value)

@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import shlex
 import signal
 import threading
 
@@ -122,7 +123,7 @@ def test_without_a_terminal_the_commands_that_it_prints_finish_the_run(cli):
 
 def test_a_terminal_asks_about_each_call(client):
     with Terminal("run", asking(REFUND)) as terminal:
-        terminal.answer("Approve?", "")
+        terminal.answer("[y]es, [n]o, [e]dit", "")
         terminal.answer("Approve?", "e")
         terminal.answer("key=text", "amount:=2")
         terminal.expect('"amount": 2')
@@ -170,7 +171,7 @@ def test_trace_shows_turns_calls_attempts_and_workers(cli, client, stack):
     assert re.search(r"model → 3 calls.*━(.|\n)*model → answer", shown)
     assert re.search(rf"✓ add +[\d.]+ m?s +[\d.]+ m?s +{stack.workers[0].name} +.*━", shown)
     assert re.search(r"flaky.*2 attempts.*\n.*1\. .*\n.*2\. succeeded", shown)
-    assert re.search(r"✗ crash.*\n +failed: ", shown)
+    assert re.search(r"✗ crash.*\n +failed: KeyError", shown)
     assert len(json.loads(cli("trace", run.id, "--json").out)["events"]) == len(
         client.trace(run.id)
     )
@@ -179,7 +180,7 @@ def test_trace_shows_turns_calls_attempts_and_workers(cli, client, stack):
 def test_runs_are_listed_a_page_at_a_time(cli, client):
     older, newer = (client.run(text, tools=["add"], conversation_id="paged") for text in "ab")
     first = cli("runs", "--conversation", "paged", "-n", 1)
-    second = cli("runs", "--conversation", "paged", "--cursor", first.err.split()[-1])
+    second = cli("runs", "--conversation", "paged", "--cursor", shlex.split(first.err)[-1])
     assert (newer.id in first.out, older.id in first.out) == (True, False)
     assert (newer.id in second.out, older.id in second.out) == (False, True)
 
@@ -204,7 +205,7 @@ def test_a_doubt_is_listed_until_it_is_resolved(cli, client):
 
 def test_deny_and_cancel_tell_calls_from_runs(cli, client):
     denied, cancelled, ended = (call_of(client, REFUND) for _ in range(3))
-    assert "denied" in cli("deny", denied.id, "--reason", "no").out
+    assert cli("deny", denied.id, "--reason", "no").out == f"Denied {denied.id}\n"
     assert cli("approve", denied.id).code == 1
 
     cli("cancel", cancelled.id)
@@ -256,16 +257,17 @@ def test_what_others_wrote_stays_text(cli, client):
         assert not set(shown) & set("\x1b\x07\x9b\u202e\r"), arguments
 
 
-def test_published_tools_are_listed_without_a_worker_until_their_queue_is_forgotten(cli, monkeypatch, tmp_path):
+def test_published_tools_are_listed_until_their_queue_is_forgotten(
+    cli, stack, monkeypatch, tmp_path
+):
     module = tmp_path / "later.py"
     module.write_text(
         'from toolrelay import tool\n@tool(queue="gpu")\ndef draw() -> str:\n    "Draw."\n'
     )
-    with LocalStack() as empty:
-        monkeypatch.setenv("TOOLRELAY_REDIS_URL", empty.redis_url)
-        monkeypatch.setenv("TOOLRELAY_URL", empty.url)
-        with Terminal("publish", str(module)) as terminal:
-            assert terminal.exit_code() == 0
-        assert re.search(r"draw +gpu +0 +Draw\.", cli("tools").out)
-        assert cli("forget", "gpu").code == 0
-        assert json.loads(cli("tools", "--json").out) == {"tools": []}
+    monkeypatch.setenv("TOOLRELAY_REDIS_URL", stack.redis_url)
+    with Terminal("publish", str(module)) as terminal:
+        assert terminal.exit_code() == 0
+    assert re.search(r"draw +gpu +0 +Draw\.", cli("tools").out)
+
+    assert cli("forget", "gpu").code == 0
+    assert cli("tools", "draw").code == 1

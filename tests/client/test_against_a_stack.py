@@ -1,4 +1,6 @@
+import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import openai
 import pytest
@@ -7,21 +9,28 @@ from openai.types.responses import ResponseFunctionToolCall, ResponseReasoningIt
 from tests.cli import desk
 from tests.cli.desk import asking
 from toolrelay import APIError, ToolrelayError
+from toolrelay.demo.script import script as demo_script
 from toolrelay.testing import LocalStack, ScriptedModel
 
+GUIDE = (Path(__file__).parents[2] / "docs/client.md").read_text()
 ADD = ("add", {"a": 1, "b": 2})
 REFUND = ("refund", {"order": "A", "amount": 5})
 
 
+async def script(request):
+    return await demo_script(request) if "calculate" in request.tools else desk.script(request)
+
+
 @pytest.fixture(scope="module")
 def model():
-    with ScriptedModel(desk.script) as model:
+    with ScriptedModel(script) as model:
         yield model
 
 
 @pytest.fixture(scope="module")
-def stack(model):
-    with LocalStack(desk.__file__, model=model) as stack:
+def stack(model, tmp_path_factory):
+    env = {"TOOLRELAY_DEMO_DB": str(tmp_path_factory.mktemp("demo") / "db")}
+    with LocalStack(desk.__file__, "toolrelay.demo.tools", model=model, env=env) as stack:
         yield stack
 
 
@@ -68,7 +77,7 @@ def test_a_bad_option_is_refused_by_name(client):
 
 
 def test_max_wait_gives_the_run_as_it_stands(client, tmp_path):
-    run = client.run(asking(("hold", {"until": f"{tmp_path}/go"})), tools=["*"], max_wait=0.1)
+    run = client.run(asking(("hold", {"until": f"{tmp_path}/go"})), tools=["hold"], max_wait=0.1)
     assert not run.ended
     assert not client.wait(run.id, max_wait=0).ended
     (tmp_path / "go").touch()
@@ -132,9 +141,19 @@ def test_a_misspelt_name_does_not_silently_leave_a_tool_out(client):
 
 
 def test_the_fleet_can_be_read(client):
-    client.run(asking("crash"), tools=["*"])
-    assert [worker.queues for worker in client.workers()] == [["default"]]
-    assert [queue.name for queue in client.queues()] == ["default"]
+    client.run(asking("crash"), tools=["crash"])
+    assert [set(worker.queues) for worker in client.workers()] == [{"default", "slow"}]
+    assert {queue.name for queue in client.queues()} == {"default", "slow"}
     assert client.get_queue("default").workers == 1
     worst = client.stats(window=600)[0]
     assert (worst.name, worst.failure_rate) == ("crash", 1)
+
+
+@pytest.mark.parametrize("number", range(GUIDE.count("```python")))
+def test_each_example_in_the_guide_runs(number, stack, model, monkeypatch, capsys):
+    monkeypatch.setenv("TOOLRELAY_URL", stack.url)
+    monkeypatch.setenv("TOOLRELAY_MODEL", "scripted")
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    exec(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)[number], {})
+    assert re.search(r"Paris is \d+|= 391|ORD-1002 is cancelled", capsys.readouterr().out)

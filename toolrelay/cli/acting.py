@@ -111,8 +111,7 @@ def _report(done: str, record: "Call | Run | ToolInfo", as_json: bool) -> None:
     if as_json:
         print_json(record)
         return
-    if isinstance(record, ToolInfo):
-        subject = line(record.name, "bold")
-    else:
-        subject = Text.assemble(line(record.id, "bold"), "  ", badge(record.status))
+    subject = line(record.name if isinstance(record, ToolInfo) else record.id, "bold")
+    if not isinstance(record, ToolInfo) and record.status != done.lower():
+        subject = Text.assemble(subject, "  ", badge(record.status))
     make_console().print(Text.assemble(done, " ", subject), soft_wrap=True)

@@ -14,6 +14,8 @@ from ..records import Call
 from .options import read_values
 from .text import block, line, pretty
 
+_QUESTION = Text.assemble(("Approve?", "bold"), " [y]es, [n]o, [e]dit: ")
+
 
 def print_request(console: Console, call: Call, edited: dict[str, Any] | None = None) -> None:
     """Show all that is being approved: nothing here is cut short."""
@@ -32,7 +34,7 @@ def ask(console: Console, client: Client, call: Call) -> bool:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     while True:
         try:
-            match console.input("Approve? [y]es, [n]o, [e]dit: ").strip().lower():
+            match console.input(_QUESTION).strip().lower():
                 case "y" | "yes":
                     client.approve(call.id, arguments=edited)
                     return True

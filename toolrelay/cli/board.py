@@ -1,15 +1,17 @@
 """What is under way in a run, as its events tell it."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rich.console import Console, ConsoleOptions, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.constrain import Constrain
 from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
 from ..records import Call, CallStatus, Event
-from .text import arguments, block, colour, count, duration, line, mark, span
+from .text import arguments, block, colour, count, duration, line, mark, span, verdict
 
 _MOST_CALLS = 12
 _BAR = 10
@@ -50,11 +52,16 @@ class Board:
             self._open = {**self._open, call.id: entry}
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        # The margin is for the terminal's echo of ^C, which would wrap and leave a line behind.
+        width = max(options.max_width - 3, 1)
+        yield Constrain(Group(*self._lines(console, width)), width)
+
+    def _lines(self, console: Console, width: int) -> Iterator[RenderableType]:
         entries, text = list(self._open.values()), self.text
         spinner = self._spinner.render(console.get_time())
         for entry in entries[:_MOST_CALLS]:
             state = _state(entry)
-            state.truncate(options.max_width // 2, overflow="ellipsis")
+            state.truncate(width // 2, overflow="ellipsis")
             row = Table.grid(padding=(0, 1), expand=True)
             row.add_column(width=1)
             row.add_column(ratio=1, no_wrap=True)
@@ -66,9 +73,10 @@ class Board:
             yield Text(f"  and {len(entries) - _MOST_CALLS} more", "dim")
         if text:
             # Only what is on the screen can be taken back, so a long answer shows its end.
-            room = max(options.size.height - min(len(entries), _MOST_CALLS) - 3, 1)
-            tail = block(text[-4 * room * options.max_width :])
-            yield from tail.wrap(console, options.max_width)[-room:]
+            room = max(console.height - min(len(entries), _MOST_CALLS) - 4, 1)
+            tail = block(text[-4 * room * width :])
+            yield Text()
+            yield from tail.wrap(console, width)[-room:]
         elif self._thinking:
             row = Table.grid(padding=(0, 1))
             row.add_row(spinner, Text("asking the model", "dim"))
@@ -77,7 +85,6 @@ class Board:
 
 def ended_lines(call: Call) -> list[Text]:
     """A call that has ended, and the start of what came of it."""
-    status = f"{call.status}, in doubt" if call.in_doubt else call.status
     facts = []
     if call.started_at and call.ended_at:
         facts.append(duration((call.ended_at - call.started_at).total_seconds()))
@@ -86,10 +93,9 @@ def ended_lines(call: Call) -> list[Text]:
     if call.duplicate_of:
         facts.append("a repeat")
     if call.status == CallStatus.SUCCEEDED:
-        outcome = line(" · ".join([*facts, call.content or status]), "dim")
+        outcome = line(" · ".join([*facts, call.content or call.status]), "dim")
     else:
-        said = call.error.message if call.error else call.content
-        outcome = line(" · ".join([*facts, f"{status}: {said}"]), colour(call.status))
+        outcome = line(" · ".join([*facts, verdict(call)]), colour(call.status))
     return [Text.assemble(mark(call.status), " ", _signature(call)), Text.assemble("  ", outcome)]
 
 

@@ -18,7 +18,8 @@ def print_failure(error: ToolrelayError) -> None:
     console = make_console(stderr=True)
     if theirs := _users_traceback(error.__cause__):
         console.print(block(theirs), soft_wrap=True)
-    console.print(Text.assemble(("Error: ", "bold red"), block(str(error))), soft_wrap=True)
+    sentence = Text.assemble(("Error: ", "bold red"), block(str(error)))
+    console.print(sentence, soft_wrap=not console.is_terminal)
 
 
 def _users_traceback(cause: BaseException | None) -> str | None:

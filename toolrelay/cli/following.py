@@ -66,18 +66,17 @@ def print_outcome(run: Run, *, with_answer: bool) -> None:
             print_request(console, call)
             print_hint(f"toolrelay approve {call.id}\ntoolrelay deny {call.id}")
     if with_answer and run.output:
-        answer = inert(run.output).rstrip("\n")
         if sys.stdout.isatty():
-            make_console().print(Text(f"\n{answer}" if run.calls else answer))
+            make_console().print(block(f"\n{run.output.rstrip()}"))
         else:
-            print(answer, flush=True)
+            print(inert(run.output).removesuffix("\n"), flush=True)
     console.print()
     if run.error:
-        console.print(block(run.error.message, "red"), soft_wrap=True)
+        console.print(block(run.error.message, "red"), soft_wrap=not console.is_terminal)
     console.print(Text.assemble(summary(run), (" · ", "dim"), line(run.id, "dim")), soft_wrap=True)
     for call in run.calls:
         if call.in_doubt:
-            print_hint(f"{call.tool} may have had its effect: toolrelay calls {call.id}")
+            print_hint(f"{call.tool} may have had its effect:\ntoolrelay calls {call.id}")
         elif run.ended and not call.ended:
             doing = "is being stopped" if run.status == RunStatus.CANCELLED else "goes on"
-            print_hint(f"{call.tool} {doing}: toolrelay calls {call.id}")
+            print_hint(f"{call.tool} {doing}:\ntoolrelay calls {call.id}")

@@ -1,5 +1,6 @@
 """Tables of runs, calls, tools, statistics and checks."""
 
+import shlex
 from collections.abc import Sequence
 
 from rich.console import Console, Group, RenderableType
@@ -18,6 +19,7 @@ from .text import (
     mark,
     print_hint,
     print_line,
+    reason,
     span,
 )
 
@@ -59,8 +61,7 @@ def print_calls(console: Console, page: CallPage) -> None:
             ")",
         )
         if call.error:
-            said = f"{call.error.type}: {call.error.message}"
-            print_line(console, "  ", line(said, colour(call.status)))
+            print_line(console, "  ", line(reason(call), colour(call.status)))
         elif call.preview and call.status == CallStatus.AWAITING_APPROVAL:
             print_line(console, "  ", line(call.preview, "yellow"))
         console.print(block(f"  {call.id} · {' · '.join(facts)}", "dim"), soft_wrap=True)
@@ -141,7 +142,10 @@ def _table(*heads: str) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
     for head in heads[:-1]:
         name = head.removeprefix(">")
-        table.add_column(name, justify="left" if name == head else "right", no_wrap=True)
+        # 28 keeps a run's id whole, and a long name from squeezing the figures out.
+        table.add_column(
+            name, justify="left" if name == head else "right", no_wrap=True, max_width=28
+        )
     table.add_column(heads[-1], ratio=1, no_wrap=True)
     return table
 
@@ -156,4 +160,4 @@ def _rate(rate: float | None) -> Text:
 
 def _print_next(cursor: str | None) -> None:
     if cursor:
-        print_hint(f"For older ones, add --cursor {cursor}")
+        print_hint(f"For older ones, add --cursor {shlex.quote(cursor)}")

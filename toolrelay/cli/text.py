@@ -8,6 +8,8 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.text import Text
 
+from ..records import Call, CallStatus
+
 # C0 and C1 controls but tab and newline; bidi controls; line separators; lone surrogates; and
 # characters that take no room, which could hide part of what a person approves.
 _UNSAFE = re.compile(
@@ -97,6 +99,19 @@ def mark(status: str) -> Text:
 def badge(status: str, *, in_doubt: bool = False) -> Text:
     text = Text.assemble(mark(status), " ", line(status, colour(status)), no_wrap=True)
     return text.append(", in doubt", "bold red") if in_doubt else text
+
+
+def verdict(call: Call) -> str:
+    """A call's status, with the reason for it."""
+    status = f"{call.status}, in doubt" if call.in_doubt else call.status
+    return f"{status}: {reason(call)}" if call.error else status
+
+
+def reason(call: Call) -> str:
+    """An exception's message often means little without its type. The others say it all."""
+    if call.error and call.status == CallStatus.FAILED:
+        return f"{call.error.type}: {call.error.message}"
+    return call.error.message if call.error else ""
 
 
 def duration(seconds: float) -> str:

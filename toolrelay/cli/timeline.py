@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..records import Call, CallStatus, Event, Run
-from .text import arguments, badge, block, colour, count, duration, line, mark
+from .text import arguments, badge, block, colour, count, duration, line, mark, verdict
 
 _WORK, _QUEUE, _PERSON = "━", "─", "┄"
 _Segment = tuple[datetime, datetime, str, str]
@@ -136,9 +136,8 @@ def _notes(call: Call, events: list[Event]) -> Iterator[Text]:
     if call.duplicate_of:
         yield line(f"repeat of {call.duplicate_of}", "dim")
     if call.status != CallStatus.SUCCEEDED:
-        status = f"{call.status}, in doubt" if call.in_doubt else call.status
-        why = call.error.message if call.error else call.progress and call.progress.message
-        yield line(f"{status}: {why}" if why else status, colour(call.status))
+        progress = f": {call.progress.message}" if call.progress and not call.ended else ""
+        yield line(verdict(call) + progress, colour(call.status))
 
 
 def _print_rows(console: Console, rows: list[_Row], start: datetime, end: datetime) -> None:
@@ -165,7 +164,10 @@ def _print_rows(console: Console, rows: list[_Row], start: datetime, end: dateti
             row.label,
             Text("" if row.wait is None else duration(row.wait), "dim"),
             Text("" if row.took is None else duration(row.took)),
-            line(row.worker, "dim"),
+            # The end of a name is what tells one host's workers apart.
+            line(
+                row.worker if len(row.worker) <= worker else f"…{row.worker[1 - worker :]}", "dim"
+            ),
             _bar(row.segments, start, end, bar),
         )
         for note in row.notes:

@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import httpx2
-
 from toolrelay.jsontext import digest
 from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import Turn
 from toolrelay.ledger.ids import new_run_id
-from toolrelay.ledger.runs import Idempotency, NewRun, Webhook
+from toolrelay.ledger.runs import Idempotency, NewRun
 from toolrelay.ledger.transcript import Plan
 from toolrelay.records import Message, ToolSpec
 from toolrelay.settings import Settings
@@ -18,6 +16,7 @@ from .caller import Caller
 from .model import read_calls
 from .requests import InvalidRequest, RunRequest, ToolCallsRequest
 from .toolset import Format, list_names, screen, select
+from .webhooks import check_webhook
 
 Request = RunRequest | ToolCallsRequest
 
@@ -54,7 +53,9 @@ def admit(
         metadata=request.metadata,
         run_timeout=request.run_timeout,
         fail_fast=isinstance(request, RunRequest) and request.on_tool_failure == "fail",
-        webhook=None if request.webhook_url is None else _webhook(request.webhook_url, settings),
+        webhook=None
+        if request.webhook_url is None
+        else check_webhook(request.webhook_url, settings),
     )
 
 
@@ -158,19 +159,3 @@ def _last_question(messages: list[Message]) -> str:
         texts = (part.get("text") for part in content if isinstance(part, dict))
         return " ".join(text for text in texts if isinstance(text, str))
     return content if isinstance(content, str) else ""
-
-
-def _webhook(address: str, settings: Settings) -> Webhook:
-    try:
-        url = httpx2.URL(address)  # The parser that sends it, so both see the same host.
-    except (httpx2.InvalidURL, UnicodeError):
-        raise InvalidRequest("webhook_url", "Is not a URL.") from None
-    if url.scheme not in ("http", "https") or url.userinfo:
-        raise InvalidRequest("webhook_url", "Must be an http or https URL, with no password in it.")
-    name = url.raw_host.decode()
-    host = f"{name}:{url.port or (443 if url.scheme == 'https' else 80)}"
-    if not {name, host} & {allowed.lower() for allowed in settings.webhook_hosts}:
-        raise InvalidRequest("webhook_url", "Its host is not in TOOLRELAY_WEBHOOK_HOSTS.")
-    if settings.webhook_secret is None:
-        raise InvalidRequest("webhook_url", "Needs TOOLRELAY_WEBHOOK_SECRET on the orchestrator.")
-    return Webhook(str(url), host)

@@ -15,6 +15,7 @@ from .loop import Loop
 from .model import Model
 from .runner import Runner
 from .sweeper import sweep_forever
+from .webhooks import Courier
 
 log = structlog.get_logger()
 
@@ -33,6 +34,8 @@ async def run_engine(
             "leases": runner.renew_leases,
             "sweep": partial(sweep_forever, settings, ledger, ready),
         }
+        if settings.webhook_hosts:
+            jobs["webhooks"] = Courier(settings, ledger).deliver_forever
         tasks = [asyncio.create_task(_keep_running(name, job)) for name, job in jobs.items()]
         try:
             yield

@@ -19,6 +19,7 @@ from toolrelay.settings import Settings
 from .decisions import act_on, ending_before_asking, limit_reached, question_for
 from .model import Model, ModelError, Question, Reply
 from .narrator import Narrator
+from .spans import close_run_span, in_chat_span
 from .toolset import select
 
 log = structlog.get_logger()
@@ -27,6 +28,7 @@ log = structlog.get_logger()
 class Loop:
     def __init__(self, settings: Settings, ledger: Ledger, model: Model) -> None:
         self._max_calls = settings.max_calls_per_turn
+        self._runs = ledger.runs
         self._turns = ledger.turns
         self._model = model
 
@@ -60,9 +62,8 @@ class Loop:
         narrator = Narrator(self._turns, run)
         narrator.requested(question.model, closing=limit_reached(run) is not None)
         async with narrator:
-            return await self._model.ask(
-                question, on_retry=narrator.retrying, on_delta=narrator.delta
-            )
+            asking = self._model.ask(question, on_retry=narrator.retrying, on_delta=narrator.delta)
+            return await in_chat_span(run, question, asking)
 
     async def _commit(
         self,
@@ -82,6 +83,7 @@ class Loop:
             log_calls(turn)
         if ending:
             log.info("run.finished", status=ending.status, stop_reason=ending.stop_reason)
+            await close_run_span(self._runs, run.id)
 
 
 def log_calls(turn: Turn) -> None:

@@ -168,6 +168,7 @@ class ToolCallsRequest(_Start):
 
     tool_calls: list[dict[str, Any]] = Field(
         min_length=1,
+        max_length=1024,
         fail_fast=True,
         description="Chat Completions tool calls, or `function_call` items for `format=responses`.",
     )

@@ -15,6 +15,7 @@ import uvloop
 from toolrelay.errors import ToolrelayError
 from toolrelay.logs import configure_logging
 from toolrelay.settings import Settings
+from toolrelay.tracing import configure_tracing
 
 from .api.app import create_app
 from .api.door import is_loopback
@@ -32,6 +33,7 @@ def serve(settings: Settings, *, host: str, port: int) -> None:
     """Serve until SIGTERM or SIGINT, then drain."""
     configure_logging(settings)
     logging.getLogger("uvicorn.error").setLevel(max(logging.WARNING, logging.root.level))
+    configure_tracing("toolrelay-orchestrator")
     keyring = load_keyring(settings)
     with _listen(host, port, anywhere=bool(keyring.keys) or settings.allow_anonymous) as listener:
         uvloop.run(_serve(settings, keyring, listener))

@@ -29,6 +29,7 @@ from .engine import run_engine
 from .loop import log_calls
 from .model import Model
 from .requests import InvalidRequest, RunRequest, ToolCallsRequest
+from .spans import close_run_span, open_run_span
 from .toolset import Format, definition, select
 
 log = structlog.get_logger()
@@ -95,6 +96,7 @@ class Service:
     async def cancel_run(self, caller: Caller, run_id: str) -> Run:
         if await self.ledger.runs.cancel(run_id, tenant=caller.sees):
             log.info("run.finished", run_id=run_id, status=RunStatus.CANCELLED, by=caller.name)
+            await close_run_span(self.ledger.runs, run_id)
         return await self.ledger.runs.read(run_id, tenant=caller.sees)
 
     async def trace(self, caller: Caller, run_id: str) -> list[Event]:
@@ -192,7 +194,7 @@ class Service:
         catalog = await self.ledger.catalog.read()
         try:
             admitted = admit(caller, request, format, catalog, self.settings)
-            run = replace(admitted, idempotency=once, trace=traceparent)
+            run = replace(admitted, idempotency=once, trace=open_run_span(traceparent))
             with self._signals.attention(run.id) as flag:
                 run_id = await self.ledger.runs.create(run)
                 if run_id == run.id:

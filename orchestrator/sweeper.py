@@ -10,6 +10,8 @@ from toolrelay.ledger.errors import Unavailable
 from toolrelay.records import FAILURES, Event
 from toolrelay.settings import Settings
 
+from .spans import close_run_span
+
 log = structlog.get_logger()
 
 
@@ -32,6 +34,8 @@ async def sweep_forever(settings: Settings, ledger: Ledger, runs_ready: asyncio.
 
         for run_id, event in sweep.events:
             _log(run_id, event)
+        ended = [run_id for run_id, event in sweep.events if event.type == "run.finished"]
+        await asyncio.gather(*(close_run_span(ledger.runs, run_id) for run_id in ended))
         if sweep.runs_ready:  # In case the signal was missed.
             runs_ready.set()
         await asyncio.sleep(interval if sweep.next_in is None else min(sweep.next_in, interval))

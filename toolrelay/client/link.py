@@ -6,6 +6,7 @@ what came of each, so that `Client` and `AsyncClient` differ only in how they ta
 
 import json
 import random
+import sys
 from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
@@ -76,6 +77,11 @@ class Link:
         if query and (given := _given(query)):
             url += "?" + urlencode(given, errors="replace")
         headers = {**self._headers, **(headers or {})}
+        if "opentelemetry.trace" in sys.modules:  # Or the caller has no span to hand on.
+            from ..tracing import traceparent_of
+
+            if traceparent := traceparent_of():
+                headers["traceparent"] = traceparent
         content = None
         if body is not None:
             content = _encode(_given(body)).encode()

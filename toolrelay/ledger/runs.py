@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..jsontext import digest, dumps
-from ..records import Event, Message, Run, RunPage
+from ..records import Event, Message, Run, RunPage, RunSummary
 from .codec import Turn, decode_call, decode_run, decode_summary, encode_turn
 from .errors import Backlogged, Full, KeyReused
 from .paging import read_page
@@ -113,6 +113,11 @@ class Runs:
                 "messages": Transcript(pairs(transcript)).messages() if transcript else None,
             }
         )
+
+    async def summary(self, run_id: str) -> tuple[RunSummary, str | None]:
+        """Any tenant's run without its calls, and its trace context."""
+        row, trace = await self._store.run("read_summary", id=run_id)
+        return decode_summary(row), trace
 
     async def history(self, run_id: str, *, tenant: str | None) -> list[Message]:
         """The messages so far. Only an ended run's are final."""

@@ -73,7 +73,7 @@ def _send_run_span(run: RunSummary, stored: str | None) -> None:
         )
     if run.error:
         _fail(span, run.error.type)
-    span.end(run.ended_at and _nanoseconds(run.ended_at))
+    span.end(_nanoseconds(run.ended_at) if run.ended_at else None)
 
 
 async def in_chat_span(run: ClaimedRun, question: Question, asking: Awaitable[Reply]) -> Reply:

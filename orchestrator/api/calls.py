@@ -1,10 +1,11 @@
 """Reading calls, and what people decide about them."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import Query
-from pydantic import Field, StrictBool
+from pydantic import BeforeValidator, Field, StrictBool
 
 from toolrelay.records import Call, CallPage, CallStatus
 
@@ -16,6 +17,12 @@ from .parameters import Cursor, Filter, Limit, Segment, one_of
 router = keyed_router("calls")
 
 Remark = Annotated[str, Field(max_length=2000)]
+Since = Annotated[
+    datetime | None,
+    Query(description="Without a zone, UTC."),
+    # A `+` that was typed into a URL arrives as a space.
+    BeforeValidator(lambda sent: re.sub(r"(:[\d.]+) (\d\d:?\d\d)$", r"\1+\2", sent[:64])),
+]
 
 
 class Reason(Body):
@@ -40,7 +47,7 @@ async def list_calls(
     failed: Annotated[bool | None, Query(description="Any status that is a failure.")] = None,
     error_type: Filter = None,
     tool_call_id: Annotated[str | None, Query(min_length=1, max_length=16_384)] = None,
-    since: Annotated[datetime | None, Query(description="Without a zone, UTC.")] = None,
+    since: Since = None,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> CallPage:

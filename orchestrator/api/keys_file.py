@@ -88,9 +88,9 @@ def _tables(text: str, source: str) -> list[dict[str, Any]]:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        # The parser's words, up to where it would quote the file.
-        why = re.split(r"""\s*['"(]""", str(error))[0].lower()
-        place = str(error).rpartition("(at ")[2].rstrip(")")
+        why, _, place = str(error).removesuffix(")").rpartition(" (at ")
+        if not why.startswith("Expected"):  # The others may go on to quote the file.
+            why = re.split(r""" ['"(]""", why)[0]
         raise ToolrelayError(
             f'{source}, {place}: not valid TOML ({why}). Write each field once, as name = "text".'
         ) from None

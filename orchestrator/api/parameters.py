@@ -1,5 +1,6 @@
 """Parameters that several routes take."""
 
+import re
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -12,10 +13,6 @@ from ..requests import MAX_NAME_CHARS
 Segment = Annotated[str, Path(max_length=MAX_NAME_CHARS)]
 Filter = Annotated[str | None, Query(min_length=1, max_length=MAX_NAME_CHARS)]
 Limit = Annotated[int, Query(ge=1, le=200)]
-Cursor = Annotated[
-    str | None,
-    Query(pattern=r"^[0-9]{16}\|[!-~]{1,200}$", description="The `next` of the page before."),
-]
 Format = Annotated[
     Literal["chat", "responses"], Query(description="OpenAI's Chat Completions or Responses API.")
 ]
@@ -30,3 +27,16 @@ def one_of(statuses: type[StrEnum]) -> AfterValidator:
         return status
 
     return AfterValidator(check)
+
+
+def _ours(cursor: str | None) -> str | None:
+    if cursor is not None and not re.fullmatch(r"[0-9]{16}\|[!-~]{1,200}", cursor):
+        raise PydanticCustomError(
+            "cursor", "Must be the `next` of an earlier page, as it was given."
+        )
+    return cursor
+
+
+Cursor = Annotated[
+    str | None, Query(description="The `next` of the page before."), AfterValidator(_ours)
+]

@@ -17,12 +17,14 @@ class Health(BaseModel):
     status: Literal["ok"]
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def alive() -> Health:
     """The process answers. Restarting it would not mend Redis, so this does not ask Redis."""
     return Health(status="ok")
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz", responses=refusals(503))
 async def ready(request: Request) -> Health:
     """Redis would take a write now."""

@@ -1,9 +1,10 @@
 """Starting, reading and cancelling runs."""
 
+import re
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Response
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from toolrelay.records import Event, Run, RunPage, RunStatus
 
@@ -34,7 +35,12 @@ IdempotencyKey = Annotated[
         description="The same key and body give the same run; with another body, 422.",
     ),
 ]
-Traceparent = Annotated[str | None, Header(description="W3C trace context for the run's spans.")]
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{1,200})?")
+Traceparent = Annotated[
+    str | None,
+    Header(description="W3C trace context for the run's spans. A malformed one is ignored."),
+    AfterValidator(lambda sent: sent if sent and _TRACEPARENT.fullmatch(sent) else None),
+]
 
 _STARTED: dict[int | str, dict[str, Any]] = {
     200: {"model": Run, "description": "With `wait`: the run has ended or needs a person."},

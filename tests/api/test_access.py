@@ -132,6 +132,7 @@ def test_another_tenants_run_and_call_are_not_found_on_every_route(as_, routes):
 def test_the_probes_and_the_documentation_need_no_key(as_):
     for path in [*OPEN_TO_ALL, "/openapi.json", "/docs"]:
         assert as_["nobody"].get(path).status_code == 200
+    assert [as_["nobody"].head(path).status_code for path in OPEN_TO_ALL] == [200, 200]
 
 
 def test_a_key_counts_only_whole_and_as_a_bearer_token(as_):

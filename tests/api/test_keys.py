@@ -74,6 +74,7 @@ def test_a_key_finds_its_caller_however_the_file_was_saved(load, content):
         ('"s3cret-0123456789-a"', "“s3cret-0123456789-a”", "line 3, column 7: not valid TOML"),
         ('tenant = "ops"', 'key = "s3cret"', "line 12, .*not valid TOML"),
         ("[[keys]]", "[s3cret]", "line 9, .*not valid TOML"),
+        ("[[keys]]", "[[keys]", "line 1, .*Expected ']]'"),
         ("[[keys]]", "[[key]]", "`key` outside any"),
         ('scopes = ["run"]', 'scope = ["run"]', "table 1: `scope` is unknown"),
         ("tools =", "tool =", "table 1: `tool` is unknown"),

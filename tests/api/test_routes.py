@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from redis import Redis
 
 from tests.api.wire import DESK, calling, connect, faulty_fields, frames, problem, run_tool
 from tests.waiting import wait_for
@@ -101,6 +102,18 @@ def test_the_same_idempotency_key_and_body_give_one_run_even_at_once(http):
     assert faulty_fields(start(body | {"context": {"a": 2}})) == ["Idempotency-Key"]
 
 
+def test_a_traceparent_is_kept_with_the_run_unless_it_is_malformed(stack, http):
+    def is_kept(traceparent):
+        headers = {"traceparent": traceparent}
+        run = http.post("/v1/tool-calls", json=calling("echo"), headers=headers).json()
+        with Redis.from_url(stack.redis_url, decode_responses=True) as redis:
+            hashes = redis.scan_iter(f"*{run['id']}", _type="hash")
+            return any(traceparent in value for key in hashes for value in redis.hvals(key))
+
+    assert is_kept(f"00-{'a' * 32}-{'b' * 16}-01")
+    assert not is_kept("not-a-trace")
+
+
 def test_the_responses_format_goes_in_and_out(http):
     item = {"type": "function_call", "call_id": "r1", "name": "echo", "arguments": '{"text":"a"}'}
     run = http.post(
@@ -167,6 +180,7 @@ def test_calls_and_runs_are_filtered(http):
     assert tools(error_type="RuntimeError") == ["crash"]
     since = runs[2]["created_at"]
     assert tools(since=since) == tools(since=since.removesuffix("Z")) == ["nonesuch", "crash"]
+    assert tools(since=since.replace("Z", " 00:00")) == ["nonesuch", "crash"]  # An unescaped plus.
 
     waiting = run_tool(http, "refund", {"cents": 1})
     listed = http.get("/v1/runs?status=awaiting_approval").json()["runs"]

@@ -17,17 +17,29 @@ router = keyed_router("runs")
 
 _MEDIA_TYPE = "text/event-stream"
 _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-_FRAMES = (
-    "A frame for each event: `id` is its number, `event` its type, and `data` the Event as JSON. "
-    "Comments keep the connection alive."
-)
+_FRAME = {
+    "type": "object",
+    "required": ["id", "event", "data"],
+    "properties": {
+        "id": {"type": "string", "description": "The event's number."},
+        "event": {"type": "string", "description": "Its type."},
+        "data": {
+            "type": "string",
+            "contentMediaType": "application/json",
+            "contentSchema": {"$ref": "#/components/schemas/Event"},
+        },
+    },
+}
 
 
 @router.get(
     "/v1/runs/{run_id}/events",
     response_class=StreamingResponse,
     responses={
-        200: {"description": _FRAMES, "content": {_MEDIA_TYPE: {"schema": {"type": "string"}}}},
+        200: {
+            "description": "A frame like this for each event, and comments as keep-alives.",
+            "content": {_MEDIA_TYPE: {"schema": _FRAME}},
+        },
         204: {"description": "The run and its calls have ended, and you have had every event."},
     },
     openapi_extra=needs(*READERS),

@@ -32,12 +32,12 @@ async def read_object(request: Request) -> dict[str, Any]:
     if not isinstance(body, dict):
         raise invalid("body", "Must be a JSON object.")
     for field, value in body.items():
-        if flaw := _flaw(value):
+        if flaw := flaw_in_json(value):
             raise invalid(field, flaw)
     return body
 
 
-def _flaw(value: object) -> str | None:
+def flaw_in_json(value: object) -> str | None:
     level = [value]
     for depth in range(2, MAX_DEPTH + 2):
         below: list[object] = []

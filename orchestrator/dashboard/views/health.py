@@ -1,0 +1,117 @@
+"""Which tool is failing, since when, with what error, and whether a queue needs workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from toolrelay.ledger.stats import Point
+from toolrelay.records import SUCCESSES, Call, QueueInfo, ToolInfo, ToolStats
+
+from . import charts, words
+
+FAILING_RATE = 0.05
+_BACKLOG_SECONDS = 5
+
+
+class Trouble(NamedTuple):
+    since: datetime
+    earlier: bool
+    """It was failing as the window began, so it may have started before."""
+    last: datetime
+    """The start of the latest step with a failure."""
+
+
+class Verdict(NamedTuple):
+    tone: words.Tone
+    label: str
+    advice: str = ""
+
+
+class Sum(NamedTuple):
+    calls: int
+    failures: int
+    failure_rate: float | None
+
+
+class ErrorGroup(NamedTuple):
+    type: str
+    calls: int
+    share: float
+    latest: Call | None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolRow:
+    stats: ToolStats
+    info: ToolInfo | None
+    """None for a tool that is not in the catalog."""
+    trouble: Trouble | None
+    failure_spark: charts.Chart | None
+    latency_spark: charts.Chart | None
+
+    @property
+    def failing(self) -> bool:
+        return (self.stats.failure_rate or 0) >= FAILING_RATE
+
+    @property
+    def top_error(self) -> str | None:
+        errors = self.stats.by_error
+        return max(errors, key=errors.__getitem__, default=None)
+
+
+def tool_rows(
+    figures: Sequence[ToolStats], tools: Sequence[ToolInfo], series: Mapping[str, Sequence[Point]]
+) -> list[ToolRow]:
+    """The tools that had calls, in the order given, and then the rest of the catalog."""
+    catalog = {tool.name: tool for tool in tools}
+    listed = {stats.name: stats for stats in figures if stats.calls}
+    listed |= {name: ToolStats(name=name) for name in catalog if name not in listed}
+    rows = []
+    for name, stats in listed.items():
+        points = series.get(name, ())
+        sparks = (charts.outcomes(points), charts.duration(points)) if points else (None, None)
+        rows.append(ToolRow(stats, catalog.get(name), trouble(points), *sparks))
+    return rows
+
+
+def summed(figures: Sequence[ToolStats]) -> Sum:
+    failures = sum(stats.failures for stats in figures)
+    judged = failures + sum(stats.by_status.get(s, 0) for stats in figures for s in SUCCESSES)
+    calls = sum(stats.calls for stats in figures)
+    return Sum(calls, failures, failures / judged if judged else None)
+
+
+def trouble(points: Sequence[Point]) -> Trouble | None:
+    """It began where the rate first reached half the window's, so a steady trickle is no onset."""
+    failing = [point for point in points if point.stats.failures]
+    if not failing:
+        return None
+    rate = summed([point.stats for point in points]).failure_rate or 0
+    onset = next(point for point in failing if (point.stats.failure_rate or 0) >= rate / 2)
+    return Trouble(onset.start, onset is points[0], failing[-1].start)
+
+
+def error_groups(stats: ToolStats, newest_failures: Sequence[Call]) -> list[ErrorGroup]:
+    latest = {call.error.type: call for call in reversed(newest_failures) if call.error}
+    return [
+        ErrorGroup(name, calls, calls / stats.failures, latest.get(name))
+        for name, calls in sorted(stats.by_error.items(), key=lambda item: -item[1])
+    ]
+
+
+def judge_queue(queue: QueueInfo) -> Verdict:
+    waiting = f"{words.count(queue.depth, 'call')} waiting"
+    oldest = f"the oldest for {words.seconds(queue.oldest_seconds)}"
+    if not queue.workers:
+        if queue.depth:
+            return Verdict("bad", "No worker", f"{waiting}, {oldest}. Start a worker.")
+        return Verdict("quiet", "Scaled to zero")
+    if queue.depth and queue.oldest_seconds >= _BACKLOG_SECONDS:
+        if queue.demand > queue.capacity:
+            slots = words.count(queue.capacity, "slot")
+            advice = f"{waiting}, {oldest}. Demand is {queue.demand:,} for {slots}: add workers."
+            return Verdict("warn", "Needs workers", advice)
+        advice = f"{waiting}, {oldest}. Its workers are busy with other queues, or stuck."
+        return Verdict("warn", "Falling behind", advice)
+    return Verdict("good", "Keeping up") if queue.demand else Verdict("quiet", "Idle")

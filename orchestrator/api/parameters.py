@@ -30,7 +30,7 @@ def one_of(statuses: type[StrEnum]) -> AfterValidator:
 
 
 def _ours(cursor: str | None) -> str | None:
-    if cursor is not None and not re.fullmatch(r"[0-9]{16}\|[!-~]{1,200}", cursor):
+    if cursor is not None and not re.fullmatch(r"[0-9]{16}", cursor):
         raise PydanticCustomError(
             "cursor", "Must be the `next` of an earlier page, as it was given."
         )

@@ -226,6 +226,7 @@ def test_pages_give_every_match_once_newest_first_past_the_bound_of_one_scan(des
             ids += [call.id for call in page.calls]
             if (cursor := page.next) is None:
                 return ids
+            assert cursor.isdigit()  # It may stand at another tenant's record, so it names none.
 
     assert listed() == (rare + many)[::-1]
     assert listed(status="succeeded") == rare[:1]

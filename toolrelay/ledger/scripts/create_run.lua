@@ -30,7 +30,7 @@ if memory_is_short() then
   return reply({ refused = 'memory' })
 end
 
-run.status, run.created_at, run.position = 'queued', now, position_at(now_us)
+run.status, run.created_at, run.position = 'queued', now, position_at(take_positions(1))
 run.iterations, run.call_count, run.events = 0, 0, 0
 run.open, run.live, run.pending = 0, 0, 0
 run.usage = { prompt_tokens = 0, completion_tokens = 0, total_tokens = 0 }

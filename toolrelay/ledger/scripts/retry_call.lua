@@ -34,7 +34,7 @@ local retry = new_call(run, key, {
   decided_by = call.approved and call.decided_by,
   background = true,
   retry_of = call.id,
-}, 0)
+}, take_positions(1))
 for _, name in ipairs({ 'arguments', 'preview', 'validated' }) do
   set_field(retry, name, get_field(call, name) or nil)
 end

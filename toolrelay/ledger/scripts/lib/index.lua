@@ -1,11 +1,18 @@
 -- Finding runs and calls. An index is one sorted set, ordered by its members' text:
--- `FACET|POSITION|ID`, where the position is the time of creation in microseconds.
+-- `FACET|POSITION|ID`, where the position is the time of creation in microseconds, made unique.
 -- uses: records
 
 local UNKNOWN_TOOL = '(unknown)'
 
 local function position_at(microseconds)
   return string.format('%016.0f', microseconds)
+end
+
+-- The first of `count` positions, which come after all others even if the clock has gone back.
+local function take_positions(count)
+  local first = math.max(now_us, (tonumber(redis.call('GET', keys.last_position)) or 0) + 1)
+  redis.call('SET', keys.last_position, position_at(first + count - 1))
+  return first
 end
 
 -- A name that a model made up is never part of a key or a facet.

@@ -10,10 +10,14 @@ local keys = {
   transcript = 'tr:transcript:', -- hash: plan, turn:N, note:N, content:KEY, notice:KEY
   events = 'tr:events:', -- list: the trace
   idempotency = 'tr:idempotency:', -- hash: run, request
+  tries = 'tr:tries:', -- sorted set: alike requests on the same try, by expiry; see match_try.lua
+  try = 'tr:try:', -- the request that a try belongs to
+  request_name = 'tr:request-name:', -- a run's id, or nothing if the request was withdrawn first
   ready_runs = 'tr:ready-runs', -- sorted set by age
   last_claim = 'tr:last-claim:', -- an orchestrator's last token, and the runs that it got
   run_index = 'tr:index:runs', -- see lib/index.lua
   call_index = 'tr:index:calls',
+  last_position = 'tr:last-position',
 
   queues = 'tr:queues', -- hash: the number of each queue's last message
   messages = 'tr:celery:', -- list that Celery consumes; BROKER_PREFIX in work.py

@@ -23,7 +23,8 @@ local function narrowest(key, facets)
 end
 
 -- `facets` each hold everything that is wanted. `row_of(id)` gives a row, or nothing to skip one.
--- Gives up to `args.limit` rows, and the cursor to go on from.
+-- Gives up to `args.limit` rows, and the cursor to go on from. That is a position without its id,
+-- which may be another tenant's.
 local function scan(key, facets, row_of)
   local facet = narrowest(key, facets)
   local newest = args.cursor and '(' .. facet .. '|' .. args.cursor or '(' .. facet .. '}'
@@ -32,7 +33,7 @@ local function scan(key, facets, row_of)
 
   local rows, bytes = {}, 0
   for i, member in ipairs(members) do
-    local cursor, id = string.match(member, '|(%d+|([^|]+))$')
+    local cursor, id = string.match(member, '|(%d+)|([^|]+)$')
     local row = row_of(id)
     if row then
       table.insert(rows, row)

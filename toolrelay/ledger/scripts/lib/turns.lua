@@ -1,11 +1,11 @@
 -- Adding a turn's calls to a run.
 -- uses: settle
 
-local function new_call(run, key, fields, offset)
+local function new_call(run, key, fields, position)
   local call = fields
   call.id = run.id .. '.' .. key
   call.idempotency_key = call.idempotency_key or string.sub(redis.sha1hex(call.id), 1, 32)
-  call.created_at, call.position = now, position_at(now_us + offset)
+  call.created_at, call.position = now, position_at(position)
   loaded[call.id] = call
   run.live = run.live + 1
   local facets = call_facets(call, run)
@@ -15,7 +15,7 @@ local function new_call(run, key, fields, offset)
   return call
 end
 
-local function add_call(run, asked, tool, offset)
+local function add_call(run, asked, tool, position)
   local call = new_call(run, asked.key, {
     tool_call_id = asked.tool_call_id,
     tool = asked.tool,
@@ -26,7 +26,7 @@ local function add_call(run, asked, tool, offset)
     screened = tool.screened or nil,
     return_direct = tool.return_direct or nil,
     background = tool.background and not asked.refusal or nil,
-  }, offset)
+  }, position)
   set_field(call, 'arguments', asked.arguments)
   if call.background then
     run.direct = nil
@@ -57,8 +57,10 @@ local function add_turn(run, turn)
 
   -- All are counted before any can end, or the first refusal would make the run ready.
   local calls, ordered_keys = {}, {}
+  local first = turn.calls[1] and take_positions(#turn.calls)
   for i, asked in ipairs(turn.calls) do
-    calls[i], ordered_keys[i] = add_call(run, asked, turn.tools[asked.tool] or {}, i), asked.key
+    calls[i] = add_call(run, asked, turn.tools[asked.tool] or {}, first + i - 1)
+    ordered_keys[i] = asked.key
   end
   fields['keys:' .. run.iterations] = calls[1] and table.concat(ordered_keys, ' ')
   for i, call in ipairs(calls) do

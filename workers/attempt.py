@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import structlog
 
@@ -40,6 +40,7 @@ class Station:
     grace: float
     """Seconds for a tool to stop when asked."""
     on_lingering: Callable[[], None]
+    preparing: set[tuple[str, int]] = field(default_factory=set)
     draining: bool = False
 
 
@@ -64,7 +65,8 @@ class Attempt:
         if station.draining:
             return await self._ledger.hand_over(self._call_id)
         call = await self._ledger.read(self._call_id, station.versions)
-        if call is None:
+        # The sweep republishes a call that is slow to be claimed. Its hooks get one slot here.
+        if call is None or (call.call_id, call.revision) in station.preparing:
             return None
         self._fields = log_fields(call)
         spec = station.specs.get(call.tool)
@@ -85,7 +87,7 @@ class Attempt:
             # After a stall, the call may have been given up for lost. It must not begin then.
             if time.monotonic() - asked_at > station.lease_seconds / 2:
                 await station.leases.renew([self])
-            await self._invoke(grant, policy, terms.arguments if call.edited else None)
+            await self._invoke(grant, policy, terms.edit)
         finally:
             station.leases.held.discard(self)
 
@@ -110,7 +112,9 @@ class Attempt:
         """None where the call has been dealt with."""
         station = self._station
         self._job.prepare(call, policy, self)
+        station.preparing.add(reading := (call.call_id, call.revision))
         answer = await self._wait(station.patience)
+        station.preparing.discard(reading)
         if overdue := answer is None:
             answer = await self._halt()
             if answer is Halt.NEVER_BEGAN:
@@ -232,7 +236,7 @@ class Attempt:
             dedupe_seconds=terms.dedupe_seconds,
             refusal=terms.refusal,
             preview=terms.preview,
-            validated_arguments=terms.arguments,
+            validated_arguments=terms.bound,
         )
 
     def _log_standing(self, standing: Standing, outcome: Outcome | None) -> None:

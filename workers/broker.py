@@ -19,7 +19,11 @@ POP_SECONDS = 1
 _MAX_BATCH = 32
 
 
-class Channel(kombu_redis.Channel):
+# The published stubs leave out the methods that a transport is meant to override.
+_RedisChannel: Any = kombu_redis.Channel
+
+
+class Channel(_RedisChannel):  # type: ignore[misc]
     # The ledger decides what is run again. Kombu would redeliver a message whose tool is healthy.
     ack_emulation = False
     do_restore = False

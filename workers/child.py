@@ -50,8 +50,8 @@ class Child:
         try:
             runtime.start().result()
         except ToolrelayError as error:
-            cause = error.__cause__ and "".join(traceback.format_exception(error.__cause__))
-            self.send(Started(str(error), cause))
+            cause = traceback.format_exception(error.__cause__) if error.__cause__ else []
+            self.send(Started(str(error), "".join(cause)))
             self._obey()
         threading.Thread(target=self._obey, name="link", daemon=True).start()
         self.send(Started())

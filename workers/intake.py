@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 from celery.worker import state
 from celery.worker.consumer import Consumer
-from celery.worker.control import control_command, ok
+from celery.worker.control import control_command
 from celery.worker.request import Request
 
 from toolrelay.ledger.work import TASK_NAME
@@ -90,7 +90,7 @@ class Intake:
 
     def _on_shutdown_command(self, _state: object, **_: object) -> Any:
         self._loop.call_soon_threadsafe(self._drain, "celery control shutdown", 0)
-        return ok("draining")
+        return {"ok": "draining"}
 
 
 def _nothing() -> None:
@@ -107,7 +107,8 @@ class _Consumer(Consumer):
 
     def on_connection_error_after_connected(self, exc: BaseException) -> None:
         log.warning("worker.disconnected", error=str(exc))
-        connection, self.connection = self.connection, None
+        connection: Any = self.connection
+        self.connection = None
         connection.collect(socket_timeout=_RECONNECT_SECONDS)
 
 
@@ -115,6 +116,7 @@ class _Request(Request):
     def acknowledge(self) -> None:
         """Redis forgot the message when it was popped, so this is only Kombu's bookkeeping."""
         self.message.ack()
+        self.acknowledged = True
 
     def on_failure(self, *_: Any, **__: Any) -> None:
         """A child died. The attempt has heard so already, and has told the ledger."""

@@ -15,6 +15,7 @@ from toolrelay.outcome import Outcome
 from toolrelay.records import Policy, Progress
 from toolrelay.tools import Tool, ToolContext, steps
 
+from .binding import bind, restore
 from .pool import Answer, Halt, Listener, Terms
 from .runtime import Runtime
 
@@ -70,14 +71,9 @@ class LocalJob:
         if isinstance(arguments, Outcome):
             return arguments
         approved = call.approved
-        if call.approved_arguments not in (None, arguments.text if approved else None):
-            # A default has come out differently this time. What the person saw is what counts.
-            assert call.approved_arguments is not None
-            seen = steps.validate(tool, call.approved_arguments, context=call.context)
-            if isinstance(seen, Outcome) or seen.text != call.approved_arguments:
-                approved = False
-            else:
-                arguments = seen
+        if call.approved_arguments is not None:
+            seen = restore(tool, call.approved_arguments, arguments, call.context)
+            approved, arguments = seen is not None, seen or arguments
         self._arguments = arguments
 
         scope = {"tenant": call.tenant, "conversation_id": call.conversation_id}
@@ -90,7 +86,7 @@ class LocalJob:
             fingerprint=steps.fingerprint(tool, arguments, **scope),
             dedupe_key=key,
             dedupe_seconds=steps.dedupe_seconds(tool),
-            arguments=arguments.text if self._policy.approval or call.edited else None,
+            edit=arguments.text if call.edited else None,
         )
         return self._review(terms) if self._policy.approval and not approved else terms
 
@@ -104,7 +100,10 @@ class LocalJob:
         )
         if isinstance(verdict, Outcome):
             return replace(terms, refusal=verdict)
-        return replace(terms, preview=verdict)
+        if verdict is None:
+            return terms
+        bound = bind(self._tool, self._arguments, self._assignment.context)
+        return replace(terms, preview=verdict, bound=bound)
 
     def _call(self) -> Answer | Later:
         """The one place where a tool is called, with `_await_result` for one that is async."""

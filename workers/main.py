@@ -49,25 +49,25 @@ def run_worker(
     worker_name = name or f"{socket.gethostname()}-{secrets.token_hex(2)}"
 
     async def serve() -> int:
-        ledger = await Ledger(settings).__aenter__()
-        for warning in await ledger.durability_warnings():
-            log.warning("redis.not_durable", detail=warning)
-        worker = Worker(
-            settings,
-            ledger,
-            toolbox,
-            name=worker_name,
-            queues=served,
-            pool=pool,
-            concurrency=concurrency,
-        )
-        _route_signals(worker)
-        code = 1
-        try:
-            code = await worker.run(drain_timeout)
-        finally:
-            ending.begin(code)
-        return code
+        async with Ledger(settings) as ledger:
+            for warning in await ledger.durability_warnings():
+                log.warning("redis.not_durable", detail=warning)
+            worker = Worker(
+                settings,
+                ledger,
+                toolbox,
+                name=worker_name,
+                queues=served,
+                pool=pool,
+                concurrency=concurrency,
+            )
+            _route_signals(worker)
+            code = 1
+            try:
+                code = await worker.run(drain_timeout)
+            finally:
+                ending.begin(code)
+            return code
 
     # The loop is left open: threads that could not be stopped may still call into it.
     return uvloop.new_event_loop().run_until_complete(serve())
@@ -92,7 +92,7 @@ def _route_signals(worker: Worker) -> None:
 
     def restore() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
     # Not asyncio's handlers: a signal to a process that a tool forked would reach those too.
     for number in _SIGNALS:

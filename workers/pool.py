@@ -19,8 +19,10 @@ class Terms:
     dedupe_seconds: float | None
     refusal: Outcome | None = None
     preview: str | None = None
-    arguments: str | None = None
-    """The validated arguments, where a person is to see them or has edited them."""
+    bound: str | None = None
+    """With `preview`: the arguments that an approval would bind to."""
+    edit: str | None = None
+    """The validated arguments, where a person has edited them."""
 
 
 class Halt(Enum):

@@ -11,10 +11,11 @@ from functools import partial
 from typing import Any
 
 import structlog
+from billiard.util import get_logger as billiard_logger
 from celery.concurrency import asynpool
 from celery.concurrency.prefork import TaskPool
 from celery.signals import setup_logging
-from celery.utils.sysinfo import cpu_budget
+from celery.utils.sysinfo import cpu_budget  # type: ignore[attr-defined]
 
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger.work import Assignment, Grant
@@ -52,6 +53,7 @@ class PreforkPool:
         self._stopping = False
 
     def attach(self, celery_pool: Any, hub: Any) -> None:
+        billiard_logger().propagate = True  # It says how a child died.
         celery_pool.Pool = partial(_LinkedPool, self._forking)
         celery_pool.options["max_restarts"] = None  # A tool may well time out many times a second.
 
@@ -68,7 +70,7 @@ class PreforkPool:
             child.kill()
 
     @contextmanager
-    def _forking(self) -> Iterator[tuple[Callable[[], None], Callable[[int], None]]]:
+    def _forking(self) -> Iterator[tuple[Callable[[], None], Callable[[Any], None]]]:
         """On Celery's thread. The control loop stands still, or a lock of its could stay held."""
         ours, theirs = socket.socketpair()
         paused, resume = threading.Event(), threading.Event()
@@ -82,16 +84,19 @@ class PreforkPool:
             ours.close()
             become_child(theirs, self._new_runtime())
 
+        def forked(process: Any) -> None:
+            self._loop.call_soon_threadsafe(self._adopt, ours, process)
+
         self._loop.call_soon_threadsafe(pause)
         paused.wait()
         try:
-            yield in_child, partial(self._loop.call_soon_threadsafe, self._adopt, ours)
+            yield in_child, forked
         finally:
             theirs.close()
             resume.set()
 
-    def _adopt(self, end: socket.socket, pid: int) -> None:
-        child = _Child(pid)
+    def _adopt(self, end: socket.socket, process: Any) -> None:
+        child = _Child(process)
         self._children[child] = asyncio.create_task(self._follow(child, end))
 
     async def _follow(self, child: "_Child", end: socket.socket) -> None:
@@ -138,9 +143,9 @@ class PreforkPool:
 class _Child:
     """The `Job` of whichever call the child has."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, process: Any) -> None:
         self.writer: asyncio.StreamWriter | None = None
-        self._pid = pid
+        self._process = process
         self._dead = False
         self._listener: Listener
         self._answer_due = False
@@ -157,9 +162,8 @@ class _Child:
 
     def kill(self) -> bool:
         if not self._dead:
-            for kill in (os.killpg, os.kill):  # A child that is just starting has no group yet.
-                with suppress(ProcessLookupError, PermissionError):
-                    kill(self._pid, signal.SIGKILL)
+            self._process._controlled_termination = True  # Celery then logs no error.
+            self._kill_group()
         return True
 
     def send(self, message: object) -> None:
@@ -174,12 +178,17 @@ class _Child:
             self._listener.answer(message)
 
     def bury(self) -> None:
-        self.kill()  # What it started must not overlap a retry.
+        self._kill_group()  # What it started must not overlap a retry.
         self._dead = True
         if self.writer is not None:
             self.writer.close()
         if self._answer_due:
             self.hear(Halt.PROCESS_DIED)
+
+    def _kill_group(self) -> None:
+        for kill in (os.killpg, os.kill):  # A child that is just starting has no group yet.
+            with suppress(ProcessLookupError, PermissionError):
+                kill(self._process.pid, signal.SIGKILL)
 
     def _ask(self, message: object) -> None:
         if self._dead:
@@ -203,6 +212,8 @@ class _LinkedPool(asynpool.AsynPool):
     def __init__(self, forking: Any, **options: Any) -> None:
         self._forking = forking
         super().__init__(**options)
+        # At exit, this would race Celery's thread, which is still running.
+        self._terminate.cancel()  # type: ignore[attr-defined]
 
     def WorkerProcess(self, worker: _LinkedWorker) -> Any:
         worker.in_child = self._in_child
@@ -210,6 +221,6 @@ class _LinkedPool(asynpool.AsynPool):
 
     def _create_worker_process(self, i: int) -> Any:
         with self._forking() as (self._in_child, forked):
-            process = super()._create_worker_process(i)
-            forked(process.pid)
+            process = super()._create_worker_process(i)  # type: ignore[misc]
+            forked(process)
         return process

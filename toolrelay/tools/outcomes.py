@@ -19,6 +19,8 @@ MAX_RESULT_DEPTH = 64
 MAX_MESSAGE_CHARS = 1_000
 MAX_TRACEBACK_CHARS = 16_000
 
+# A traceback starts in the author's code, past the frames that only lead there.
+_CALLERS = ("toolrelay.workers", "toolrelay.testing", "toolrelay.tools", "concurrent.futures")
 _DID_RUN = "The tool ran, so do not call it again to repeat its effect."
 
 
@@ -154,7 +156,10 @@ def _message(error: BaseException, context: Mapping[str, Any]) -> str:
 
 
 def _traceback(error: BaseException, context: Mapping[str, Any]) -> str:
-    pieces = traceback.format_exception(error, limit=-50)
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") in _CALLERS:
+        frames = frames.tb_next
+    pieces = traceback.format_exception(type(error), error, frames, limit=-50)
     text = "".join(shorten(redact(piece, context), 2 * MAX_MESSAGE_CHARS) for piece in pieces)
     # The end says where it was raised, and what.
     return text if len(text) <= MAX_TRACEBACK_CHARS else "…" + text[1 - MAX_TRACEBACK_CHARS :]

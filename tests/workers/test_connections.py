@@ -1,0 +1,124 @@
+"""A worker behind TLS and a password, on a network that falls silent and a Redis that fills."""
+
+import asyncio
+import ssl
+import threading
+from contextlib import suppress
+from urllib.parse import quote
+
+import pytest
+import redis
+import trustme
+from kombu.exceptions import OperationalError
+from pydantic import SecretStr
+
+from tests.waiting import wait_for
+from tests.workers.bench import ENV, TOOLS, log_lines
+from toolrelay.settings import Settings
+from toolrelay.testing import LocalStack
+from toolrelay.workers.celery_config import create_app
+
+PASSWORD = "p@ss/word#1"
+
+
+class TlsProxy:
+    def __init__(self, redis_port, authority):
+        self._redis_port = redis_port
+        self._era = 0
+        self._loop = asyncio.new_event_loop()
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(context)
+        listening = asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=context)
+        self._server = self._loop.run_until_complete(listening)
+        port = self._server.sockets[0].getsockname()[1]
+        self.url = f"rediss://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/0"
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def fall_silent(self):
+        """Every open connection stays open, and carries nothing more."""
+        self._era += 1
+
+    def close(self):
+        self._loop.call_soon_threadsafe(self._server.close)
+
+    async def _serve(self, reader, writer):
+        era = self._era
+
+        async def pump(source, sink):
+            with suppress(OSError):
+                while data := await source.read(65536):
+                    if era == self._era:
+                        sink.write(data)
+            sink.close()
+
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._redis_port)
+        await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
+
+
+@pytest.fixture(scope="module")
+def stack():
+    config = {"requirepass": PASSWORD, "appendfsync": "everysec"}
+    with LocalStack(TOOLS, workers=0, env=ENV, redis_config=config) as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def proxy(stack, tmp_path_factory):
+    authority = trustme.CA()
+    proxy = TlsProxy(stack.redis.port, authority)
+    proxy.authority = tmp_path_factory.mktemp("tls") / "ca.pem"
+    authority.cert_pem.write_to_path(proxy.authority)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture(scope="module")
+def worker(stack, proxy):
+    url = f"{proxy.url}?ssl_ca_certs={proxy.authority}"
+    return stack.start_worker(concurrency=1, env={"TOOLRELAY_REDIS_URL": url})
+
+
+def test_a_worker_warns_of_a_redis_that_may_forget(worker):
+    assert "appendfsync everysec" in log_lines(worker, "redis.not_durable")[0]["detail"]
+
+
+def test_celery_refuses_a_certificate_that_it_cannot_verify(proxy):
+    app = create_app(Settings(redis_url=SecretStr(proxy.url)))
+    with app.connection_for_read() as link, pytest.raises(OperationalError, match="VERIFY_FAILED"):
+        link.ensure_connection(max_retries=0)
+
+
+def test_a_worker_finds_its_way_back_after_a_silent_drop(worker, bench, proxy):
+    assert bench.call("echo", value=1).result == 1
+    proxy.fall_silent()
+    # Its message goes to the pop that fell silent, and is lost.
+    assert bench.call("echo", value=2).result == 2
+    assert quote(PASSWORD, safe="") not in worker.logs()
+    assert PASSWORD not in worker.logs()
+
+
+def test_accepted_calls_finish_on_a_full_redis_even_after_a_reconnect(worker, bench, stack):
+    first, spot = bench.hold("hold")
+    second = bench.start("echo", value=3)
+    reconnects = len(log_lines(worker, "worker.reconnected"))
+    with redis.Redis.from_url(stack.redis_url) as store:
+        store.config_set("maxmemory", 1)
+        try:
+            store.client_kill_filter(_type="normal")
+            store.client_kill_filter(_type="pubsub")
+            wait_for(lambda: len(log_lines(worker, "worker.reconnected")) > reconnects)
+            spot.let_go()
+            assert [bench.ended(call).result for call in (first, second)] == ["done", 3]
+        finally:
+            store.config_set("maxmemory", 0)
+
+
+def test_celerys_shutdown_command_drains(worker, stack):
+    app = create_app(Settings(redis_url=SecretStr(stack.redis_url)))
+
+    def asked():
+        app.control.shutdown()
+        return log_lines(worker, "worker.draining")
+
+    wait_for(asked, interval=0.2)
+    assert worker.wait() == 0

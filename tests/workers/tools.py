@@ -1,0 +1,264 @@
+"""Tools for the workers' tests: patient ones, and hostile ones."""
+
+import asyncio
+import contextvars
+import ctypes
+import enum
+import logging
+import os
+import resource
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import structlog
+from pydantic import AfterValidator, Field
+
+from toolrelay import Approval, Retry, ToolContext, ToolError, tool
+
+RELEASE = os.environ.get("RELEASE", "old")
+seen = contextvars.ContextVar("seen", default="nothing")
+
+
+def mark(spot, kind, pid=None):
+    with Path(spot).open("a") as marks:
+        marks.write(f"{kind} {pid or os.getpid()}\n")
+
+
+def let_go(spot):
+    return Path(spot).with_suffix(".go").exists()
+
+
+def block(spot):
+    mark(spot, "started")
+    while not let_go(spot):
+        time.sleep(0.02)
+    mark(spot, "ended")
+    return "done"
+
+
+async def suspend(spot):
+    mark(spot, "started")
+    try:
+        while not let_go(spot):
+            await asyncio.sleep(0.02)
+    except asyncio.CancelledError:
+        mark(spot, "cancelled")
+        raise
+    return "done"
+
+
+@asynccontextmanager
+async def lifespan():
+    if os.environ.get("LIFESPAN") == "raises":
+        raise ConnectionError("no database")
+    yield {"pid": os.getpid(), "loop": asyncio.get_running_loop()}
+    if spot := os.environ.get("LIFESPAN"):
+        mark(spot, "left")
+
+
+@tool
+def echo(value: int = 0):
+    """Answer at once."""
+    return value
+
+
+@tool
+async def own_state(ctx: ToolContext):
+    """Say whether the lifespan was entered in this process, on this loop."""
+    return ctx.state == {"pid": os.getpid(), "loop": asyncio.get_running_loop()}
+
+
+@tool
+def hold(spot: str):
+    """Block until let go, whatever is asked of it."""
+    return block(spot)
+
+
+@tool(idempotent=True)
+def hold_again(spot: str):
+    """The same, and safe to repeat."""
+    return block(spot)
+
+
+@tool(idempotent=True, max_attempts=2, timeout=0.5)
+def hold_too_long(spot: str, ctx: ToolContext):
+    """Overrun the timeout, the first time."""
+    return block(spot) if ctx.attempt == 1 else "second try"
+
+
+@tool(timeout=0.5)
+def hold_past_timeout(spot: str):
+    """Overrun the timeout."""
+    return block(spot)
+
+
+@tool
+async def hold_async(spot: str):
+    """Wait until let go."""
+    return await suspend(spot)
+
+
+@tool(timeout=0.5)
+async def hold_async_too_long(spot: str):
+    """Overrun the timeout."""
+    return await suspend(spot)
+
+
+@tool
+async def shrug(spot: str):
+    """Ignore cancellation."""
+    while True:
+        with suppress(asyncio.CancelledError):
+            return await suspend(spot)
+
+
+@tool
+async def block_the_loop(spot: str):
+    """Block in an async tool."""
+    return block(spot)
+
+
+def until_cancelled(spot: str, ctx: ToolContext):
+    """Work until told to stop."""
+    mark(spot, "started")
+    while not ctx.cancelled:
+        time.sleep(0.01)
+    return "half done"
+
+
+polite = tool(until_cancelled, name="polite")
+polite_too_long = tool(until_cancelled, name="polite_too_long", timeout=0.5)
+
+
+@tool
+def run_program(spot: str):
+    """Wait for another program."""
+    program = subprocess.Popen(["sleep", "60"])
+    mark(spot, "started", program.pid)
+    program.wait()
+
+
+@tool
+def report(spot: str, ctx: ToolContext):
+    """Report progress once, then far too often."""
+    ctx.progress("begun")
+    block(spot)
+    for row in range(1, 50_001):
+        ctx.progress(f"row {row}", row / 50_000)
+
+
+@tool
+def flaky(ctx: ToolContext):
+    """Ask for one more try."""
+    if ctx.attempt == 1:
+        raise Retry(after=0)
+    return ctx.idempotency_key
+
+
+def remember_and_log(secret: str):
+    """Log in both ways, and leave a context variable behind."""
+    before = seen.get()
+    seen.set(secret)
+    structlog.get_logger().info("from.structlog")
+    logging.getLogger("theirs").info("from.logging")
+    return before
+
+
+async def remember_async(secret: str):
+    """The same, on the loop."""
+    await asyncio.sleep(0)
+    return remember_and_log(secret)
+
+
+remember = tool(remember_and_log, name="remember")
+remember_on_loop = tool(remember_async)
+
+
+def preview(arguments, ctx):
+    match arguments["amount"]:
+        case 0:
+            raise ToolError("Nothing to pay.")
+        case 1:
+            raise KeyError("a bug")
+        case 2:
+            block(arguments["spot"])
+    return f"Pay {arguments['amount']} as {arguments['reference']}"
+
+
+@tool(approval=Approval(preview=preview), dedupe=True)
+def pay(
+    amount: int,
+    reference: Annotated[str, Field(default_factory=lambda: uuid.uuid4().hex)],
+    spot: str = "",
+):
+    """Needs approval, and has a default that differs each time."""
+    return f"Pay {amount} as {reference}"
+
+
+@tool(approval=True)
+def stamp(text: Annotated[str, AfterValidator(lambda text: f"{text}-{uuid.uuid4().hex}")]):
+    """Needs approval, and never validates to the same thing twice."""
+    return text
+
+
+@tool
+def misbehave(how: str):
+    """Do what no tool should."""
+    match how:
+        case "exit":
+            sys.exit(3)
+        case "interrupt":
+            raise KeyboardInterrupt
+        case "stop_iteration":
+            raise StopIteration
+        case "cancelled_error":
+            raise asyncio.CancelledError
+        case "unserialisable":
+            return object()
+        case "huge":
+            return "x" * 100_000_000
+        case "local_string":
+            return enum.StrEnum("Local", ["odd"]).odd
+        case "hard_exit":
+            os._exit(0)
+        case "segfault":
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            ctypes.string_at(0)
+    return None
+
+
+@tool
+async def misbehave_async(how: str):
+    """The same, on the loop and in a task of its own."""
+
+    async def inner():
+        return misbehave(how)
+
+    return await asyncio.create_task(inner())
+
+
+@tool(idempotent=RELEASE == "new", approval=RELEASE == "old")
+def changed(fail: bool = False):
+    """Has other options in each release."""
+    if fail:
+        raise RuntimeError
+    return RELEASE
+
+
+@tool(queue="side")
+def aside():
+    """On another queue."""
+    return "aside"
+
+
+if RELEASE == "new":
+
+    @tool
+    def brand_new():
+        """Only in the new release."""
+        return RELEASE

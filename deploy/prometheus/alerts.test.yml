@@ -1,0 +1,135 @@
+# promtool test rules alerts.test.yml
+
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a failing tool alerts once, and two orchestrators do not double its figures
+    interval: 1m
+    input_series:
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="succeeded"}
+        values: 0+360x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="tool_error"}
+        values: 0+120x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="failed"}
+        values: 0+30x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="timed_out"}
+        values: 0+30x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="lost"}
+        values: 0+30x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="expired"}
+        values: 0+30x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="invalid"}
+        values: 0+6000x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="denied"}
+        values: 0+6000x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="pay", status="cancelled"}
+        values: 0+6000x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="b", tool="pay", status="failed"}
+        values: 0+30x20
+    promql_expr_test:
+      - expr: job_tool:toolrelay_call_failures:rate5m
+        eval_time: 10m
+        exp_samples:
+          - labels: job_tool:toolrelay_call_failures:rate5m{job="toolrelay", tool="pay"}
+            value: 2
+    alert_rule_test:
+      - { alertname: ToolrelayToolFailing, eval_time: 5m, exp_alerts: [] }
+      - alertname: ToolrelayToolFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: toolrelay, tool: pay, severity: warning }
+            exp_annotations:
+              summary: pay is failing 20% of its calls.
+              description: "See why: toolrelay calls --tool pay --failed"
+
+  - name: a low rate, a rare failure and an orchestrator that joins with old counts do not alert
+    interval: 1m
+    input_series:
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="busy", status="succeeded"}
+        values: 0+96x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="busy", status="failed"}
+        values: 9000+4x20
+      - series: toolrelay_calls_total{job="toolrelay", instance="b", tool="busy", status="failed"}
+        values: _ _ _ _ _ _ _ _ _ _ 9041+4x3 stale
+      - series: toolrelay_calls_total{job="toolrelay", instance="a", tool="rare", status="failed"}
+        values: 0 0 0 1 1 1 2 2 2 3 3 3 4 4 4 5 5 5 6 6 6
+    alert_rule_test:
+      - { alertname: ToolrelayToolFailing, eval_time: 15m, exp_alerts: [] }
+      - { alertname: ToolrelayToolFailing, eval_time: 19m, exp_alerts: [] }
+
+  - name: each kind of stuck queue has its own alert, and one that is scaled to zero has none
+    interval: 1m
+    input_series:
+      - series: toolrelay_queue_oldest_seconds{job="toolrelay", instance="a", queue="slow"}
+        values: 0+60x20
+      - series: toolrelay_queue_oldest_seconds{job="toolrelay", instance="b", queue="slow"}
+        values: 0+60x20
+      - series: toolrelay_queue_demand{job="toolrelay", instance="a", queue="slow"}
+        values: 50x20
+      - series: toolrelay_queue_workers{job="toolrelay", instance="a", queue="slow"}
+        values: 2x20
+      - series: toolrelay_queue_oldest_seconds{job="toolrelay", instance="a", queue="gpu"}
+        values: 0+60x20
+      - series: toolrelay_queue_demand{job="toolrelay", instance="a", queue="gpu"}
+        values: 7x20
+      - series: toolrelay_queue_demand{job="toolrelay", instance="b", queue="gpu"}
+        values: 7x20
+      - series: toolrelay_queue_workers{job="toolrelay", instance="a", queue="gpu"}
+        values: 0x20
+      - series: toolrelay_queue_demand{job="toolrelay", instance="a", queue="idle"}
+        values: 0x20
+      - series: toolrelay_queue_workers{job="toolrelay", instance="a", queue="idle"}
+        values: 0x20
+    alert_rule_test:
+      - { alertname: ToolrelayBacklogOld, eval_time: 7m, exp_alerts: [] }
+      - alertname: ToolrelayBacklogOld
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: toolrelay, queue: slow, severity: warning }
+            exp_annotations:
+              summary: A call has waited 10m 0s on queue slow.
+              description: "Add workers, or find the tool that has slowed down: toolrelay stats"
+      - { alertname: ToolrelayQueueHasNoWorker, eval_time: 2m, exp_alerts: [] }
+      - alertname: ToolrelayQueueHasNoWorker
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: toolrelay, queue: gpu, severity: critical }
+            exp_annotations:
+              summary: Queue gpu has a demand of 7 and no worker.
+              description: Start a worker for it, or its calls will expire.
+
+  - name: calls in doubt alert until they are resolved
+    interval: 1m
+    input_series:
+      - series: toolrelay_calls_in_doubt{job="toolrelay", instance="a"}
+        values: 0 0 2 2 2 0
+      - series: toolrelay_calls_in_doubt{job="toolrelay", instance="b"}
+        values: 0 0 2 2 2 0
+    alert_rule_test:
+      - alertname: ToolrelayCallsInDoubt
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { job: toolrelay, severity: warning }
+            exp_annotations:
+              summary: "Calls that may or may not have taken effect: 2."
+              description: "Check each one and resolve it: toolrelay calls --in-doubt"
+      - { alertname: ToolrelayCallsInDoubt, eval_time: 5m, exp_alerts: [] }
+
+  - name: toolrelay is down when no orchestrator answers, or none is found
+    interval: 1m
+    input_series:
+      - series: up{job="toolrelay", instance="a"}
+        values: 0x10 stale
+      - series: up{job="toolrelay", instance="b"}
+        values: 1x5 0x4 stale
+    alert_rule_test:
+      - { alertname: ToolrelayDown, eval_time: 7m, exp_alerts: [] }
+      - alertname: ToolrelayDown
+        eval_time: 9m
+        exp_alerts: &down
+          - exp_labels: { job: toolrelay, severity: critical }
+            exp_annotations:
+              summary: No orchestrator can be scraped.
+              description: "They are down, Redis is, or Prometheus's key is refused: toolrelay doctor"
+      - { alertname: ToolrelayDown, eval_time: 20m, exp_alerts: *down }

@@ -1,0 +1,68 @@
+# Every orchestrator reports its whole fleet, so each rule takes the max over them, never the sum.
+# rate() comes before max: a max of counters falls when the freshest target goes, like a reset.
+# `job` tells fleets apart. docs/operating.md says what to do about each alert.
+
+groups:
+  - name: toolrelay
+    rules:
+      - record: job_tool_status:toolrelay_calls:rate5m
+        expr: max by (job, tool, status) (rate(toolrelay_calls_total[5m]))
+
+      - record: job_tool:toolrelay_call_failures:rate5m
+        expr: |
+          sum by (job, tool) (
+            job_tool_status:toolrelay_calls:rate5m{status=~"failed|timed_out|lost|expired"})
+
+      - record: job_tool:toolrelay_call_failures:ratio_rate5m
+        expr: |
+          job_tool:toolrelay_call_failures:rate5m
+          / sum by (job, tool) (
+            job_tool_status:toolrelay_calls:rate5m{status!~"invalid|denied|cancelled"})
+
+      - alert: ToolrelayToolFailing
+        # At least three failures in the window: one, of a tool that is seldom called, is 100%.
+        expr: |
+          job_tool:toolrelay_call_failures:ratio_rate5m > 0.05
+          and job_tool:toolrelay_call_failures:rate5m * 300 > 2.5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.tool }} is failing {{ $value | humanizePercentage }} of its calls."
+          description: "See why: toolrelay calls --tool {{ $labels.tool }} --failed"
+
+      - alert: ToolrelayBacklogOld
+        expr: |
+          max by (job, queue) (toolrelay_queue_oldest_seconds) > 120
+          and max by (job, queue) (toolrelay_queue_workers) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A call has waited {{ $value | humanizeDuration }} on queue {{ $labels.queue }}."
+          description: "Add workers, or find the tool that has slowed down: toolrelay stats"
+
+      - alert: ToolrelayQueueHasNoWorker
+        expr: |
+          max by (job, queue) (toolrelay_queue_demand) > 0
+          and max by (job, queue) (toolrelay_queue_workers) == 0
+        for: 3m # Time for an autoscaler to start one.
+        labels: { severity: critical }
+        annotations:
+          summary: "Queue {{ $labels.queue }} has a demand of {{ $value }} and no worker."
+          description: "Start a worker for it, or its calls will expire."
+
+      - alert: ToolrelayCallsInDoubt
+        expr: max by (job) (toolrelay_calls_in_doubt) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Calls that may or may not have taken effect: {{ $value }}."
+          description: "Check each one and resolve it: toolrelay calls --in-doubt"
+
+      - alert: ToolrelayDown
+        # Where orchestrators are discovered, one that has stopped is not down but absent.
+        expr: max by (job) (up{job="toolrelay"}) == 0 or absent(up{job="toolrelay"})
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No orchestrator can be scraped."
+          description: "They are down, Redis is, or Prometheus's key is refused: toolrelay doctor"

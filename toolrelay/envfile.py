@@ -15,7 +15,7 @@ from .textfiles import read_text
 
 _PREFIX = "TOOLRELAY_"
 # These belong in `.env`, but something else reads them.
-_NOT_SETTINGS = ("TOOLRELAY_DEMO_DB",)
+_NOT_SETTINGS = ("TOOLRELAY_DEMO_DB", "TOOLRELAY_PORT")
 _NAME = re.compile(r"[\w.-]+", re.ASCII)
 _SWALLOWED = re.compile(rf"\n\s*(export\s+)?{_PREFIX}\w+\s*=")
 

@@ -44,6 +44,7 @@ class Settings(BaseSettings):
     webhook_secret: SecretStr | None = None
     webhook_hosts: CommaList = []
 
+    health_file: Path | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "console", "json"] = "auto"
 

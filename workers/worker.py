@@ -18,6 +18,7 @@ from toolrelay.tools.loading import Toolbox
 from .async_pool import AsyncPool
 from .attempt import Attempt, Station
 from .broker import POP_SECONDS
+from .health import mark_listed
 from .intake import Intake
 from .leases import Leases
 from .pool import Job, Pool
@@ -45,6 +46,7 @@ class Worker:
         concurrency: int | None,
     ) -> None:
         self._catalog = ledger.catalog
+        self._health_file = settings.health_file
         self._offered = [tool.spec for tool in toolbox.tools.values() if tool.spec.queue in queues]
         self._attempts: dict[Attempt, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
@@ -134,6 +136,7 @@ class Worker:
         self.wake()
         info = self._info
         await self._catalog.register(info, self._offered)
+        mark_listed(self._health_file, self._station.lease_seconds)
         log.info(
             "worker.ready",
             worker=info.name,
@@ -147,6 +150,7 @@ class Worker:
             try:
                 if not await self._catalog.heartbeat(info.name):
                     await self._catalog.register(info, self._offered)
+                mark_listed(self._health_file, self._station.lease_seconds)
             except Exception:  # The calls under way are worth more than the listing.
                 log.exception("worker.heartbeat_failed")
 
@@ -178,6 +182,7 @@ class Worker:
         await _first(self._all_reported(), timeout=self._station.grace + _FAREWELL_SECONDS)
 
     async def _deregister(self) -> None:
+        mark_listed(self._health_file, 0)
         with suppress(Unavailable):  # The listing then lapses within a lease.
             await self._catalog.deregister(self._info.name)
 

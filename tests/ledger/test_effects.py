@@ -116,6 +116,34 @@ def test_a_retry_that_does_nothing_leaves_the_doubt_standing(desk):
     assert desk.claim(later, fingerprint="of another conversation").in_doubt
 
 
+@pytest.mark.parametrize("tool", [spec(), PAY], ids=["plain", "dedupe"])
+@pytest.mark.parametrize(
+    ("happened", "status"), [(None, "timed_out"), (True, "succeeded"), (False, "running")]
+)
+def test_a_retry_in_doubt_that_did_not_happen_leaves_the_first_call_to_answer_repeats(
+    desk, tool, happened, status
+):
+    desk.work(first := again(desk, tool), TIMED_OUT)
+    desk.work(retry := desk.calls.retry(first, tenant=None).id, TIMED_OUT)
+    if happened is not None:
+        desk.calls.resolve(first, tenant=None, happened=happened, by="ana")
+    desk.calls.resolve(retry, tenant=None, happened=False, by="ana")
+    desk.claim(later := again(desk, tool))
+    assert (desk.call(later).status, desk.call(later).in_doubt) == (status, happened is None)
+
+
+def test_the_same_call_is_held_back_until_each_of_several_doubts_is_resolved(desk):
+    twins = [again(desk, spec()) for _ in range(3)]
+    for twin in twins:
+        desk.claim(twin)
+    for twin in twins:
+        desk.finish(twin, TIMED_OUT)
+    for twin in (twins[1], twins[2], twins[0]):
+        assert desk.claim(again(desk, spec())).in_doubt
+        desk.calls.resolve(twin, tenant=None, happened=False, by="ana")
+    assert isinstance(desk.claim(again(desk, spec())), Grant)
+
+
 def test_a_call_awaits_approval_while_its_sibling_runs(desk):
     asked, sibling = desk.start(ASK, spec())
     assert desk.claim(asked).status == "awaiting_approval"

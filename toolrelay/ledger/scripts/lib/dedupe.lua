@@ -6,9 +6,11 @@
 --
 -- There is one under the dedupe key of a tool that asks for it, and one under the fingerprint of
 -- any call that ends in doubt. An entry has its own copy of the outcome: it may outlive the run.
+-- An outcome in doubt keeps those that it replaced as `earlier`, in case it did not happen.
 -- uses: limits
 
 local WAITER_BATCH = 200
+local MAX_EARLIER = 100
 
 local function release_waiters(key)
   local waiting = redis.call('ZRANGE', keys.waiters .. key, 0, WAITER_BATCH - 1)
@@ -43,6 +45,15 @@ local function take_dedupe_key(call, dedupe, entry)
   redis.call('SET', keys.dedupe .. dedupe.key, cjson.encode(taken))
 end
 
+local function keep_earlier(entry, replaced)
+  entry.earlier = nil
+  if entry.outcome.in_doubt and replaced and replaced.outcome then
+    entry.earlier, replaced.earlier = replaced.earlier or {}, nil
+    entry.earlier[math.min(#entry.earlier + 1, MAX_EARLIER)] = replaced
+  end
+  return entry
+end
+
 -- `had_effect` is false where running the call again would do no harm.
 local function remember(call, outcome, had_effect)
   local entry = { idempotency_key = call.idempotency_key }
@@ -58,11 +69,13 @@ local function remember(call, outcome, had_effect)
   end
   local retention = run_of(call).retention
   if call.in_doubt and had_effect then
-    redis.call('SET', keys.dedupe .. call.fingerprint, cjson.encode(entry), 'PX', retention)
+    local key = keys.dedupe .. call.fingerprint
+    redis.call('SET', key, cjson.encode(keep_earlier(entry, get_json(key))), 'PX', retention)
   end
   if call.dedupe then
     local key = keys.dedupe .. call.dedupe.key
-    entry = not had_effect and (get_json(key) or {}).fallback or entry
+    local fallback = (get_json(key) or {}).fallback
+    entry = had_effect and keep_earlier(entry, fallback) or fallback or entry
     redis.call('SET', key, cjson.encode(entry), 'PX', math.max(call.dedupe.ttl or retention, 1))
     release_waiters(call.dedupe.key)
   end

@@ -5,6 +5,10 @@ local MAX_REPEATS = 1000
 
 -- The entry as it should be, now that it is known whether the call's effect happened.
 local function corrected(entry, call)
+  local standing = {}
+  for _, earlier in ipairs(entry.earlier or {}) do
+    standing[#standing + 1] = corrected(earlier, call).outcome and earlier or nil
+  end
   if entry.fallback then
     entry.fallback = corrected(entry.fallback, call)
   elseif entry.source == call.id and call.resolution.happened then
@@ -14,8 +18,9 @@ local function corrected(entry, call)
         .. 'have taken effect. It was not run again.',
     }
   elseif entry.source == call.id then
-    entry.outcome, entry.source = nil, nil
+    entry = table.remove(standing) or { idempotency_key = entry.idempotency_key }
   end
+  entry.earlier = standing[1] and standing
   return entry
 end
 

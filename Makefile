@@ -7,7 +7,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-install lint constraints
+.PHONY: help demo test test-install test-compose chaos chaos-short chaos-mutant lint constraints
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,6 +20,22 @@ test: $(VENV)/.dev ## Run the tests (ARGS go to pytest)
 
 test-install: $(VENV)/.dev ## Install the wheel, and from git, and use each from another folder
 	$(BIN)/pytest tests/installing.py $(ARGS)
+
+SEED ?= 1
+CHAOS = $(BIN)/python -m tests.chaos --seed $(SEED)
+
+chaos: $(VENV)/.dev ## Check the guarantees under faults, for some minutes (SEED=, RUNS=, FAULTS=)
+	$(CHAOS) --runs $(or $(RUNS),2000) --faults $(or $(FAULTS),72)
+	$(BIN)/python -m tests.chaos.recovery
+
+chaos-short: $(VENV)/.dev ## The same with one fault of each kind
+	$(CHAOS) --runs 360 --faults 18
+
+chaos-mutant: $(VENV)/.dev ## Show that those checks catch a build without the claim check
+	$(CHAOS) --runs 360 --faults 18 --mutant
+
+test-compose: $(VENV)/.dev ## Build the image and test docker-compose.yml on a Docker engine
+	IMAGES=$(IMAGES) $(BIN)/pytest -v --exitfirst tests/compose/on_docker.py $(ARGS)
 
 lint: $(VENV)/.dev ## Check style and types
 	$(BIN)/ruff check

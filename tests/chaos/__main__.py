@@ -1,0 +1,55 @@
+"""Put a real stack through faults, and check that it kept its promises."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import uvloop
+
+from .checker import check, repeated_effects
+from .driver import run_chaos
+from .faults import KINDS
+from .mutant import without_claim_check
+from .report import bites, render
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1, help="fixes the work and the faults' order")
+    parser.add_argument("--runs", type=int, default=2000, help="at least this many")
+    parser.add_argument("--faults", type=int, default=4 * len(KINDS))
+    parser.add_argument(
+        "--mutant",
+        action="store_true",
+        help="use a copy without the claim check, and pass only if repeated effects are reported",
+    )
+    options = parser.parse_args()
+    if options.faults < len(KINDS):
+        parser.error(f"--faults must be at least {len(KINDS)}, one of each kind")
+
+    folder = Path(tempfile.mkdtemp(prefix="toolrelay-chaos-"))
+    print(f"Seed {options.seed}. If it fails, logs and effects stay in {folder}.", flush=True)
+    env = without_claim_check(folder / "mutant") if options.mutant else {}
+    ordeal = uvloop.run(
+        run_chaos(folder, seed=options.seed, runs=options.runs, faults=options.faults, env=env)
+    )
+    violations = check(ordeal.evidence)
+    print(render(ordeal, violations))
+
+    if options.mutant:
+        if not violations[repeated_effects.title]:
+            sys.exit("\nFAILED: the checker saw no repeated effect without the claim check.")
+        print("\nPassed: the checker caught the build without the claim check.")
+    else:
+        if broken := [title for title, found in violations.items() if found]:
+            sys.exit(f"\nFAILED: {'; '.join(broken)}.")
+        if missing := [name for name, count in bites(ordeal.evidence).items() if not count]:
+            sys.exit(f"\nFAILED: the faults did not bite. There were no {'; '.join(missing)}.")
+        print("\nPassed.")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The people and programs outside: they start runs, decide approvals and read the outcome."""
+
+import asyncio
+import random
+import time
+from collections import defaultdict
+
+from toolrelay import APIError, AsyncClient
+
+from .cluster import LEASE
+
+_RUNS_PER_CONVERSATION = 4
+_OPEN = ("queued", "running", "awaiting_approval")
+_GIVE_UP_SECONDS = 120
+
+
+class Callers:
+    def __init__(self, cluster, seed, tasks):
+        self.accepted = defaultdict(set)
+        self.approvals = {}
+        self.refusals = []
+        self._cluster = cluster
+        self._seed = seed
+        self._tasks = tasks
+        self._clients = {}
+        self._submitted = 0
+        self._submissions = set()
+        self._few_at_once = asyncio.Semaphore(16)
+
+    async def close(self):
+        for client in self._clients.values():
+            await client.close()
+
+    def submit(self, count):
+        for number in range(self._submitted, self._submitted + count):
+            for _ in range(2 if number % 10 == 0 else 1):  # An impatient caller sends it twice.
+                submission = self._tasks.create_task(self._start(number))
+                self._submissions.add(submission)
+                submission.add_done_callback(self._submissions.remove)
+        self._submitted += count
+
+    async def decide_forever(self):
+        while True:
+            page = await self._ask(AsyncClient.calls, status="awaiting_approval")
+            await asyncio.gather(*map(self._decide, page.calls if page else ()))
+            await asyncio.sleep(0.2)
+
+    async def settle(self, patience):
+        """Wait until nothing is open, or until nothing has changed for `patience` seconds."""
+        await asyncio.gather(*self._submissions)
+        last, since = None, time.monotonic()
+        while (still_open := await self._open_work()) and time.monotonic() < since + patience:
+            if still_open != last:
+                last, since = still_open, time.monotonic()
+            await asyncio.sleep(0.5)
+
+    async def read_everything(self):
+        """Every run that is listed, and their traces."""
+        ids = [run.id for run in await self._list("runs")]
+        runs = await asyncio.gather(*(self._ask(AsyncClient.get_run, id) for id in ids))
+        traces = await asyncio.gather(*(self._ask(AsyncClient.trace, id) for id in ids))
+        read = [(run, trace) for run, trace in zip(runs, traces, strict=True) if run and trace]
+        return [run for run, _ in read], {run.id: trace for run, trace in read}
+
+    async def _start(self, number):
+        key, conversation = f"run{number}", f"talk{number // _RUNS_PER_CONVERSATION}"
+        run = await self._ask(
+            AsyncClient.start,
+            key,
+            tools=["*"],
+            idempotency_key=key,
+            conversation_id=conversation,
+            context={"conversation": conversation},
+            metadata={"key": key},
+            stream=number % 3 == 0,
+        )
+        if run:
+            self.accepted[key].add(run.id)
+
+    async def _decide(self, call):
+        if random.Random(f"{self._seed}/{call.arguments['label']}").random() < 0.25:
+            await self._ask(AsyncClient.deny, call.id)
+        else:
+            self.approvals.setdefault(call.id, time.time())
+            await self._ask(AsyncClient.approve, call.id)
+
+    async def _open_work(self):
+        lists = [self._list(kind, status=status) for kind in ("runs", "calls") for status in _OPEN]
+        return {(item.id, item.status) for items in await asyncio.gather(*lists) for item in items}
+
+    async def _list(self, kind, **filters):
+        found, cursor = [], None
+        while page := await self._ask(
+            getattr(AsyncClient, kind), limit=200, cursor=cursor, **filters
+        ):
+            found += getattr(page, kind)
+            if not (cursor := page.next):
+                break
+        return found
+
+    async def _ask(self, method, *args, **kwargs):
+        """Try the orchestrators as a load balancer would. None, with a note, if it is refused."""
+        async with self._few_at_once:
+            deadline = time.monotonic() + _GIVE_UP_SECONDS
+            while True:
+                try:
+                    return await method(self._any_client(), *args, **kwargs)
+                except APIError as error:
+                    if error.status not in (None, 503) or time.monotonic() > deadline:
+                        self.refusals.append(f"{method.__name__}{args}: {error.status} {error}")
+                        return None
+                await asyncio.sleep(0.1)
+
+    def _any_client(self):
+        url = random.choice(self._cluster.live("orchestrator")).process.url
+        if url not in self._clients:
+            self._clients[url] = AsyncClient(url, api_key="", timeout=2 * LEASE, max_retries=0)
+        return self._clients[url]

@@ -1,0 +1,239 @@
+"""The promises, as pure functions. Each takes the evidence and yields what breaks it."""
+
+from collections import Counter, defaultdict
+
+from toolrelay.testing.scripted_replies import refusal
+
+RULES = {}
+
+
+def check(evidence):
+    """Each rule's title, and its violations."""
+    return {title: list(judge(evidence)) for title, judge in RULES.items()}
+
+
+def rule(title):
+    def register(judge):
+        RULES[title] = judge
+        judge.title = title
+        return judge
+
+    return register
+
+
+@rule("accepted runs lost or stuck")
+def lost_runs(evidence):
+    runs = {run.id: run for run in evidence.runs}
+    for run_id in set().union(*evidence.accepted.values()) - runs.keys():
+        yield f"{run_id} was accepted, and is gone"
+    for run in evidence.runs:
+        # The one failure that faults may cause. No model error lasts long enough for another.
+        abandoned = run.error and run.error.type == "orchestrator_lost"
+        if run.status != "completed" and not abandoned:
+            yield f"{run.id} is {run.status} ({run.error or run.stop_reason})"
+        yield from (f"{call.id} is still {call.status}" for call in run.calls if not call.ended)
+
+
+@rule("idempotency keys with more than one run")
+def repeated_runs(evidence):
+    ids = defaultdict(set, {key: set(given) for key, given in evidence.accepted.items()})
+    for run in evidence.runs:
+        ids[run.metadata["key"]].add(run.id)
+    yield from (f"{key} has {sorted(found)}" for key, found in ids.items() if len(found) > 1)
+
+
+@rule("repeated effects of tools that aren't idempotent")
+def repeated_effects(evidence):
+    # Only a deduplicated tool is ever asked for one label twice in a conversation.
+    for (tool, _, label), effects in _group(evidence.effects, _deed).items():
+        if len(effects) > 1 and not evidence.tools[tool].idempotent:
+            yield f"{tool}({label}) took effect in {[effect.call_id for effect in effects]}"
+
+
+@rule("effects under the wrong idempotency key")
+def changed_keys(evidence):
+    keys = {call.id: call.idempotency_key for call in evidence.calls}
+    for effect in evidence.effects:
+        if keys.get(effect.call_id, effect.idempotency_key) != effect.idempotency_key:
+            yield f"{effect.call_id} ran under {effect.idempotency_key}"
+
+
+@rule("effects without approval")
+def unapproved_effects(evidence):
+    for effect in evidence.effects:
+        approved_at = evidence.approvals.get(effect.call_id, float("inf"))
+        if evidence.tools[effect.tool].approval and effect.at < approved_at:
+            yield f"{effect.call_id} took effect before anyone approved it"
+
+
+@rule("effects with no result and no in_doubt")
+def hidden_effects(evidence):
+    calls = {call.id: call for call in evidence.calls}
+    for effect in evidence.effects:
+        call = calls.get(effect.call_id)
+        if call is None:
+            yield f"{effect.call_id} took effect, and is in no run"
+        elif not evidence.tools[effect.tool].idempotent:
+            recorded = call.status == "succeeded" and call.result == effect.receipt
+            if not recorded and not call.in_doubt:
+                yield f"{call.id} took effect, and is {call.status} with {call.result!r}"
+
+
+@rule("results that are not their call's")
+def wrong_results(evidence):
+    effects = {effect.receipt: effect for effect in evidence.effects}
+    for run in evidence.runs:
+        for call in run.calls:
+            if call.status == "succeeded":
+                effect = effects.get(call.result)
+                deed = (call.tool, run.conversation_id, call.arguments["label"])
+                maker = call.duplicate_of or call.id
+                if not effect or (_deed(effect), effect.call_id) != (deed, maker):
+                    yield f"{call.id} has the result {call.result!r}, of {effect}"
+                elif call.content != call.result:
+                    yield f"{call.id} gives the model {call.content!r}"
+
+
+@rule("calls not finished exactly once in the trace")
+def broken_traces(evidence):
+    for run in evidence.runs:
+        events = evidence.traces[run.id]
+        if [event.id for event in events] != list(range(1, len(events) + 1)):
+            yield f"{run.id} has a gap or a repeat in its event ids"
+        if (count := len(_of_type(events, "run.finished"))) != run.ended:
+            yield f"{run.id} finished {count} times"
+        finishes = _group(_of_type(events, "call.finished"), lambda event: event.call_id)
+        starts = Counter(event.call_id for event in _of_type(events, "call.started"))
+        for call in run.calls:
+            statuses = [event.status for event in finishes[call.id]]
+            if statuses != [call.status] * call.ended:
+                yield f"{call.id} is {call.status}, and finished as {statuses}"
+            if starts[call.id] != len(call.attempts):
+                yield f"{call.id} has {len(call.attempts)} attempts and {starts[call.id]} starts"
+
+
+@rule("invalid transcripts")
+def invalid_transcripts(evidence):
+    asks = _group(evidence.asks, lambda ask: ask.key)
+    for run in evidence.runs:
+        if run.ended and (flaw := _flaw_in_transcript(run, asks[run.metadata["key"]])):
+            yield f"{run.id}: {flaw}"
+
+
+def _flaw_in_transcript(run, asks):
+    if flaw := refusal({"messages": run.messages}):
+        return flaw
+    answers = [message for message in run.messages if message["role"] == "tool"]
+    if [answer["tool_call_id"] for answer in answers] != [call.tool_call_id for call in run.calls]:
+        return "its tool messages are not those of its calls"
+    for answer, call in zip(answers, run.calls, strict=True):
+        text = answer["content"]
+        if not (call.id in text if call.background else text == call.content):
+            return f"{call.tool_call_id} is answered with {text!r}"
+
+    replies = {(ask.turn, ask.reply) for ask in asks}
+    turns = [message for message in run.messages if message["role"] == "assistant"]
+    for turn, message in enumerate(turns):
+        texts = [call["id"] for call in message.get("tool_calls", ())] or [message["content"]]
+        marks = {(turn, text.partition("-")[0]) for text in texts}
+        if len(marks) != 1 or not marks <= replies:
+            return f"turn {turn + 1} is not a reply that the model gave in that turn"
+    for ask in asks:
+        if _gist(ask.messages) != _gist(run.messages[: len(ask.messages)]):
+            return f"in turn {ask.turn + 1} the model was shown another history"
+    return None
+
+
+@rule("committed model turns requested again")
+def repeated_turns(evidence):
+    for run in evidence.runs:
+        committed = set()
+        for event in evidence.traces[run.id]:
+            if event.type in ("model.requested", "model.responded"):
+                if event.iteration in committed:
+                    yield f"{run.id} has {event.type} after turn {event.iteration} was committed"
+                if event.type == "model.responded":
+                    committed.add(event.iteration)
+    for ask, committed_at in late_asks(evidence):
+        # Nothing can recall a request from an orchestrator that stalled just before sending it.
+        # The proxy must have seen that stall, from before the commit until about the request.
+        if not any(
+            silence.start < committed_at and ask.at < silence.end + evidence.lease
+            for silence in evidence.silences.get(ask.orchestrator, ())
+        ):
+            yield f"{ask.orchestrator} asked for turn {ask.turn + 1} of {ask.key} after its commit"
+
+
+def late_asks(evidence):
+    """The requests that reached the model after their turn's commit, each with that time."""
+    commits = {
+        (run.metadata["key"], event.iteration - 1): event.at.timestamp()
+        for run in evidence.runs
+        for event in _of_type(evidence.traces[run.id], "model.responded")
+    }
+    for ask in evidence.asks:
+        committed_at = commits.get((ask.key, ask.turn), float("inf"))
+        if ask.at > committed_at + 0.001:  # The ledger rounds down to the millisecond.
+            yield ask, committed_at
+
+
+@rule("healthy calls taken for lost")
+def false_losses(evidence):
+    lease = evidence.lease
+    for call in evidence.calls:
+        if call.error and call.error.type == "queue_timeout":
+            yield f"{call.id} never reached a worker"
+        for attempt in call.attempts:
+            if attempt.error_type != "worker_lost":
+                continue
+            at = attempt.ended_at.timestamp()
+            silences = evidence.silences.get(attempt.worker, ())
+            if any(outage.start < at < outage.end + lease - 0.001 for outage in evidence.outages):
+                yield f"{call.id} was revoked within a lease of an outage of Redis"
+            elif not any(silence.overlap(at - lease, at) >= lease / 3 for silence in silences):
+                yield f"{call.id} was revoked while {attempt.worker} was in touch with Redis"
+
+
+@rule("starts past max_concurrency")
+def broken_caps(evidence):
+    # A stalled worker's tool may outlast its permit, so this counts those that kept their leases.
+    results = {call.result for call in evidence.calls if call.status == "succeeded"}
+    kept = [effect for effect in evidence.effects if effect.receipt in results]
+    for tool, effects in _group(kept, lambda effect: effect.tool).items():
+        if cap := evidence.tools[tool].max_concurrency:
+            for effect in effects:
+                running = sum(other.at <= effect.at < other.until for other in effects)
+                if running > cap:
+                    yield f"{effect.call_id} made {running} of {tool} at once"
+
+
+@rule("keys of ended runs without an expiry")
+def leaks(evidence):
+    yield from evidence.leaked_keys
+
+
+@rule("crashes and internal errors")
+def crashes(evidence):
+    yield from evidence.crashes
+
+
+def _deed(effect):
+    return effect.tool, effect.conversation, effect.label
+
+
+def _gist(messages):
+    return [
+        (m["role"], m.get("content") or None, m.get("tool_call_id"), m.get("tool_calls"))
+        for m in messages
+    ]
+
+
+def _of_type(events, kind):
+    return [event for event in events if event.type == kind]
+
+
+def _group(items, key):
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

@@ -1,0 +1,69 @@
+"""What a chaos run leaves for the checker. Times are Unix seconds, on this machine's one clock."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from toolrelay.records import Event, Message, Run, ToolSpec
+
+
+class Effect(NamedTuple):
+    """What a tool did to the world, by its own account."""
+
+    tool: str
+    conversation: str
+    label: str
+    call_id: str
+    idempotency_key: str
+    receipt: str
+    """Unique to this effect. The tool returns it."""
+    at: float
+    until: float | None = None
+    """When the tool returned, if it did."""
+
+
+class Ask(NamedTuple):
+    """A request that the model received."""
+
+    key: str
+    orchestrator: str
+    at: float
+    messages: list[Message]
+    reply: str | None
+    """A mark that its answer, or the id of each of its calls, starts with. None for an error."""
+
+    @property
+    def turn(self):
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+
+    def overlap(self, start, end):
+        return min(self.end, end) - max(self.start, start)
+
+
+@dataclass
+class Evidence:
+    lease: float
+    tools: dict[str, ToolSpec]
+    accepted: dict[str, set[str]]
+    """For each idempotency key, the run ids that callers were given."""
+    runs: list[Run]
+    """Every run that the API lists. Each has its idempotency key in `metadata`."""
+    traces: dict[str, list[Event]]
+    effects: list[Effect]
+    asks: list[Ask]
+    approvals: dict[str, float] = field(default_factory=dict)
+    """When a person first sent an approval of each call."""
+    silences: dict[str, list[Span]] = field(default_factory=dict)
+    """For each process, when no script of its own got through to Redis."""
+    outages: list[Span] = field(default_factory=list)
+    leaked_keys: list[str] = field(default_factory=list)
+    crashes: list[str] = field(default_factory=list)
+    """Exits, internal errors and refusals that no fault explains."""
+
+    @property
+    def calls(self):
+        return [call for run in self.runs for call in run.calls]

@@ -1,0 +1,269 @@
+"""The faults. Each waits until there is work for it to hit, and only then strikes.
+
+A fault to one process heals in the background, so the next may fall on top of it.
+"""
+
+import asyncio
+import itertools
+import random
+import signal
+import time
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+
+import psutil
+from redis.asyncio import Redis
+
+from toolrelay.ledger.work import BROKER_PREFIX
+
+from .cluster import LEASE
+from .evidence import Span
+from .tools import SPECS
+
+KINDS = []
+
+_WORKERS = ("async", "prefork")
+_QUEUE = f"{BROKER_PREFIX}default"
+_GIVE_UP_SECONDS = 120
+_MESSAGES_PER_FAULT = 20
+# What only one kind of script, or a popped message, holds.
+_WORKER_REPLIES = [b'"limits"', b'"lingering":false', b'"delivery_tag"']
+_ORCHESTRATOR_REPLIES = [b'"max_backlog"', b'"claimant"', b'"response"']
+
+
+class NothingToHit(Exception):
+    pass
+
+
+def fault(method):
+    KINDS.append(method.__name__)
+    return method
+
+
+def schedule(seed, count):
+    """Every kind once in a shuffled order, and then again."""
+    dice = random.Random(seed)
+    rounds = (dice.sample(KINDS, len(KINDS)) for _ in itertools.count())
+    return list(itertools.islice(itertools.chain.from_iterable(rounds), count))
+
+
+class Faults:
+    def __init__(self, cluster, callers, model, journal, seed, tasks):
+        self.struck = Counter()
+        self.damage = Counter()
+        self.outages = []
+        self.bad_drains = []
+        self._cluster = cluster
+        self._callers = callers
+        self._model = model
+        self._journal = journal
+        self._dice = random.Random(seed)
+        self._tasks = tasks
+        self._healing = []
+
+    async def strike(self, kind):
+        await getattr(self, kind)()
+        self.struck[kind] += 1
+
+    async def healed(self):
+        await asyncio.gather(*self._healing)
+
+    @fault
+    async def kill_worker(self):
+        self._kill(await self._busy_worker())
+
+    @fault
+    async def kill_orchestrator(self):
+        self._kill(await self._busy_orchestrator())
+
+    @fault
+    async def kill_prefork_child(self):
+        def kill_a_busy_one():
+            for worker in self._healthy("prefork"):
+                busy = {line["pid"] for line in self._journal.running(worker.name)}
+                with suppress(psutil.NoSuchProcess):
+                    for child in psutil.Process(worker.process.pid).children():
+                        if child.pid in busy:
+                            child.kill()
+                            return True
+            return False
+
+        await self._until(kill_a_busy_one)
+
+    @fault
+    async def kill_redis(self):
+        redis = self._cluster.redis
+        async with self._outage(redis.kill):
+            await asyncio.to_thread(redis.start)
+
+    @fault
+    async def drain_worker(self):
+        self._drain(await self._busy_worker())
+
+    @fault
+    async def drain_orchestrator(self):
+        self._drain(await self._busy_orchestrator())
+
+    @fault
+    async def stop_worker(self):
+        self._stop(await self._busy_worker())
+
+    @fault
+    async def stop_orchestrator(self):
+        self._stop(await self._busy_orchestrator())
+
+    @fault
+    async def stop_redis(self):
+        redis = psutil.Process(self._cluster.redis.pid)
+        async with self._outage(redis.suspend):
+            redis.resume()
+
+    @fault
+    async def partition_worker(self):
+        self._partition(await self._busy_worker())
+
+    @fault
+    async def partition_orchestrator(self):
+        self._partition(await self._busy_orchestrator())
+
+    @fault
+    async def cut_connections(self):
+        for _ in range(3):
+            await self._until(self._journal.running)
+            self.damage["connections cut"] += sum(m.proxy.cut() for m in self._cluster.live())
+            await asyncio.sleep(0.2)
+
+    @fault
+    async def lose_worker_replies(self):
+        await self._lose_replies(await self._busy_worker(), _WORKER_REPLIES)
+
+    @fault
+    async def lose_orchestrator_replies(self):
+        await self._lose_replies(await self._busy_orchestrator(), _ORCHESTRATOR_REPLIES)
+
+    @fault
+    async def duplicate_messages(self):
+        copied = set()
+
+        async def duplicate(redis):
+            messages = set(await redis.lrange(_QUEUE, 0, -1)) - copied
+            copied.update(messages)
+            # One copy races the original to its claim. The other comes when the call has begun.
+            async with redis.pipeline() as copies:
+                for message in messages:
+                    copies.linsert(_QUEUE, "BEFORE", message, message).lpush(_QUEUE, message)
+                await copies.execute()
+            return len(messages)
+
+        self.damage["messages duplicated"] += await self._tamper(duplicate)
+
+    @fault
+    async def delete_messages(self):
+        async def delete(redis):
+            oldest, newest = await redis.rpop(_QUEUE, 5), await redis.lpop(_QUEUE, 5)
+            return len(oldest or ()) + len(newest or ())
+
+        self.damage["messages deleted"] += await self._tamper(delete)
+
+    @fault
+    async def model_429(self):
+        await self._storm(429)
+
+    @fault
+    async def model_500(self):
+        await self._storm(500)
+
+    def _kill(self, member):
+        member.process.kill()
+        self._heal(member, self._cluster.replace(member))
+
+    def _drain(self, member):
+        async def wait_and_replace():
+            # A server that has drained may end by raising the signal again.
+            if (code := await asyncio.to_thread(member.process.wait)) not in (0, -signal.SIGTERM):
+                self.bad_drains.append(f"{member.name} ended its drain with {code}")
+            await self._cluster.replace(member)
+
+        member.process.signal(signal.SIGTERM)
+        self._heal(member, wait_and_replace())
+
+    def _stop(self, member):
+        member.process.signal(signal.SIGSTOP)
+        self._heal(member, self._past_a_lease(lambda: member.process.signal(signal.SIGCONT)))
+
+    def _partition(self, member):
+        member.proxy.partitioned = True
+        self.damage["connections cut"] += member.proxy.cut()
+        self._heal(member, self._past_a_lease(lambda: setattr(member.proxy, "partitioned", False)))
+
+    async def _past_a_lease(self, undo):
+        await asyncio.sleep(2 * LEASE)
+        undo()
+
+    def _heal(self, member, cure):
+        member.afflicted = True
+        self._healing.append(healing := self._tasks.create_task(cure))
+        healing.add_done_callback(lambda _: setattr(member, "afflicted", False))
+
+    @asynccontextmanager
+    async def _outage(self, begin):
+        """Three leases without Redis. The block ends it."""
+        async with self._cluster.redis_up:
+            await self._until(self._journal.running)
+            begin()
+            start = time.time()
+            await asyncio.sleep(3 * LEASE)
+            self.outages.append(Span(start, time.time()))
+            yield
+
+    async def _lose_replies(self, member, markers):
+        for marker in markers * 2:  # One at a time, or the first would hide the rest of its batch.
+            member.proxy.to_lose.append(marker)
+            await self._until(lambda: not member.proxy.to_lose)
+            self.damage["replies lost after Redis had acted"] += 1
+
+    async def _tamper(self, change):
+        deadline, polls, count = time.monotonic() + _GIVE_UP_SECONDS, itertools.count(1), 0
+        async with Redis.from_url(self._cluster.redis.url, socket_timeout=60) as redis:
+            while (count := count + await change(redis)) < _MESSAGES_PER_FAULT:
+                await self._pause(next(polls), deadline)
+        return count
+
+    async def _storm(self, status):
+        self._model.storm += [status] * 15
+        await self._until(lambda: not self._model.storm)
+
+    async def _busy_worker(self):
+        """One that is running both an idempotent tool and another."""
+
+        def is_busy(worker):
+            running = self._journal.running(worker.name)
+            return len({SPECS[line["tool"]].idempotent for line in running}) == 2
+
+        return await self._victim(_WORKERS, is_busy)
+
+    async def _busy_orchestrator(self):
+        return await self._victim(["orchestrator"], lambda it: self._model.thinking[it.name])
+
+    async def _victim(self, roles, is_busy):
+        # One of each kind is always left, so that there is someone to take over.
+        while len(healthy := self._healthy(*roles)) < 2:
+            await asyncio.sleep(0.05)
+        victim = self._dice.choice(healthy)
+        await self._until(lambda: is_busy(victim))
+        return victim
+
+    def _healthy(self, *roles):
+        return [member for member in self._cluster.live(*roles) if not member.afflicted]
+
+    async def _until(self, condition):
+        deadline, polls = time.monotonic() + _GIVE_UP_SECONDS, itertools.count(1)
+        while not condition():
+            await self._pause(next(polls), deadline)
+
+    async def _pause(self, poll, deadline):
+        if time.monotonic() > deadline:
+            raise NothingToHit
+        if poll % 150 == 0:  # The work that was meant for this fault may be over.
+            self._callers.submit(30)
+        await asyncio.sleep(0.01)

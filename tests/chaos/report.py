@@ -1,0 +1,71 @@
+"""What happened in a chaos run, in figures."""
+
+import textwrap
+from collections import Counter
+
+from .checker import late_asks
+
+_EXAMPLES = 3
+
+
+def bites(evidence):
+    """The marks that the faults and the mix of tools must leave, or the checks prove nothing."""
+    calls = evidence.calls
+    events = [(run_id, event) for run_id, trace in evidence.traces.items() for event in trace]
+    requests = Counter((id, e.iteration) for id, e in events if e.type == "model.requested")
+    retried = Counter(e.error_type for _, e in events if e.type == "model.retrying")
+    doubted = {call.id for call in calls if call.in_doubt and not call.duplicate_of}
+    made = Counter(effect.call_id for effect in evidence.effects)
+    outlived = [
+        attempt
+        for call in calls
+        for attempt in call.attempts
+        for outage in evidence.outages
+        if attempt.outcome == "succeeded"
+        and attempt.started_at.timestamp() < outage.start < attempt.ended_at.timestamp()
+    ]
+    return {
+        "calls in doubt": len(doubted),
+        "of them, with an effect": len(doubted & made.keys()),
+        "idempotent calls run again": sum(count > 1 for count in made.values()),
+        "model turns taken over": sum(count > 1 for count in requests.values()),
+        "model requests retried after a 429": retried["model_rate_limited"],
+        "model requests retried after a 500": retried["model_server_error"],
+        "calls that outlived an outage of three leases": len(outlived),
+        "repeats answered without running": sum(bool(call.duplicate_of) for call in calls),
+        "calls tried again after Retry": sum(
+            any(attempt.error_type == "Retry" for attempt in call.attempts) for call in calls
+        ),
+    }
+
+
+def render(ordeal, violations):
+    evidence = ordeal.evidence
+    facts = {
+        **ordeal.damage,
+        **bites(evidence),
+        "late results, fenced out": sum(
+            event.type == "call.late_result"
+            for trace in evidence.traces.values()
+            for event in trace
+        ),
+        "model requests that a stalled orchestrator sent late": len(list(late_asks(evidence))),
+    }
+    lines = [
+        _tally("faults", ordeal.struck),
+        _tally("runs", Counter(run.status for run in evidence.runs)),
+        _tally("calls", Counter(call.status for call in evidence.calls)),
+        f"{len(evidence.effects)} effects, {len(evidence.asks)} model requests",
+        "\nWhat the faults did",
+        *(f"{count:6}  {name}" for name, count in facts.items()),
+        "\nWhat must be zero",
+    ]
+    for title, found in violations.items():
+        lines.append(f"{len(found):6}  {title}")
+        lines += [f"          {example[:400]}" for example in found[:_EXAMPLES]]
+    return "\n".join(["", *lines])
+
+
+def _tally(noun, counts):
+    parts = ", ".join(f"{name}={count}" for name, count in sorted(counts.items()))
+    return textwrap.fill(f"{counts.total()} {noun}: {parts}", 100, subsequent_indent="    ")

@@ -1,7 +1,9 @@
 import os
 
 import pytest
+import redis
 
+from tests.audit import keys_without_expiry
 from toolrelay.local.environment import isolated_environment
 from toolrelay.local.redis_server import RedisServer
 from toolrelay.settings import Settings
@@ -20,6 +22,24 @@ def _no_real_settings():
         for name, value in isolated.items() - os.environ.items():
             patch.setenv(name, value)
         patch.setitem(Settings.model_config, "env_file", None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_key_outlives_its_run():
+    """Audit every Redis that a test starts, just before it is stopped."""
+    stop = RedisServer.__exit__
+
+    def audit_and_stop(server, *failure):
+        try:
+            if server.running and not any(failure):
+                with redis.Redis.from_url(server.url, socket_timeout=30) as client:
+                    assert keys_without_expiry(client) == []
+        finally:
+            stop(server, *failure)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RedisServer, "__exit__", audit_and_stop)
         yield
 
 

@@ -8,6 +8,7 @@ from contextvars import Context
 from dataclasses import replace
 from typing import Any
 
+from opentelemetry.trace import Span
 from structlog.contextvars import bind_contextvars
 
 from toolrelay.ledger.work import Assignment, Grant
@@ -18,6 +19,7 @@ from toolrelay.tools import Tool, ToolContext, steps
 from .binding import bind, restore
 from .pool import Answer, Halt, Listener, Terms
 from .runtime import Runtime
+from .spans import close_tool_span, open_tool_span
 
 Later = Coroutine[Any, Any, Answer]
 Step = Callable[[], Answer | Later]
@@ -41,6 +43,7 @@ class LocalJob:
         self._runtime = runtime
         self._interrupted = False
         self._task: asyncio.Task[None] | None = None
+        self._span: Span | None = None
 
     def prepare(self, assignment: Assignment, policy: Policy, listener: Listener) -> None:
         self._assignment, self._policy, self._listener = assignment, policy, listener
@@ -106,7 +109,7 @@ class LocalJob:
         return replace(terms, preview=verdict, bound=bound)
 
     def _call(self) -> Answer | Later:
-        """The one place where a tool is called, with `_await_result` for one that is async."""
+        self._span = open_tool_span(self._assignment, self._grant)
         context = self._context(
             attempt=self._grant.attempt,
             idempotency_key=self._grant.idempotency_key,
@@ -154,7 +157,7 @@ class LocalJob:
         except BaseException as error:
             answer = self._failure(error)
         if not isinstance(answer, Coroutine):
-            self._listener.answer(answer)
+            self._answer(answer)
         elif steps.is_async(self._tool):
             self._spawn(answer)
         else:
@@ -176,6 +179,11 @@ class LocalJob:
             answer = await later
         except BaseException as error:
             answer = self._failure(error)
+        self._answer(answer)
+
+    def _answer(self, answer: Answer) -> None:
+        if self._span is not None:
+            close_tool_span(self._span, answer)
         self._listener.answer(answer)
 
     def _failure(self, error: BaseException) -> Answer:

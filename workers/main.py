@@ -20,6 +20,7 @@ from toolrelay.ledger import Ledger
 from toolrelay.logs import configure_logging
 from toolrelay.settings import Settings
 from toolrelay.tools.loading import Toolbox, load_tools
+from toolrelay.tracing import configure_tracing
 
 from .worker import Worker
 
@@ -44,6 +45,7 @@ def run_worker(
     faulthandler.enable()  # A segfault then says in which tool.
     ending = _Ending()
     toolbox = load_tools(modules)
+    configure_tracing("toolrelay-worker")
     served = _queues_to_serve(toolbox, queues)
     # Not the pid, which is 1 in every container and again after each restart.
     worker_name = name or f"{socket.gethostname()}-{secrets.token_hex(2)}"

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -41,6 +42,9 @@ class Station:
     """Seconds for a tool to stop when asked."""
     on_lingering: Callable[[], None]
     preparing: set[tuple[str, int]] = field(default_factory=set)
+    """The id and revision of each call that is being validated or reviewed."""
+    suspects: deque[tuple[str, int]] = field(default_factory=lambda: deque(maxlen=1000))
+    """Those during which a process has died."""
     draining: bool = False
 
 
@@ -122,7 +126,11 @@ class Attempt:
         if isinstance(answer, Terms) and not station.draining:
             return answer
 
-        if station.draining or answer is Halt.NEVER_BEGAN:
+        # A process may die for other reasons, so only a second death is the call's fault.
+        unlucky = answer is Halt.PROCESS_DIED and not overdue and reading not in station.suspects
+        if unlucky:
+            station.suspects.append(reading)
+        if station.draining or unlucky or answer is Halt.NEVER_BEGAN:
             await self._hand_over()
         else:
             if not isinstance(answer, Outcome):

@@ -1,5 +1,6 @@
 """A prefork child. It runs the user's code as its parent says, and never talks to Redis."""
 
+import multiprocessing
 import os
 import signal
 import socket
@@ -12,6 +13,7 @@ from typing import NoReturn
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger.work import Grant
 from toolrelay.records import Progress
+from toolrelay.tracing import flush_spans
 
 from . import link
 from .job import LocalJob
@@ -34,6 +36,8 @@ def become_child(parent: socket.socket, runtime: Runtime) -> None:
     global _child
     # A group of its own, so that killing a tool also kills the programs that it started.
     os.setpgid(0, 0)
+    # Which also makes it safe for a tool to use `multiprocessing`, as a daemon may not.
+    multiprocessing.current_process()._config["daemon"] = False  # type: ignore[attr-defined]
     # systemd sends SIGTERM to every process, and it is for the parent to say when the drain ends.
     signal.signal(signal.SIGTERM, lambda *_: None)
     # Or a process that a tool forked would hide this one's death.
@@ -81,6 +85,7 @@ class Child:
                     case Order.DONE:
                         self._done.set()
             self._runtime.stop().result()
+            flush_spans()
             sys.stdout.flush()
             os._exit(0)
         finally:  # The parent has died, and nobody is renewing the lease.

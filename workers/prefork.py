@@ -1,6 +1,7 @@
 """Celery's prefork pool, from the parent's side. A child can be killed, and has its own GIL."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
@@ -30,6 +31,8 @@ from .runtime import Runtime
 
 log = structlog.get_logger()
 
+_SPARE_STARTS = 3
+
 
 @setup_logging.connect
 def _keep_our_logging(**_: object) -> None:
@@ -51,9 +54,11 @@ class PreforkPool:
         self._started: asyncio.Future[None] = self._loop.create_future()
         self._children: dict[_Child, asyncio.Task[None]] = {}
         self._stopping = False
+        self._failed_starts = 0
 
     def attach(self, celery_pool: Any, hub: Any) -> None:
         billiard_logger().propagate = True  # It says how a child died.
+        billiard_logger().setLevel(logging.WARNING)
         celery_pool.Pool = partial(_LinkedPool, self._forking)
         celery_pool.options["max_restarts"] = None  # A tool may well time out many times a second.
 
@@ -101,10 +106,11 @@ class PreforkPool:
 
     async def _follow(self, child: "_Child", end: socket.socket) -> None:
         reader, child.writer = await asyncio.open_unix_connection(sock=end)
-        started = Started("A child process died as it entered lifespan.")
+        started: Started | None = None
         try:
             started = await link.receive(reader)
-            if started.failure is None:
+            if started and started.failure is None:
+                self._failed_starts = 0
                 self._count(+1)
                 while True:
                     message = await link.receive(reader)
@@ -117,7 +123,12 @@ class PreforkPool:
         finally:
             del self._children[child]
             child.bury()
-        if started.failure is None:
+        if started is None:
+            # One such death may be chance, as when memory ran short.
+            self._failed_starts += 1
+            if self._failed_starts > self.concurrency + _SPARE_STARTS:
+                self._fail("Each child process dies as it starts: check lifespan.", None)
+        elif started.failure is None:
             self._count(-1)
         else:
             self._fail(started.failure, started.traceback)

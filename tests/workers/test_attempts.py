@@ -246,6 +246,11 @@ def test_a_hostile_tool_fails_its_own_call_only(bench, tool):
     assert bench.ended(neighbour).status == "succeeded"
 
 
+def test_a_signal_to_a_process_that_a_tool_forked_ends_only_that(bench, worker):
+    assert bench.call("fork_and_terminate", spot=str(bench.spot().path)).result == -15
+    assert not log_lines(worker, "worker.draining")
+
+
 @pytest.mark.parametrize("pool", ["prefork"], indirect=True)
 class TestPrefork:
     def test_killing_a_tool_kills_the_program_that_it_started(self, bench):
@@ -259,6 +264,17 @@ class TestPrefork:
         psutil.Process(spot.wait()).terminate()
         spot.let_go()
         assert bench.ended(call).status == "succeeded"
+
+    def test_a_child_killed_before_the_claim_costs_the_call_nothing(self, bench):
+        call, spot = bench.hold("pay", amount=2)
+        psutil.Process(spot.wait()).kill()
+        spot.wait(count=2)
+        spot.let_go()
+        assert bench.until(call, lambda now: now.status != "queued").status == "awaiting_approval"
+
+    def test_a_hook_that_kills_every_child_fails_its_call(self, bench):
+        call = bench.call("pay", amount=3)
+        assert (call.status, call.error.type, call.attempts) == ("failed", "ProcessDied", [])
 
     def test_a_dead_child_loses_its_call_without_waiting_for_a_lease(self, bench, worker):
         neighbour, spot = bench.hold("hold")

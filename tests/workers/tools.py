@@ -5,6 +5,7 @@ import contextvars
 import ctypes
 import enum
 import logging
+import multiprocessing
 import os
 import resource
 import subprocess
@@ -144,6 +145,18 @@ def run_program(spot: str):
 
 
 @tool
+def fork_and_terminate(spot: str):
+    """Use multiprocessing."""
+    process = multiprocessing.get_context("fork").Process(target=block, args=[spot])
+    process.start()
+    while not Path(spot).exists():
+        time.sleep(0.01)
+    process.terminate()
+    process.join()
+    return process.exitcode
+
+
+@tool
 def report(spot: str, ctx: ToolContext):
     """Report progress once, then far too often."""
     ctx.progress("begun")
@@ -187,6 +200,8 @@ def preview(arguments, ctx):
             raise KeyError("a bug")
         case 2:
             block(arguments["spot"])
+        case 3:
+            os._exit(1)
     return f"Pay {arguments['amount']} as {arguments['reference']}"
 
 

@@ -1,0 +1,55 @@
+"""What can be told without a Docker engine. `make test-compose` runs the file."""
+
+import re
+from pathlib import Path
+
+import yaml
+
+from toolrelay.settings import VARIABLES, load_settings
+
+ROOT = Path(__file__).parents[2]
+TEXT = (ROOT / "docker-compose.yml").read_text()
+SERVICES = yaml.safe_load(TEXT)["services"]
+EXAMPLE = (ROOT / ".env.example").read_text()
+
+
+def test_every_setting_in_env_reaches_a_container():
+    passed = {*SERVICES["orchestrator"]["environment"], *SERVICES["worker"]["environment"]}
+    # One is for clients, and the other names a file that has to be mounted as well.
+    assert VARIABLES.keys() - passed == {"TOOLRELAY_URL", "TOOLRELAY_KEYS_FILE"}
+
+
+def test_docker_waits_longer_than_a_worker_drains():
+    for name in ("worker", "worker-slow"):
+        drain = int(re.search(r"--drain-timeout (\d+)", SERVICES[name]["command"])[1])
+        assert int(SERVICES[name]["stop_grace_period"].removesuffix("s")) >= drain + 15
+
+
+def test_every_port_is_on_loopback():
+    ports = [port for service in SERVICES.values() for port in service.get("ports", ())]
+    assert {port.partition(":")[0] for port in ports} == {"127.0.0.1"}
+
+
+def test_everything_that_is_mounted_exists():
+    mounted = re.findall(r"\./(deploy/[\w./-]+):", TEXT)
+    assert mounted
+    assert [path for path in mounted if not (ROOT / path).exists()] == []
+
+
+def test_every_line_of_the_example_is_read_by_something():
+    names = re.findall(r"^#(\w+)=", EXAMPLE, re.M)
+    unread = [name for name in names if not re.search(rf"\b{name}:", TEXT)]
+    assert unread == ["TOOLRELAY_URL", "COMPOSE_PROFILES"]
+
+
+def test_the_example_changes_nothing_until_its_lines_are_switched_on(tmp_path, monkeypatch):
+    defaults = load_settings()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TOOLRELAY_ENV_FILE")
+    Path(".env").write_text(EXAMPLE)
+    assert load_settings() == defaults
+
+    Path(".env").write_text(re.sub(r"^#(?=\w+=)", "", EXAMPLE, flags=re.M))
+    settings = load_settings()
+    assert (settings.model, settings.warnings) == ("gpt-4.1-mini", ())
+    assert "TOOLRELAY_API_KEY" in settings.left_empty  # Which stops `serve`, rather than open it.

@@ -3,6 +3,9 @@
 from fastapi import APIRouter
 
 from .routes import assets, calls, fleet, runs, signin
+from .visits import answer_not_found
+
+__all__ = ["answer_not_found", "router"]
 
 router = APIRouter(include_in_schema=False)
 for _module in (fleet, runs, calls, signin, assets):

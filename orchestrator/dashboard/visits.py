@@ -15,7 +15,7 @@ from toolrelay.records import CallStatus
 
 from ..api.access import READERS, KeyedRequest, authorize
 from ..api.keys import Keyring
-from ..api.problems import Refusal, refusal_for
+from ..api.problems import Refusal, answer_with_problem, refusal_for
 from ..caller import Caller, Scope
 from . import session
 from .rendering import render
@@ -83,6 +83,13 @@ class _PageRoute(APIRoute):
                 return _refuse(visit, refusal_for(error), caller)
 
         return guarded
+
+
+async def answer_not_found(request: Request, error: Exception) -> Response:
+    """For a path that no route has: a page for a browser, and a problem for anyone else."""
+    if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/v1/"):
+        return _refuse(request, Refusal(404, "not_found", "There is no page here."), None)
+    return await answer_with_problem(request, error)
 
 
 def page_router() -> APIRouter:

@@ -8,7 +8,7 @@ from fastapi import Query, Response
 
 from toolrelay.ledger.errors import NotFound
 from toolrelay.ledger.stats import MAX_WINDOW_SECONDS, UNKNOWN_TOOL
-from toolrelay.records import ToolInfo, ToolStats
+from toolrelay.records import RunStatus, ToolInfo, ToolStats
 
 from ...api.parameters import Segment
 from ..forms import go
@@ -34,11 +34,13 @@ async def overview(visit: Visit, window: Window = _WINDOW, all: bool = False) ->
         page = await ledger.runs.page(tenant=caller.sees, limit=10)
         return await visit.page("tenant.html", runs=page.runs, tools=tools)
 
-    figures, totals, queues, workers = await asyncio.gather(
+    figures, totals, queues, workers, failed = await asyncio.gather(
         ledger.stats.tools(window),
         ledger.stats.totals(),
         ledger.stats.queues(),
         ledger.catalog.workers(),
+        # A model that is down fails runs, and no tool's figures show it.
+        ledger.runs.page(tenant=caller.sees, status=RunStatus.FAILED, limit=1),
     )
     busy = [stats.name for stats in figures.tools[:_TOOLS_CHARTED] if stats.calls]
     series = await asyncio.gather(*(ledger.stats.series(name, window, 30) for name in busy))
@@ -51,6 +53,9 @@ async def overview(visit: Visit, window: Window = _WINDOW, all: bool = False) ->
         shown=len(rows) if all else _TOOLS_CHARTED,
         fleet=health.summed(figures.tools),
         totals=totals,
+        failed_run=next(
+            (r for r in failed.runs if r.ended_at and r.ended_at >= figures.since), None
+        ),
         queues=[(queue, health.judge_queue(queue)) for queue in queues],
         workers=workers,
     )

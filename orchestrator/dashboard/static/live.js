@@ -33,7 +33,7 @@ function morph(old, fresh) {
   }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || name.startsWith("aria-invalid") || value === old.getAttribute(name)) continue;
+    if (name === "open" || name === "aria-invalid" || value === old.getAttribute(name)) continue;
     value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
   }
   // Children pair up by tag and id, and otherwise in order.
@@ -59,11 +59,15 @@ function morph(old, fresh) {
   }, [...old.children].find(isMessage) ?? null);
 }
 
-// An update may slide another call's Approve under the pointer just as it is pressed.
+// An update may slide another row, or another call's Approve, under the pointer as it is pressed.
 let pointer = [-1, -1];
 let shiftedAt = -Infinity;
+let aimedAt = -Infinity;
 const buttonUnderPointer = () => document.elementFromPoint(...pointer)?.closest("form button");
-addEventListener("pointermove", (event) => (pointer = [event.clientX, event.clientY]));
+addEventListener("pointermove", (event) => {
+  pointer = [event.clientX, event.clientY];
+  if (event.target.closest?.(".rows")) aimedAt = performance.now();
+});
 
 function show(fetched) {
   const before = buttonUnderPointer();
@@ -94,14 +98,15 @@ async function load(address, options) {
 let timer;
 let latest = 0;
 
-async function refresh() {
+async function refresh({ urgent } = {}) {
   const turn = ++latest;
   const started = performance.now();
   clearTimeout(timer);
   const { response, fetched, problem } = await load(location.href);
   if (turn !== latest) return;
   if (response?.status === 401) return location.reload();
-  if (!problem) show(fetched);
+  const aiming = performance.now() - aimedAt < 1500;
+  if (!problem && (urgent || !aiming)) show(fetched);
   stale.hidden = !problem || Boolean(page.querySelector("[data-problem]"));
   stale.textContent = `This page is not up to date. ${problem ?? ""}`;
   schedule(performance.now() - started);
@@ -143,14 +148,14 @@ async function send(form, button) {
   if (response?.status === 401 && !field) return location.reload();
   if (problem) {
     // Another person's decision, which is what a 409 reports, is about to take this form away.
-    if (response?.status === 409 || !form.isConnected) return toast(problem), refresh();
+    if (response?.status === 409 || !form.isConnected) return toast(problem), refresh({ urgent: true });
     return refuse(form, problem, field);
   }
   if (!button.dataset.done || new URL(response.url).pathname !== location.pathname) {
     return response.url === location.href.split("#")[0] ? location.reload() : location.assign(response.url);
   }
   toast(button.dataset.done);
-  await refresh();
+  await refresh({ urgent: true });
 }
 
 addEventListener("submit", (event) => {

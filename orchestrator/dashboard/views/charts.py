@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ from toolrelay.records import SUCCESSES, ToolStats
 
 from . import words
 
-_TIME_TICKS = 4
+_MAX_TIME_TICKS = 5
+_TICK_SECONDS = (1, 5, 15, 30, 60, 180, 300, 900, 1800, 3600, 7200, 10800, 21600)
 
 
 class Series(NamedTuple):
@@ -38,6 +39,8 @@ class Step(NamedTuple):
 class Line(NamedTuple):
     tone: str
     path: str
+    dots: str
+    """The steps that stand alone, which a line would not show."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,18 +51,19 @@ class Chart:
     lines: list[Line]
     levels: list[tuple[float, str]]
     """The height and label of each grid line."""
+    ticks: list[tuple[float, datetime]]
     peak: str | None
     """None where there is nothing to draw."""
-    by_second: bool
 
     @property
     def step_width(self) -> float:
         return round(100 / len(self.steps), 3)
 
-    @property
-    def time_ticks(self) -> list[Step]:
-        every = math.ceil(len(self.steps) / _TIME_TICKS)
-        return self.steps[every // 2 :: every]
+
+_DURATION = [
+    Series("p95", "busy", lambda stats: stats.p95_ms),
+    Series("p50", "quiet", lambda stats: stats.p50_ms),
+]
 
 
 def for_tool(points: Sequence[Point]) -> list[Chart]:
@@ -71,7 +75,7 @@ def for_tool(points: Sequence[Point]) -> list[Chart]:
     return [
         _chart("Failure rate", points, rate, words.percent, least=0.02),
         outcomes(points),
-        duration(points),
+        _chart("Duration", points, _DURATION, words.millis, least=2),
         _chart("Queue wait", points, wait, words.millis, least=2),
     ]
 
@@ -88,12 +92,9 @@ def outcomes(points: Sequence[Point]) -> Chart:
     return _chart("Calls", points, series, words.count, least=2, stacked=True)
 
 
-def duration(points: Sequence[Point]) -> Chart:
-    series = [
-        Series("p95", "busy", lambda stats: stats.p95_ms),
-        Series("p50", "quiet", lambda stats: stats.p50_ms),
-    ]
-    return _chart("Duration", points, series, words.millis, least=2)
+def trend(points: Sequence[Point]) -> Chart:
+    """The p95 of duration as one unbroken line: at a sparkline's size, gaps leave only specks."""
+    return _chart("Duration", points, _DURATION[:1], words.millis, least=2, joined=True)
 
 
 def ceiling(value: float) -> float:
@@ -110,6 +111,7 @@ def _chart(
     *,
     least: float,
     stacked: bool = False,
+    joined: bool = False,
 ) -> Chart:
     table = [[each.read(point.stats) for each in series] for point in points]
     known = [[value for value in row if value is not None] for row in table]
@@ -131,11 +133,22 @@ def _chart(
         title=title,
         series=series,
         steps=steps,
-        lines=[] if stacked else [Line(s.tone, _path(values, top)) for s, values in columns],
+        lines=[]
+        if stacked
+        else [_line(s.tone, values, top, joined=joined) for s, values in columns],
         levels=[(0, show(top)), (50, show(top / 2)), (100, "0")],
         peak=show(peak) if (peak if stacked else any(known)) else None,
-        by_second=points[0].start.second > 0 or points[0].end.second > 0,
+        ticks=_ticks(points),
     )
+
+
+def _ticks(points: Sequence[Point]) -> list[tuple[float, datetime]]:
+    """Round times, and none so near the right edge that its label would be cut."""
+    start = points[0].start.timestamp()
+    length = (points[0].end - points[0].start).total_seconds() * len(points)
+    every = next((s for s in _TICK_SECONDS if length / s <= _MAX_TIME_TICKS), _TICK_SECONDS[-1])
+    times = range(math.ceil(start / every) * every, math.ceil(start + 0.96 * length), every)
+    return [(round(100 * (t - start) / length, 2), datetime.fromtimestamp(t, UTC)) for t in times]
 
 
 def _stack(series: Sequence[Series], values: Sequence[float], top: float) -> list[Bar]:
@@ -149,13 +162,17 @@ def _stack(series: Sequence[Series], values: Sequence[float], top: float) -> lis
     return bars
 
 
-def _path(values: Sequence[float | None], top: float) -> str:
-    """Broken where a step had no calls. `h0` leaves a dot for a step that stands alone."""
+def _line(tone: str, values: Sequence[float | None], top: float, *, joined: bool) -> Line:
+    """Unless `joined`, it is broken where a step had no calls."""
+    width = 100 / len(values)
     places = [
-        None
-        if value is None
-        else f"{(i + 0.5) * 100 / len(values):.2f} {100 - 100 * value / top:.2f}"
+        None if value is None else f"{(i + 0.5) * width:.2f} {100 - 100 * value / top:.2f}"
         for i, value in enumerate(values)
+        if value is not None or not joined
     ]
-    stretches = (filter(None, group) for drawn, group in groupby(places, bool) if drawn)
-    return "".join(f"M{'L'.join(stretch)}h0" for stretch in stretches)
+    stretches = [list(filter(None, group)) for drawn, group in groupby(places, bool) if drawn]
+    return Line(
+        tone,
+        path="".join(f"M{'L'.join(stretch)}" for stretch in stretches if len(stretch) > 1),
+        dots="".join(f"M{stretch[0]}h0" for stretch in stretches if len(stretch) == 1),
+    )

@@ -12,14 +12,16 @@ from . import charts, words
 
 FAILING_RATE = 0.05
 _BACKLOG_SECONDS = 5
+_EDGE_STEPS = 3
+"""A few clean steps at either end of a window may be chance, and prove no start or end."""
 
 
 class Trouble(NamedTuple):
     since: datetime
     earlier: bool
     """It was failing as the window began, so it may have started before."""
-    last: datetime
-    """The start of the latest step with a failure."""
+    until: datetime | None
+    """The end of the latest step with a failure; None if that is too recent to call it over."""
 
 
 class Verdict(NamedTuple):
@@ -70,7 +72,7 @@ def tool_rows(
     rows = []
     for name, stats in listed.items():
         points = series.get(name, ())
-        sparks = (charts.outcomes(points), charts.duration(points)) if points else (None, None)
+        sparks = (charts.outcomes(points), charts.trend(points)) if points else (None, None)
         rows.append(ToolRow(stats, catalog.get(name), trouble(points), *sparks))
     return rows
 
@@ -89,7 +91,9 @@ def trouble(points: Sequence[Point]) -> Trouble | None:
         return None
     rate = summed([point.stats for point in points]).failure_rate or 0
     onset = next(point for point in failing if (point.stats.failure_rate or 0) >= rate / 2)
-    return Trouble(onset.start, onset is points[0], failing[-1].start)
+    recent = any(point.stats.failures for point in points[-_EDGE_STEPS:])
+    earlier = onset in points[:_EDGE_STEPS]
+    return Trouble(onset.start, earlier, None if recent else failing[-1].end)
 
 
 def error_groups(stats: ToolStats, newest_failures: Sequence[Call]) -> list[ErrorGroup]:

@@ -6,7 +6,6 @@ import redis
 from tests.audit import keys_without_expiry
 from toolrelay.local.environment import isolated_environment
 from toolrelay.local.redis_server import RedisServer
-from toolrelay.settings import Settings
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,7 +20,6 @@ def _no_real_settings():
             patch.delenv(name)
         for name, value in isolated.items() - os.environ.items():
             patch.setenv(name, value)
-        patch.setitem(Settings.model_config, "env_file", None)
         yield
 
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from rich.console import Console
 from rich.rule import Rule
+from rich.table import Column, Table
 from rich.text import Text
 
 from ..client import Client
@@ -120,23 +121,28 @@ def _start(cleanup: ExitStack, folder: Path, model_env: dict[str, str], port: in
 
 
 def _ask(console: Console, client: Client, question: str) -> None:
-    console.print(Text.assemble(("You    ", "bold"), question))
+    _say(console, "You", "", question)
     with console.status("Working"):
         run = client.run(question, tools=["*"], context=CONTEXT)
         while not run.ended:
             for call in run.calls:
                 if call.status == CallStatus.AWAITING_APPROVAL:
-                    console.print(
-                        Text.assemble(("Asks   ", "bold yellow"), block(call.preview or ""))
-                    )
+                    _say(console, "Approve?", "yellow", call.preview or call.tool)
                     client.approve(call.id)
-                    console.print("       The demo approves it for you.", style="yellow")
+                    _say(console, "Yes", "yellow", "The demo approves it for you.")
             run = client.wait(run.id)
     if run.status == RunStatus.FAILED and run.error:
         raise ToolrelayError(run.error.message)
-    console.print(Text.assemble(("Model  ", "bold green"), block(run.output or "")))
+    _say(console, "Model", "green", run.output or "")
     console.print()
-    print_trace(console, run, client.trace(run.id))
+    # Without its title, which is the question again.
+    print_trace(console, run.model_copy(update={"title": ""}), client.trace(run.id))
+
+
+def _say(console: Console, speaker: str, colour: str, words: str) -> None:
+    grid = Table.grid(Column(width=10, style=f"bold {colour}"), Column(overflow="fold"))
+    grid.add_row(speaker, block(words))
+    console.print(grid)
 
 
 def _stay(console: Console, client: Client, *, with_traffic: bool) -> None:

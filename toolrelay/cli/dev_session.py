@@ -112,6 +112,8 @@ class _Session:
 
     def _ended(self, process: Process) -> None:
         if process not in (self._worker, self._orchestrator):
+            if self._worker in self._ready:  # Its predecessor has drained.
+                self._fleet.forget_idle_queues()
             return
         role = "worker" if process is self._worker else "orchestrator"
         if process in self._ready:
@@ -126,7 +128,8 @@ class _Session:
     def _became_ready(self) -> None:
         if not {self._orchestrator, self._worker} <= self._ready:
             return
-        # The catalog also has the tools of a worker that is still draining, and of deleted queues.
+        self._fleet.forget_idle_queues()  # Or a tool that was deleted would still be offered.
+        # The catalog also has the tools of a worker that is still draining.
         listing = self._fleet.listing(self._worker.name)
         tools = [tool for tool in self._fleet.tools() if listing and tool.name in listing.tools]
         self._say(f"Ready, with {', '.join(tool.name for tool in tools)}", "green")

@@ -32,7 +32,8 @@ def print_trace(console: Console, run: Run, events: Sequence[Event]) -> None:
     rows = list(_rows(run, events, end))
 
     console.print(Text.assemble(line(run.id, "bold"), "  ", summary(run)), soft_wrap=True)
-    console.print(line(run.title, "italic"), no_wrap=True, overflow="ellipsis")
+    if run.title:
+        console.print(line(run.title, "italic"), no_wrap=True, overflow="ellipsis")
     if rows:
         console.print()
         _print_rows(console, rows, run.created_at, end)

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Self, TypeVar
@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 from pydantic import SecretStr
 
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.catalog import Catalog
+from toolrelay.ledger.errors import Conflict
 from toolrelay.records import ToolSpec, WorkerInfo
 from toolrelay.settings import Settings
 
@@ -114,16 +114,27 @@ class Fleet:
             raise
 
     def tools(self) -> list[ToolSpec]:
-        return list(self._ask(Catalog.read).tools.values())
+        return list(self._ask(lambda ledger: ledger.catalog.read()).tools.values())
 
     def listing(self, name: str) -> WorkerInfo | None:
-        return next((w for w in self._ask(Catalog.workers) if w.name == name), None)
+        workers = self._ask(lambda ledger: ledger.catalog.workers())
+        return next((worker for worker in workers if worker.name == name), None)
 
-    def _ask(self, question: Callable[[Catalog], Awaitable[T]]) -> T:
+    def forget_idle_queues(self) -> None:
+        """Retire each queue with no worker and no calls, and with it its last known tools."""
+
+        async def forget(ledger: Ledger) -> None:
+            for queue in await ledger.stats.queues():
+                with suppress(Conflict):
+                    await ledger.catalog.forget(queue.name)
+
+        self._ask(forget)
+
+    def _ask(self, question: Callable[[Ledger], Awaitable[T]]) -> T:
         async def ask() -> T:
             settings = Settings.model_construct(redis_url=SecretStr(self._redis_url))
             async with Ledger(settings) as ledger:
-                return await question(ledger.catalog)
+                return await question(ledger)
 
         with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
             return thread.submit(asyncio.run, ask()).result()

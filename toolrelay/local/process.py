@@ -114,6 +114,7 @@ class Process:
 def wait_until_ready(starting: Sequence[Process]) -> None:
     """Wait until every process is ready, and fail as soon as any of them ends."""
     deadline = time.monotonic() + START_SECONDS
+    pause = 0.01
     waiting = list(starting)
     while waiting := [process for process in waiting if not process.is_ready()]:
         for process in starting:
@@ -123,4 +124,5 @@ def wait_until_ready(starting: Sequence[Process]) -> None:
         if time.monotonic() > deadline:
             summary = f"{waiting[0].name} was not ready after {START_SECONDS:g} s."
             raise StartError(summary, waiting[0].logs().strip())
-        time.sleep(0.025)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)  # Asking takes CPU from those who are starting.

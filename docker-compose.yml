@@ -1,0 +1,195 @@
+# `docker compose up` serves the example tools and a scripted model at http://127.0.0.1:8000.
+# .env.example switches to a real model and turns keys on. The guide is docs/deploying.md.
+
+x-service: &service
+  restart: unless-stopped
+  security_opt: ["no-new-privileges:true"]
+  logging:
+    driver: json-file
+    options: { max-size: 20m, max-file: "5" }
+
+x-toolrelay: &toolrelay
+  <<: *service
+  build:
+    context: .
+    args: [PYTHON_IMAGE]
+  init: true
+  cap_drop: [ALL]
+
+# A name with no value is passed on from .env or the shell, if it is set there.
+x-settings: &settings
+  TOOLRELAY_REDIS_URL: redis://:${REDIS_PASSWORD:-}@redis:6379/0
+  TOOLRELAY_LEASE_SECONDS:
+  TOOLRELAY_RETENTION_SECONDS:
+  TOOLRELAY_MAX_RESULT_BYTES:
+  TOOLRELAY_LOG_LEVEL:
+  TOOLRELAY_LOG_FORMAT:
+  OTEL_EXPORTER_OTLP_ENDPOINT:
+  OTEL_EXPORTER_OTLP_HEADERS:
+  OTEL_EXPORTER_OTLP_PROTOCOL:
+  OTEL_EXPORTER_OTLP_TRACES_ENDPOINT:
+  OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT:
+  OTEL_RESOURCE_ATTRIBUTES:
+  OTEL_SERVICE_NAME:
+  OTEL_TRACES_EXPORTER:
+  OTEL_TRACES_SAMPLER:
+  OTEL_TRACES_SAMPLER_ARG:
+
+# Workers run tool code, so they get neither the model's key nor the API's.
+x-worker: &worker
+  <<: *toolrelay
+  environment:
+    <<: *settings
+    TOOLRELAY_HEALTH_FILE: /tmp/listed
+    TOOLRELAY_DEMO_DB: /data/demo.db
+  volumes: ["demo:/data"]
+  depends_on:
+    redis: { condition: service_healthy }
+  healthcheck:
+    # Each heartbeat that Redis accepts dates the file at the end of this worker's lease.
+    test: find /tmp/listed -newermt now | grep -q .
+    interval: 5s
+    start_period: 2m
+
+services:
+  redis:
+    <<: *service
+    image: ${REDIS_IMAGE:-redis:7.4-alpine}
+    command:
+      - redis-server
+      - --appendonly
+      - "yes"
+      - --appendfsync
+      - always
+      - --maxmemory-policy
+      - noeviction
+      - --maxmemory
+      - ${REDIS_MAXMEMORY:-1gb}
+      - --protected-mode
+      - "no"
+      - --requirepass
+      - ${REDIS_PASSWORD:-}
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:-}
+    volumes: ["redis:/data"]
+    stop_grace_period: 1m
+    healthcheck:
+      # While it loads its data, Redis answers with an error, and redis-cli still exits with 0.
+      test: redis-cli ping | grep -q PONG
+      interval: 3s
+      start_period: 5m
+
+  proxy:
+    <<: *service
+    image: ${HAPROXY_IMAGE:-haproxy:3.2-alpine}
+    cap_drop: [ALL]
+    ports: ["127.0.0.1:${TOOLRELAY_PORT:-8000}:8000"]
+    volumes: ["./deploy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
+    healthcheck:
+      test: wget -q -O /dev/null http://127.0.0.1:8000/readyz
+      interval: 3s
+      start_period: 5m
+
+  orchestrator:
+    <<: *toolrelay
+    environment:
+      <<: *settings
+      OPENAI_BASE_URL: ${OPENAI_BASE_URL:-http://scripted-model:8089/v1}
+      OPENAI_API_KEY:
+      TOOLRELAY_MODEL: ${TOOLRELAY_MODEL:-scripted}
+      TOOLRELAY_MODEL_TIMEOUT_SECONDS:
+      TOOLRELAY_MODEL_ATTEMPTS:
+      TOOLRELAY_MODEL_CONCURRENCY:
+      TOOLRELAY_STRIP_FIELDS:
+      TOOLRELAY_MAX_BACKLOG:
+      TOOLRELAY_MAX_CALLS_PER_TURN:
+      TOOLRELAY_MAX_BODY_BYTES:
+      TOOLRELAY_API_KEY:
+      # Safe only because the one published port is on 127.0.0.1. Keys, once set, are required.
+      TOOLRELAY_ALLOW_ANONYMOUS: ${TOOLRELAY_ALLOW_ANONYMOUS:-true}
+      TOOLRELAY_ALLOWED_HOSTS: proxy,orchestrator,${TOOLRELAY_ALLOWED_HOSTS:-}
+      TOOLRELAY_WEBHOOK_SECRET:
+      TOOLRELAY_WEBHOOK_HOSTS:
+    depends_on:
+      redis: { condition: service_healthy }
+    stop_grace_period: 45s
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -Sc
+        - import urllib.request as r; r.urlopen("http://127.0.0.1:8000/readyz")
+      interval: 10s
+      start_period: 2m
+
+  # Each worker's stop period is longer than its drain, or Docker would kill it while it drains.
+  worker:
+    <<: *worker
+    command: toolrelay worker toolrelay.demo.tools --queues default --drain-timeout 30
+    stop_grace_period: 45s
+
+  worker-slow:
+    <<: *worker
+    command: toolrelay worker toolrelay.demo.tools --queues slow --concurrency 4 --drain-timeout 600
+    stop_grace_period: 615s
+
+  scripted-model:
+    <<: *toolrelay
+    command: python -m toolrelay.demo.script --host 0.0.0.0 --port 8089
+    deploy:
+      replicas: ${SCRIPTED_MODEL_REPLICAS:-1}
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -Sc
+        - import urllib.request as r; r.urlopen("http://127.0.0.1:8089/v1/models")
+      interval: 10s
+      start_period: 2m
+
+  prometheus:
+    <<: *service
+    profiles: [monitoring]
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    cap_drop: [ALL]
+    environment:
+      PROMETHEUS_API_KEY:
+      TOOLRELAY_API_KEY:
+    # Prometheus reads a key from a file, but not from its environment.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        printf %s "$${PROMETHEUS_API_KEY:-$${TOOLRELAY_API_KEY:-none}}" > /tmp/toolrelay-key
+        exec prometheus --config.file=/etc/toolrelay/prometheus.yml --storage.tsdb.path=/prometheus
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
+    volumes: ["./deploy/prometheus:/etc/toolrelay:ro", "prometheus:/prometheus"]
+    healthcheck:
+      test: wget -q -O /dev/null http://127.0.0.1:9090/-/ready
+      interval: 10s
+      start_period: 2m
+
+  grafana:
+    <<: *service
+    profiles: [monitoring]
+    image: ${GRAFANA_IMAGE:-grafana/grafana:12.1.0}
+    cap_drop: [ALL]
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-admin}
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/toolrelay/toolrelay.json
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    volumes:
+      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./deploy/grafana/dashboards:/etc/toolrelay:ro
+      - grafana:/var/lib/grafana
+    healthcheck:
+      test: wget -q -O /dev/null http://127.0.0.1:3000/api/health
+      interval: 10s
+      start_period: 2m
+
+volumes:
+  redis:
+  demo:
+  prometheus:
+  grafana:

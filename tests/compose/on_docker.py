@@ -1,0 +1,311 @@
+"""The real Dockerfile and compose file on a Docker engine. Only `make test-compose` runs this.
+
+Starting containers is slow, so the tests share one project, in order. Each fixture takes it one
+step further along a user's way: as it comes, then with their tools, then with their `.env`.
+"""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from tests.compose.project import Project, docker, documented, inspect
+from tests.compose.stand_ins import build_stand_ins
+from tests.waiting import wait_for
+from toolrelay import Client
+
+pytestmark = pytest.mark.timeout(1800)
+
+KEY = secrets.token_hex(32)
+CUSTOMER = {"customer_id": "C-1"}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    if (
+        not shutil.which("docker")
+        or subprocess.run(["docker", "ps"], capture_output=True).returncode
+    ):
+        pytest.exit("These tests need a Docker engine: `docker ps` must work.", 1)
+    images = {} if os.environ.get("IMAGES") == "official" else build_stand_ins()
+    project = Project(tmp_path_factory.mktemp("project"), images)
+    try:
+        # Without BuildKit, the services would each build the same layers at once.
+        project.compose("build", "orchestrator")
+        project.up()
+        yield project
+    finally:
+        try:
+            print(project.compose("logs", "--tail=30"))  # Shown if the last test failed.
+        finally:
+            project.remove()
+
+
+@pytest.fixture
+def client(project):
+    with Client(project.url, api_key=KEY) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def own_tools(project):
+    image = inspect(project.containers("orchestrator")[0])["Config"]["Image"]
+    dockerfile = documented("my-tools/Dockerfile").replace("FROM toolrelay", f"FROM {image}")
+    project.write("my-tools/Dockerfile", dockerfile)
+    project.write("my-tools/requirements.txt", "inflection\n")
+    project.write("my-tools/billing.py", Path(__file__).with_name("billing.py").read_text())
+    project.write("docker-compose.override.yml", documented("docker-compose.override.yml"))
+    project.compose("build", "worker")
+    project.up("--scale=worker=2")
+
+
+@pytest.fixture(scope="module")
+def dot_env(project, own_tools):
+    """`.env.example` with each line switched on, and the blanks filled in."""
+    model = f"{project.name}-their-model"
+    blanks = {
+        "OPENAI_BASE_URL": f"http://{model}:8089/v1",
+        "OPENAI_API_KEY": "the-models-key",
+        "TOOLRELAY_API_KEY": KEY,
+        "REDIS_PASSWORD": secrets.token_hex(32),
+        "GRAFANA_PASSWORD": secrets.token_hex(32),
+    }
+    example = (project.folder / ".env.example").read_text()
+    lines = re.findall(r"^#(\w+)=(.*)", example, re.M)
+    project.write(".env", "".join(f"{name}={blanks.get(name, text)}\n" for name, text in lines))
+    project.compose("down")
+    services = set(project.compose("config", "--services").split())
+    if os.environ.get("IMAGES") != "official":
+        services.remove("grafana")  # Debian has none.
+    project.up("--scale=orchestrator=2", "--scale=worker=1", *services)
+    assert project.containers("scripted-model") == []
+    project.compose("run", "--detach", f"--name={model}", "scripted-model")
+    wait_for(lambda: health(model) == "healthy", interval=1)
+    yield
+    docker("rm", "--force", model)
+
+
+def start(client, tool, count=1, **arguments):
+    function = {"name": tool, "arguments": json.dumps(arguments)}
+    calls = [{"id": f"c{n}", "type": "function", "function": function} for n in range(count)]
+    return client.call_tools(calls, tools=[tool], max_wait=0).id
+
+
+def call_of(client, run_id):
+    return client.get_run(run_id).calls[0]
+
+
+def holder(project, client, run_id, order):
+    """The container in which the run's call has had its effect, and still runs."""
+    wait_for(lambda: effects(project, order), interval=0.5)
+    return call_of(client, run_id).attempts[-1].worker.partition("-")[0]
+
+
+def on_the_volume(project, command):
+    return docker("exec", project.containers("worker")[0], "sh", "-c", f"cd /data; {command}")
+
+
+def effects(project, order):
+    return on_the_volume(project, f"cat {order}.effects || true").count("done")
+
+
+def health(container):
+    return inspect(container)["State"]["Health"]["Status"]
+
+
+def test_with_no_env_file_it_answers_from_the_example_tools(client):
+    run = client.run("Look up ORD-1001 and build a report on sales.", tools=["*"], context=CUSTOMER)
+    assert {(call.tool, call.queue, call.status) for call in run.calls} == {
+        ("get_order", "default", "succeeded"),
+        ("build_report", "slow", "succeeded"),
+    }
+    assert "is shipped" in run.output
+    assert {check.status for check in client.doctor()} == {"ok"}
+
+
+def test_only_the_api_is_published_and_only_on_loopback(project):
+    bindings = [
+        f"http://{binding['HostIp']}:{binding['HostPort']}"
+        for container in project.containers()
+        for port in inspect(container)["NetworkSettings"]["Ports"].values()
+        for binding in port or ()
+    ]
+    assert bindings == [project.url]
+
+
+def test_the_image_is_not_root_and_has_no_local_extra(project):
+    (container,) = project.containers("orchestrator")
+    assert docker("exec", container, "id", "-u") == "10001"
+    packages = docker("exec", container, "pip", "list", "--format=freeze").split()
+    names = {package.partition("==")[0] for package in packages}
+    assert {"toolrelay", "py-rattler", "pytest"} & names == {"toolrelay"}
+
+
+def test_the_proxy_passes_on_the_host_header(project):
+    refused = httpx2.get(f"{project.url}/v1/tools", headers={"Host": "elsewhere.test"})
+    assert refused.status_code == 403
+    assert "TOOLRELAY_ALLOWED_HOSTS" in refused.json()["detail"]
+
+
+def test_the_proxy_passes_on_events_while_the_run_goes_on(client):
+    run_id = start(client, "build_report", topic="sales", seconds=300)
+    for event in client.events(run_id):
+        if event.type == "call.started":
+            client.cancel_run(run_id)
+    assert client.get_run(run_id).status == "cancelled"
+
+
+def test_four_slow_workers_all_take_calls(project, client):
+    run_id = start(client, "build_report", count=16, topic="sales", seconds=300)
+    wait_for(lambda: client.get_queue("slow").running == 4, interval=0.5)
+    assert client.get_queue("slow").demand == 16
+    project.up("--scale=worker-slow=4")
+    wait_for(lambda: client.get_queue("slow").running == 16, interval=0.5)
+    workers = {call.attempts[0].worker for call in client.get_run(run_id).calls}
+    assert {worker.partition("-")[0] for worker in workers} == set(
+        project.containers("worker-slow")
+    )
+    assert len(workers) == 4
+    client.cancel_run(run_id)
+
+
+def test_the_autoscaler_takes_a_queue_to_zero_and_back(project, client):
+    def scale():
+        project.shell(f"TOOLRELAY_URL={project.url}\n{documented('Run this every 30 seconds.')}")
+
+    wait_for(lambda: client.get_queue("slow").demand == 0, interval=0.5)
+    scale()
+    assert project.containers("worker-slow") == []
+    run_id = start(client, "build_report", count=5, topic="sales", seconds=0)
+    scale()
+    assert len(project.containers("worker-slow")) == 2
+    assert {call.status for call in client.wait(run_id).calls} == {"succeeded"}
+
+
+def test_three_orchestrators_serve_one_address(project, client):
+    project.up("--scale=orchestrator=3")
+    containers = project.containers("orchestrator")
+    assert len(containers) == 3
+
+    def all_have_served():
+        assert client.run("What is 17 * 23?", tools=["*"]).output == "17 * 23 = 391."
+        logs = project.compose("logs", "orchestrator")
+        return len(set(re.findall(r"^(\S+) .*run\.created", logs, re.M))) == 3
+
+    wait_for(all_have_served, timeout=120)
+    docker("stop", *containers[:2])
+    with Client(project.url, max_retries=0) as impatient:
+        assert impatient.run("What is 6 * 7?", tools=["*"]).output == "6 * 7 = 42."
+
+
+def test_with_no_orchestrator_the_proxy_says_so(project):
+    project.compose("stop", "orchestrator")
+    answer = httpx2.get(f"{project.url}/v1/tools", timeout=60)
+    assert (answer.status_code, answer.headers["retry-after"]) == (503, "1")
+    assert "No orchestrator" in answer.json()["detail"]
+    project.compose("up", "--detach")
+    wait_for(lambda: httpx2.get(f"{project.url}/readyz", timeout=60).is_success, interval=0.5)
+
+
+@pytest.mark.usefixtures("own_tools")
+class TestWithTheirOwnTools:
+    def test_a_stopped_container_finishes_its_call_first(self, project, client):
+        run_id = start(client, "charge", order="stopped_order")
+        container = holder(project, client, run_id, "stopped_order")
+        with subprocess.Popen(["docker", "stop", container]):
+            wait_for(lambda: all(container not in w.name for w in client.workers()), interval=0.2)
+            on_the_volume(project, "touch stopped_order.go")
+        assert client.wait(run_id).calls[0].result == "Stopped Order"
+        assert inspect(container)["State"]["ExitCode"] == 0
+        project.up("--scale=worker=2")
+
+    def test_a_killed_containers_idempotent_call_moves_to_another(self, project, client):
+        run_id = start(client, "reserve", order="killed")
+        docker("kill", holder(project, client, run_id, "killed"))
+        on_the_volume(project, "touch killed.go")
+        (call,) = client.wait(run_id).calls
+        assert [attempt.outcome for attempt in call.attempts] == ["lost", "succeeded"]
+        project.up("--scale=worker=2")
+
+    def test_a_crashed_worker_is_restarted_and_its_charge_is_not_repeated(self, project, client):
+        run_id = start(client, "charge", order="crashed")
+        container = holder(project, client, run_id, "crashed")
+        crash = "kill -9 $(cat /proc/1/task/1/children)"
+        subprocess.run(["docker", "exec", container, "sh", "-c", crash])
+        (call,) = client.wait(run_id).calls
+        wait_for(lambda: inspect(container)["RestartCount"] == 1, interval=1)
+        wait_for(lambda: health(container) == "healthy", interval=1)
+        assert (call.status, call.in_doubt, effects(project, "crashed")) == ("lost", True, 1)
+
+    def test_a_container_cut_off_is_unhealthy_and_its_late_result_kept(self, project, client):
+        run_id = start(client, "charge", order="cut")
+        container, network = holder(project, client, run_id, "cut"), f"{project.name}_default"
+        docker("network", "disconnect", network, container)
+        assert client.wait(run_id).calls[0].in_doubt
+        wait_for(lambda: health(container) == "unhealthy", timeout=120, interval=1)
+        assert sorted(map(health, project.containers("worker"))) == ["healthy", "unhealthy"]
+
+        on_the_volume(project, "touch cut.go")
+        docker("network", "connect", network, container)
+        wait_for(lambda: health(container) == "healthy", timeout=120, interval=1)
+        wait_for(lambda: "call.late_result" in {e.type for e in client.trace(run_id)}, interval=1)
+        call = call_of(client, run_id)
+        assert (call.status, call.in_doubt, effects(project, "cut")) == ("lost", True, 1)
+
+    def test_runs_are_still_there_after_down_and_up(self, project, client):
+        client.pause("charge")
+        held = start(client, "charge", order="held")
+        before = client.runs().runs
+        project.compose("down")
+        assert project.containers() == []
+        project.up()
+        assert client.runs().runs == before
+        on_the_volume(project, "touch held.go")
+        client.resume("charge")
+        assert client.wait(held).calls[0].result == "Held"
+
+    def test_a_backup_brings_back_the_runs_of_a_lost_volume(self, project, client):
+        before = client.runs().runs
+        assert before
+        project.shell(documented("Back up."))
+        project.compose("down", "--volumes")
+        project.shell(documented("Restore."))
+        project.up()
+        assert client.runs().runs == before
+
+
+@pytest.mark.usefixtures("dot_env")
+class TestWithTheExampleEnvFile:
+    def test_a_key_is_needed_and_their_model_is_asked(self, project, client):
+        assert httpx2.get(f"{project.url}/v1/runs").status_code == 401
+        run = client.run("What is 6 * 7?", tools=["charge"])
+        assert (run.status, run.model) == ("completed", "gpt-4.1-mini")
+
+    def test_redis_wants_its_password_and_tools_get_no_key(self, project):
+        ping = "unset REDISCLI_AUTH; redis-cli ping"
+        assert "NOAUTH" in project.compose("exec", "-T", "redis", "sh", "-c", ping)
+        assert "API_KEY" not in project.compose("exec", "-T", "worker", "env")
+
+    def test_prometheus_finds_and_scrapes_every_orchestrator(self, project):
+        def scraped():
+            query = {"query": "toolrelay_open_runs"}
+            answer = httpx2.get(f"{project.prometheus_url}/api/v1/query", params=query).json()
+            return len(answer["data"]["result"])
+
+        wait_for(lambda: scraped() == 2, timeout=120, interval=1)
+        assert "ToolrelayDown" in httpx2.get(f"{project.prometheus_url}/api/v1/rules").text
+
+    def test_a_keys_file_can_be_mounted(self, project):
+        key = secrets.token_hex(32)
+        table = f'[[keys]]\nname = "shop"\nkey = "{key}"\ntenant = "shop"\nscopes = ["run"]\n'
+        project.write("keys.toml", table)
+        project.write("docker-compose.override.yml", documented("In docker-compose.override.yml"))
+        project.up("orchestrator")
+        with Client(project.url, api_key=key) as client:
+            assert client.run("Hello.", tools=[]).tenant == "shop"

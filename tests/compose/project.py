@@ -1,0 +1,109 @@
+"""A copy of the repository, run as a Compose project of its own."""
+
+import json
+import os
+import re
+import secrets
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from toolrelay.local.ports import ReservedPort
+
+ROOT = Path(__file__).parents[2]
+
+
+def find_compose():
+    """Compose v2 or later, which is what users have."""
+    fetched = Path(sys.prefix, "compose")
+    for command in (["docker", "compose"], ["docker-compose"], [f"{fetched}/bin/docker-compose"]):
+        if shutil.which(command[0]):
+            asked = subprocess.run([*command, "version", "--short"], capture_output=True, text=True)
+            if asked.returncode == 0 and not asked.stdout.startswith("1."):
+                return command
+    if not shutil.which("micromamba"):
+        pytest.exit("These tests need Docker Compose v2: install Docker's compose plugin.", 1)
+    options = ["--yes", "--quiet", "--prefix", fetched, "--channel", "conda-forge"]
+    subprocess.run(["micromamba", "create", *options, "docker-compose"], check=True)
+    return [f"{fetched}/bin/docker-compose"]
+
+
+def docker(*arguments):
+    return _output(["docker", *arguments])
+
+
+def inspect(container):
+    return json.loads(docker("inspect", container))[0]
+
+
+def documented(first_line):
+    """The block of docs/deploying.md that starts with this comment."""
+    page = (ROOT / "docs/deploying.md").read_text()
+    (block,) = re.findall(rf"^```\w+\n(# {re.escape(first_line)}\n.*?)^```", page, re.M | re.S)
+    return block
+
+
+class Project:
+    def __init__(self, folder, images):
+        self.folder = folder
+        self.name = f"toolrelay-test-{secrets.token_hex(3)}"
+        self._compose = find_compose()
+        # A developer's own .env and override file stay behind.
+        for name in ("deploy", "orchestrator", "toolrelay", "workers"):
+            shutil.copytree(ROOT / name, folder / name)
+        for name in (
+            *(".dockerignore", ".env.example", "Dockerfile", "docker-compose.yml"),
+            *("LICENSE", "README.md", "constraints.txt", "pyproject.toml"),
+        ):
+            shutil.copy(ROOT / name, folder)
+
+        api, prometheus = ReservedPort(), ReservedPort()
+        api.release()
+        prometheus.release()
+        self.url = f"http://127.0.0.1:{api.number}"
+        self.prometheus_url = f"http://127.0.0.1:{prometheus.number}"
+        inherited = ("PATH", "HOME", "DOCKER_", "XDG_")
+        self._env = {
+            **{name: value for name, value in os.environ.items() if name.startswith(inherited)},
+            **images,
+            "COMPOSE_PROJECT_NAME": self.name,
+            "TOOLRELAY_PORT": str(api.number),
+            "PROMETHEUS_PORT": str(prometheus.number),
+        }
+
+    def compose(self, *arguments):
+        return _output([*self._compose, *arguments], cwd=self.folder, env=self._env)
+
+    def up(self, *arguments):
+        self.compose("up", "--wait", "--wait-timeout=300", *arguments)
+
+    def shell(self, script):
+        script = script.replace("docker compose", shlex.join(self._compose))
+        return _output(["sh", "-ec", script], cwd=self.folder, env=self._env)
+
+    def containers(self, *services):
+        """Short ids, which are also the containers' host names."""
+        return [line[:12] for line in self.compose("ps", "--quiet", *services).split()]
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(text)
+
+    def remove(self):
+        # Where a test failed, a worker may hold a call that would never drain.
+        self.compose("--profile=monitoring", "down", "--timeout=1", "--volumes", "--remove-orphans")
+        images = docker("images", "--format={{.Repository}}", f"{self.name}*").split()
+        if images:
+            docker("rmi", *images)
+
+
+def _output(command, **options):
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, f"{shlex.join(command)}\n{done.stdout[-4000:]}\n{done.stderr}"
+    return done.stdout.strip()

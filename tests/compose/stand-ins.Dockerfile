@@ -1,0 +1,34 @@
+# Stand-ins for the official base images, from Debian's packages, for where no registry is in reach.
+# Each has the user, paths, entry point and stop signal of the image that it stands in for.
+# stand_ins.py builds them.
+
+FROM toolrelay-stand-in/debian AS python
+RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-venv \
+    && apt-get clean && ln -s /usr/bin/python3 /usr/local/bin/python
+# A machine behind a package cache trusts that cache's certificate, and so must pip in a build.
+COPY ca-certificates.crt /etc/ssl/host.crt
+ENV PIP_CERT=/etc/ssl/host.crt LANG=C.UTF-8
+
+FROM toolrelay-stand-in/debian AS redis
+RUN apt-get update && apt-get install -y --no-install-recommends redis-server \
+    && apt-get clean && install -d -o redis -g redis /data
+USER redis
+VOLUME /data
+WORKDIR /data
+CMD ["redis-server"]
+
+FROM toolrelay-stand-in/debian AS haproxy
+RUN apt-get update && apt-get install -y --no-install-recommends haproxy busybox \
+    && apt-get clean && ln -s /bin/busybox /usr/local/bin/wget
+USER haproxy
+STOPSIGNAL SIGUSR1
+CMD ["haproxy", "-W", "-db", "-f", "/usr/local/etc/haproxy/haproxy.cfg"]
+
+FROM toolrelay-stand-in/debian AS prometheus
+RUN apt-get update && apt-get install -y --no-install-recommends prometheus busybox \
+    && apt-get clean && ln -s /bin/busybox /usr/local/bin/wget \
+    && install -d -o nobody /prometheus
+USER nobody
+VOLUME /prometheus
+WORKDIR /prometheus
+ENTRYPOINT ["/bin/prometheus"]

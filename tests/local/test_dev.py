@@ -8,7 +8,7 @@ import pytest
 from tests.local.commands import GREETER, TOOLRELAY, greet, running
 from tests.local.processes import descendants
 from tests.waiting import wait_for
-from toolrelay.cli.log_lines import LogTail, readable
+from toolrelay.cli.log_lines import LogTail, in_order, readable
 from toolrelay.testing import ScriptedModel
 
 DEV = ("dev", "workers.py", "--port", "0")
@@ -89,6 +89,12 @@ def test_a_line_is_shown_only_once_it_is_whole(tmp_path):
     assert list(tail.new_lines(ended=False)) == ["one"]
     log.write_text("one\ntwo\nthr")
     assert list(tail.new_lines(ended=True)) == ["two", "thr"]
+
+
+def test_the_logs_of_two_processes_are_shown_in_the_order_that_they_were_written():
+    first, second, third = (f'{{"timestamp":"2030-01-01T00:00:0{n}Z"}}' for n in (1, 2, 3))
+    merged = in_order([("orchestrator", [first, third]), ("worker", [second, "printed"])])
+    assert [raw for _, raw in merged] == [first, second, "printed", third]
 
 
 @pytest.mark.parametrize("printed", ["[1]", '{"event": 1}', "42", "[bold]plain"])

@@ -16,7 +16,7 @@ from ..local.process import Process
 from ..local.redis_server import RedisServer
 from ..records import ToolSpec
 from ..settings import load_settings
-from .log_lines import LogTail, readable
+from .log_lines import LogTail, in_order, readable
 from .next_steps import curl_for, print_next_steps
 from .text import block, count, make_console
 
@@ -98,11 +98,15 @@ class _Session:
         if not self._redis.running:
             self._say("Redis ended. Starting it again.", "yellow")
             self._redis.start()
-        for process, tail in list(self._tails.items()):
-            ended = process.returncode is not None
-            for raw in tail.new_lines(ended=ended):
-                self._console.print(readable(process.name.split("-")[0], raw), soft_wrap=True)
-            if ended:
+        # Who has ended is settled before the logs are read, so that no last words are missed.
+        ended = {process for process in self._tails if process.returncode is not None}
+        for name, raw in in_order(
+            (process.name, tail.new_lines(ended=process in ended))
+            for process, tail in self._tails.items()
+        ):
+            self._console.print(readable(name.partition("-")[0], raw), soft_wrap=True)
+        for process in list(self._tails):
+            if process in ended:
                 del self._tails[process]
                 process.kill()  # Whatever its tools started.
                 self._ended(process)

@@ -1,7 +1,9 @@
 """The JSON logs of local processes, followed and made readable."""
 
+import heapq
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -14,6 +16,7 @@ _FIRST = ("tool", "status")
 _LAST = ("iteration", "tool_call_id", "run_id")
 # `call_id` is `run_id` and `tool_call_id` joined.
 _HIDDEN = ("event", "level", "timestamp", "exception", "logger", "call_id", "worker")
+_STAMP = re.compile(r'"timestamp": ?"([^"]+)"')
 
 
 class LogTail:
@@ -30,6 +33,18 @@ class LogTail:
                 if ended or raw.endswith(b"\n"):
                     self._offset += len(raw)
                     yield raw.decode(errors="replace").rstrip()
+
+
+def in_order(logs: Iterable[tuple[str, Iterable[str]]]) -> Iterator[tuple[str, str]]:
+    """Merge each source's lines by time. A line with no time stays after the one before it."""
+
+    def stamped(source: str, lines: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+        for raw in lines:
+            found = _STAMP.search(raw)
+            yield found[1] if found else "", source, raw
+
+    for _, source, raw in heapq.merge(*(stamped(*log) for log in logs)):
+        yield source, raw
 
 
 def readable(source: str, raw: str) -> Text:

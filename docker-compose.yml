@@ -18,7 +18,7 @@ x-toolrelay: &toolrelay
 
 # A name with no value is passed on from .env or the shell, if it is set there.
 x-settings: &settings
-  TOOLRELAY_REDIS_URL: redis://:${REDIS_PASSWORD:-}@redis:6379/0
+  TOOLRELAY_REDIS_URL: redis://:${REDIS_PASSWORD:-toolrelay}@redis:6379/0
   TOOLRELAY_LEASE_SECONDS:
   TOOLRELAY_RETENTION_SECONDS:
   TOOLRELAY_MAX_RESULT_BYTES:
@@ -65,12 +65,11 @@ services:
       - noeviction
       - --maxmemory
       - ${REDIS_MAXMEMORY:-1gb}
-      - --protected-mode
-      - "no"
       - --requirepass
-      - ${REDIS_PASSWORD:-}
+      - ${REDIS_PASSWORD:-toolrelay}
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:-}
+      # The default is no secret. It is there because redis-cli fails on an empty password.
+      REDISCLI_AUTH: ${REDIS_PASSWORD:-toolrelay}
     volumes: ["redis:/data"]
     stop_grace_period: 1m
     healthcheck:

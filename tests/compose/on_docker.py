@@ -287,8 +287,8 @@ class TestWithTheExampleEnvFile:
         run = client.run("What is 6 * 7?", tools=["charge"])
         assert (run.status, run.model) == ("completed", "gpt-4.1-mini")
 
-    def test_redis_wants_its_password_and_tools_get_no_key(self, project):
-        ping = "unset REDISCLI_AUTH; redis-cli ping"
+    def test_redis_wants_their_password_and_tools_get_no_key(self, project):
+        ping = "REDISCLI_AUTH=toolrelay redis-cli ping"
         assert "NOAUTH" in project.compose("exec", "-T", "redis", "sh", "-c", ping)
         assert "API_KEY" not in project.compose("exec", "-T", "worker", "env")
 

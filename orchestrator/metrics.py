@@ -57,7 +57,7 @@ async def read_figures(ledger: Ledger) -> Figures:
 
 def _tools(tools: Mapping[str, Counters]) -> Iterator[Metric]:
     statuses = {
-        (tool, status): counts.values[f"status:{status}"]
+        (tool, status.value): counts.values[f"status:{status}"]
         for tool, counts in tools.items()
         for status in _CALL_ENDS
     }
@@ -115,7 +115,7 @@ def _models(models: Mapping[str, Counters]) -> Iterator[Metric]:
 
 
 def _fleet(totals: Totals) -> Iterator[Metric]:
-    runs = {(status,): totals.runs.get(status, 0) for status in _RUN_ENDS}
+    runs = {(status.value,): totals.runs.get(status, 0) for status in _RUN_ENDS}
     yield _counter("runs", "Runs that have ended.", ("status",), runs)
     for name, text, value in (
         ("open_runs", "Runs under way.", totals.open_runs),

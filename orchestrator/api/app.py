@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from toolrelay.errors import ToolrelayError
 
 from ..service import Service
-from . import calls, events, explorer, fleet, probes, runs, tools
+from . import calls, events, explorer, fleet, metrics, probes, runs, tools
 from .door import Door
 from .keys import Keyring
 from .problems import answer_with_problem
@@ -21,6 +21,7 @@ _ROUTERS = (
     calls.router,
     tools.router,
     fleet.router,
+    metrics.router,
     probes.router,
     explorer.router,
 )

@@ -357,3 +357,23 @@ def test_a_tagged_union_leaves_no_dangling_reference():
     assert "$defs" not in json.dumps(adopt.definition)
     assert call_tool(adopt, {"pet": {"kind": "dog", "bark": 1}}).status == "succeeded"
     assert "pet.bark" in call_tool(adopt, {"pet": {"kind": "cat", "bark": 1}}).content
+
+
+@pytest.mark.parametrize("guard", ["approval", "dedupe"])
+@pytest.mark.parametrize("wrap", [lambda it: it, functools.cache, functools.partial])
+def test_a_tool_made_from_another_cannot_drop_a_guard_unnoticed(guard, wrap):
+    guarded = wrap(tool(find, **{guard: True}))
+    with pytest.raises(ToolDefinitionError, match=f"find, whose {guard} would be lost"):
+        tool(guarded, name="search")
+    for kept in (True, False):
+        assert getattr(tool(guarded, name="search", **{guard: kept}).spec, guard) is kept
+
+
+def test_text_in_annotated_describes_a_parameter():
+    @tool
+    def order(count: Annotated[int, "How many.", Field(gt=0)], size: Annotated[Size, "Which."]):
+        """Order."""
+
+    count, size = order.spec.parameters["properties"].values()
+    assert count == {"type": "integer", "exclusiveMinimum": 0, "description": "How many."}
+    assert size["description"] == "Which."

@@ -153,3 +153,28 @@ def test_each_tool_gets_its_own_modules_state_or_else_that_of_the_one_that_gathe
     assert states["a"] is states["b"]
     assert states["a"] == ["enter own", "exit"]
     assert (states["c"], states["d"]) == (["enter every", "exit"], None)
+
+
+LOGGED = """
+import functools
+def logged(function):
+    return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@logged\n" + defining("find"),
+        "@functools.cache\n@logged\n" + defining("find"),
+        "class Shop:\n @logged\n @tool(description='D.')\n def find(self): ...\nshop = Shop()",
+    ],
+)
+def test_a_decorator_above_a_tool_is_refused_rather_than_hiding_it(write, source):
+    with pytest.raises(ToolrelayError, match=r"'find' in shop is hidden.*Put @tool on top"):
+        load_tools([write("shop.py", LOGGED, defining("other"), source)])
+
+
+def test_a_tool_that_is_served_may_also_be_wrapped(write):
+    module = write("shop.py", LOGGED, defining("find"), "logged_find = logged(find)")
+    assert list(load_tools([module]).tools) == ["find"]

@@ -22,6 +22,8 @@ Q = ParamSpec("Q")
 R = TypeVar("R")
 S = TypeVar("S")
 
+_MAX_WRAPPERS = 100
+
 
 class Tool(Generic[P, R]):
     """A function that a model may call. Made by `tool`, and still callable as it was."""
@@ -153,6 +155,7 @@ def _define(
     scope: Mapping[str, Any],
 ) -> Tool[P, R]:
     _check_function(function)
+    _check_guards_are_kept(function, options)
     name = check_name(name)
     documented = innermost(function) if isinstance(function, functools.partial) else function
     described = read_docstring(inspect.getdoc(documented) or "")
@@ -192,6 +195,30 @@ def _check_function(function: object) -> None:
             "a tool has one result, so it cannot yield. Return it, and report progress with "
             "ctx.progress()."
         )
+
+
+def _check_guards_are_kept(function: object, options: Options) -> None:
+    """Options are not inherited, so renaming or wrapping a tool could drop one unnoticed."""
+    if inner := wrapped_tool(function):
+        for guard in ("approval", "dedupe"):
+            if getattr(inner.spec, guard) and guard not in options:
+                raise ToolDefinitionError(
+                    f"it wraps the tool {inner.name}, whose {guard} would be lost. "
+                    f"Give {guard}= again, or {guard}=False to do without."
+                )
+
+
+def wrapped_tool(value: object) -> Tool[..., Any] | None:
+    """The tool that this is, or that it stands for through `functools.wraps` or `partial`."""
+    for _ in range(_MAX_WRAPPERS):
+        if type(value) is Tool:
+            return value
+        if type(value) is functools.partial:
+            value = value.func
+        # Statically, so as not to wake a lazy proxy.
+        elif (value := inspect.getattr_static(value, "__wrapped__", None)) is None:
+            break
+    return None
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 
 from ..errors import ToolrelayError
-from .definition import Tool
+from .definition import Tool, wrapped_tool
 from .errors import ToolDefinitionError
 from .importing import import_tools_module
 
@@ -50,6 +50,7 @@ def load_tools(modules: Sequence[str]) -> Toolbox:
     for target in modules:
         module = import_tools_module(target)
         found = list(_tools_of(module))
+        _check_none_is_hidden(module, [tool for _, tool in found])
         idle = _classes_without_instance(module, [tool for _, tool in found])
         if not found:
             remedy = (
@@ -108,6 +109,21 @@ def _methods(kind: type) -> dict[str, Tool[..., Any]]:
         for name, member in members.items()
     }
     return {name: member for name, member in members.items() if type(member) is Tool}
+
+
+def _check_none_is_hidden(module: ModuleType, found: list[Tool[..., Any]]) -> None:
+    """A decorator above `@tool` leaves a plain function, which would silently not be served."""
+    served = {tool.name for tool in found}
+    values = list(vars(module).values())
+    classes = [kind for kind in values if issubclass(type(kind), type)]
+    for value in [*values, *(member for kind in classes for member in vars(kind).values())]:
+        if type(value) in (Tool, staticmethod):
+            continue
+        if (hidden := wrapped_tool(value)) and hidden.name not in served:
+            raise ToolDefinitionError(
+                f"Tool {hidden.name!r} in {module.__name__} is hidden by a decorator above it. "
+                "Put @tool on top, and the others below it."
+            )
 
 
 def _classes_without_instance(module: ModuleType, found: list[Tool[..., Any]]) -> list[str]:

@@ -91,11 +91,13 @@ class AnnotatedParameters:
         self._attributes = dict(zip(fields, self._model.model_fields, strict=True))
         self.schema = _compact(inline_references(schema))
         for name, attribute in self._attributes.items():
-            key = str(self._model.model_fields[attribute].validation_alias)
-            if descriptions.get(name) and key in self.schema["properties"]:
-                # What is said of this parameter comes before what is said of its type.
-                own = self._model.model_fields[attribute].description
-                self.schema["properties"][key]["description"] = own or descriptions[name]
+            field = self._model.model_fields[attribute]
+            key = str(field.validation_alias)
+            # What is said of this parameter comes before what is said of its type.
+            note = next((item for item in field.metadata if isinstance(item, str)), None)
+            said = field.description or note or descriptions.get(name)
+            if said and key in self.schema["properties"]:
+                self.schema["properties"][key]["description"] = said
         # "forbid" reaches every nested model, also one that asks for extra fields.
         self._forbid_extra = not any(
             "properties" in node and node["additionalProperties"] is not False

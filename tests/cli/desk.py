@@ -28,6 +28,12 @@ def refund(order: str, amount: int) -> str:
     return f"refunded {amount} on {order}"
 
 
+@tool(approval=True, background=True)
+def publish() -> str:
+    """Wait for a person, while the run goes on."""
+    return "published"
+
+
 @tool
 def crash() -> str:
     """Fail."""

@@ -271,3 +271,10 @@ def test_published_tools_are_listed_until_their_queue_is_forgotten(
 
     assert cli("forget", "gpu").code == 0
     assert cli("tools", "draw").code == 1
+
+
+def test_a_background_call_that_awaits_approval_does_not_keep_back_the_answer(cli):
+    done = cli("run", asking("publish"))
+    assert done.code == 0
+    assert done.out.startswith("Got: Accepted as call")
+    assert cli(*re.search(r"toolrelay (deny \S+)", done.err)[1].split()).code == 0

@@ -52,7 +52,8 @@ def follow(client: Client, run: Run) -> Run:
                     # A fresh one, since the old would erase as many lines as it last drew.
                     live = Live(board, console=console, transient=True, refresh_per_second=10)
                     at_terminal = sys.stdin.isatty() and sys.stderr.isatty()
-                    if not (at_terminal and ask(console, client, call)):
+                    decided = at_terminal and ask(console, client, call)
+                    if not (decided or call.background):  # The answer does not wait for those.
                         break
     finally:
         live.stop()

@@ -4,11 +4,11 @@ import math
 import random
 import re
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from datetime import datetime
 from enum import StrEnum
 
 from toolrelay.errors import ToolrelayError
+from toolrelay.retry_after import read_retry_after
 
 from .untrusted import as_json, as_object, as_str, excerpt
 
@@ -176,18 +176,10 @@ def _classify(status: int, words: str) -> ErrorType:
 
 def retry_after(headers: Mapping[str, str], now: datetime) -> float | None:
     """The seconds that the server asks us to wait, if it says so legibly."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        try:
-            seconds = float(headers.get(name, "")) * unit
-        except ValueError:
-            continue
-        if seconds >= 0:
-            return seconds
-    try:
-        date = parsedate_to_datetime(headers.get("retry-after", ""))
-    except (ValueError, OverflowError):
-        return None
-    return max(0, (date.replace(tzinfo=date.tzinfo or UTC) - now).total_seconds())
+    milliseconds = read_retry_after(headers.get("retry-after-ms", ""), now)
+    if milliseconds is not None:
+        return milliseconds / 1000
+    return read_retry_after(headers.get("retry-after", ""), now)
 
 
 def retry_delay(error: ModelError, attempt: int, max_attempts: int) -> float | None:

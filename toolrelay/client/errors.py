@@ -1,13 +1,12 @@
 """What a client raises."""
 
-import time
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
 
 import httpx2
 from pydantic import BaseModel, ValidationError
 
 from ..errors import ToolrelayError
+from ..retry_after import read_retry_after
 
 
 class APIError(ToolrelayError):
@@ -50,7 +49,7 @@ class _Problem(BaseModel):
 
 
 def refusal(response: httpx2.Response, address: str) -> APIError:
-    status, wait = response.status_code, _retry_after(response.headers.get("retry-after", ""))
+    status, wait = response.status_code, read_retry_after(response.headers.get("retry-after", ""))
     try:
         problem = _Problem.model_validate_json(response.content)
     except ValidationError:
@@ -74,10 +73,3 @@ def silence(cause: httpx2.RequestError, address: str) -> APIError:
     )
     error.__cause__ = cause
     return error
-
-
-def _retry_after(header: str) -> float | None:
-    if header.isdecimal():
-        return float(header)
-    date = parsedate_tz(header)
-    return max(0, mktime_tz(date) - time.time()) if date else None

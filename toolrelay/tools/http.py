@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
 from ..jsontext import dumps
 from ..records import CallStatus, Policy
+from ..retry_after import read_retry_after
 from .context import ToolContext
 from .definition import Tool, tool
 from .errors import CutOff, Retry, ToolDefinitionError, ToolError
@@ -133,7 +132,8 @@ def _tls() -> "SSLContext":
 
 def _read_response(status: int, headers: Mapping[str, str], text: str) -> Any:
     if status == 429:
-        raise Retry("The service answered 429.", after=_seconds(headers.get("retry-after", "")))
+        wait = read_retry_after(headers.get("retry-after", ""))
+        raise Retry("The service answered 429.", after=wait and min(wait, MAX_RETRY_AFTER_SECONDS))
     if 400 <= status < 500:
         raise ToolError(f"HTTP {status}: {shorten(text.strip(), 2_000) or 'refused'}")
     if status >= 500:
@@ -148,15 +148,3 @@ def _read_response(status: int, headers: Mapping[str, str], text: str) -> Any:
         except (ValueError, RecursionError):
             pass  # The work is done, so the model is better off with the text than a failure.
     return text or f"Done (HTTP {status})."
-
-
-def _seconds(retry_after: str) -> float | None:
-    """`Retry-After` is a number of seconds or a date."""
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
-        return min(float(retry_after), MAX_RETRY_AFTER_SECONDS)
-    try:
-        when = parsedate_to_datetime(retry_after)
-    except ValueError:
-        return None
-    delay = when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)
-    return min(delay.total_seconds(), MAX_RETRY_AFTER_SECONDS)

@@ -8,6 +8,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
 .PHONY: help demo test test-install test-compose chaos chaos-short chaos-mutant lint constraints
+.PHONY: bench lint-bench
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -37,6 +38,17 @@ chaos-mutant: $(VENV)/.dev ## Show that those checks catch a build without the c
 test-compose: $(VENV)/.dev ## Build the image and test docker-compose.yml on a Docker engine
 	IMAGES=$(IMAGES) $(BIN)/pytest -v --exitfirst tests/compose/on_docker.py $(ARGS)
 
+BENCH_VENV := .venv-bench
+
+bench: ## Measure it and its peers, for about 25 minutes (ARGS="compare --only toolrelay")
+	@$(MAKE) --no-print-directory --silent VENV=$(BENCH_VENV) $(BENCH_VENV)/.bench
+	$(BENCH_VENV)/bin/python -m benchmarks $(or $(ARGS),all)
+
+lint-bench: $(VENV)/.dev ## Check the types of the code that uses the benchmark's peers
+	@$(MAKE) --no-print-directory --silent VENV=$(BENCH_VENV) $(BENCH_VENV)/.bench
+	$(BIN)/mypy --python-executable $(BENCH_VENV)/bin/python --follow-imports silent \
+		--cache-dir /dev/null benchmarks/systems/dbos_queue.py benchmarks/systems/temporal.py
+
 lint: $(VENV)/.dev ## Check style and types
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -44,8 +56,9 @@ lint: $(VENV)/.dev ## Check style and types
 
 constraints: | $(BIN)/pip ## Pin what pyproject.toml needs (ARGS=--upgrade moves every pin)
 	@$(INSTALL) uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --quiet \
-		--no-annotate --custom-compile-command 'make constraints' -o constraints.txt $(ARGS)
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra bench --universal \
+		--python-version 3.11 --quiet --no-annotate --custom-compile-command 'make constraints' \
+		-o constraints.txt $(ARGS)
 
 $(BIN)/pip:
 	@$(or $(PYTHON),false) $(NEW_ENOUGH) 2>/dev/null || { \
@@ -54,7 +67,7 @@ $(BIN)/pip:
 	@$(PYTHON) -m venv $(VENV)
 
 # Each stamp is named after the extra that it installs.
-$(VENV)/.local $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.local $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing toolrelay[$*] into $(VENV). The first time takes a minute or two."
 	@$(INSTALL) --constraint constraints.txt --editable '.[$*]'
 	@touch $@ $(VENV)/.local

@@ -46,10 +46,11 @@ def test_only_the_ledger_knows_a_redis_key():
     assert spelling == {"ledger"}
 
 
-def test_examples_use_only_public_names():
+@pytest.mark.parametrize("folder", ["examples", "benchmarks"])
+def test_examples_and_benchmarks_use_only_public_names(folder):
     public = {"toolrelay", "toolrelay.testing"}
     public |= {f"{m.__name__}.{name}" for m in (toolrelay, toolrelay.testing) for name in m.__all__}
-    used = {name for path in (ROOT / "examples").rglob("*.py") for name in imports(path)}
+    used = {name for path in (ROOT / folder).rglob("*.py") for name in imports(path)}
     assert used
     assert {name for name in used if within(name, "toolrelay")} <= public
 

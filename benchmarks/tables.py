@@ -1,0 +1,90 @@
+"""Results as rows of text, for a terminal and for Markdown."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from .results import Entry, Figure, Samples, Section
+
+Table = list[list[str]]
+"""The first row is the heading."""
+
+_TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def number(value: float) -> str:
+    """Three significant digits, or a whole number."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3) + 0:.3g}"
+
+
+def _with_unit(value: float, unit: str) -> str:
+    joined = {"x": _TIMES, "%": "%", "": ""}
+    return number(value) + joined.get(unit, f" {unit}")
+
+
+def _spread(samples: Samples, unit: str = "") -> str:
+    median = _with_unit(statistics.median(samples), unit)
+    if len(samples) == 1:
+        return median
+    return f"{median} ({number(min(samples))} to {number(max(samples))})"
+
+
+def entry_table(entries: Iterable[Entry]) -> Table:
+    return [
+        ["System", "Calls/s", "One run alone, p50", "Settings"],
+        *(
+            [
+                entry.title,
+                _spread(entry.calls_per_second),
+                _spread(entry.alone_p50_ms, "ms"),
+                " ".join(f"{name}={value:g}" for name, value in entry.settings.items()),
+            ]
+            for entry in entries
+        ),
+    ]
+
+
+def figure_table(figures: Iterable[Figure]) -> Table:
+    rows = [["Measure", "Measured", "Target", "Met"]]
+    for figure in figures:
+        bounds = (("≥", figure.at_least), ("≤", figure.at_most))
+        target = "".join(f"{s} {_with_unit(v, figure.unit)}" for s, v in bounds if v is not None)
+        verdict = {True: "yes", False: "NO", None: ""}[figure.met]
+        rows.append([figure.name, _spread(figure.samples, figure.unit), target, verdict])
+    return rows
+
+
+def cpu_table(section: Section) -> Table:
+    rows = [["CPU for each call", "In all", "By process"]]
+    for what, processes in section.cpu_ms_per_call.items():
+        medians = {name: statistics.median(samples) for name, samples in processes.items()}
+        parts = ", ".join(f"{name} {ms:.3f}" for name, ms in medians.items())
+        rows.append([what, _with_unit(sum(medians.values()), "ms"), parts])
+    return rows
+
+
+def rss_table(samples: Sequence[dict[str, float]]) -> Table:
+    names = [name for name in samples[0] if name != "seconds"]
+    shown = [samples[round(fifth * (len(samples) - 1) / 5)] for fifth in range(6)]
+    return [
+        ["RSS, MB, after", *(f"{sample['seconds']:.0f} s" for sample in shown)],
+        *([name, *(f"{sample[name]:.1f}" for sample in shown)] for name in names),
+    ]
+
+
+def tables_of(section: Section, *, cpu: bool) -> list[Table]:
+    tables = [entry_table(section.entries), figure_table(section.figures)]
+    if section.rss_mb:
+        tables.append(rss_table(section.rss_mb))
+    if cpu:
+        tables.append(cpu_table(section))
+    return [table for table in tables if len(table) > 1]
+
+
+def as_text(table: Table) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+
+
+def as_markdown(table: Table) -> str:
+    heading, *rows = (f"| {' | '.join(row)} |" for row in table)
+    return "\n".join([heading, "|---" * len(table[0]) + "|", *rows])

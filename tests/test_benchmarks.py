@@ -1,0 +1,112 @@
+"""The benchmark harness runs, and would notice a system that cheats. No time is judged here."""
+
+import asyncio
+import subprocess
+import sys
+from contextlib import aclosing
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks.compare import compare, ratios
+from benchmarks.model_server import ModelServer, script
+from benchmarks.processes import ROOT
+from benchmarks.report import BEGIN, END, write_report
+from benchmarks.results import Entry, Results
+from benchmarks.systems.agent import Model, converse
+from benchmarks.workload import BenchmarkError, Plan, WrongAnswer, checked_run, mirrored
+from toolrelay.testing import ScriptedModel
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    saved = tmp_path_factory.mktemp("bench") / "results.json"
+    arguments = [
+        "compare",
+        "--only",
+        "toolrelay",
+        "limit",
+        "--repeats",
+        "1",
+        "--size",
+        "0.01",
+        "--json",
+    ]
+    subprocess.run([sys.executable, "-m", "benchmarks", *arguments, saved], cwd=ROOT, check=True)
+    return Results.model_validate_json(saved.read_text())
+
+
+def test_the_comparison_measures_toolrelay_and_the_limit(results):
+    section = results.sittings["compare"].section
+    ours, limit = section.entries
+
+    [figure] = section.figures
+    assert figure.samples == [ours.calls_per_second[0] / limit.calls_per_second[0]]
+    assert figure.at_least == 0.35
+    cpu = section.cpu_ms_per_call["toolrelay"]
+    assert set(cpu) == {"caller", "orchestrator", "worker", "redis", "model"}
+    assert cpu["worker"][0] > 0
+    assert {"Python", "redis-server", "celery"} <= set(section.versions)
+
+
+def test_the_report_replaces_only_its_region(results, tmp_path):
+    page = tmp_path / "performance.md"
+    page.write_text(f"Before.\n{BEGIN}\nStale.\n{END}\nAfter.\n")
+
+    write_report(results, page)
+    once = page.read_text()
+    write_report(results, page)
+
+    assert page.read_text() == once
+    assert once.startswith(f"Before.\n{BEGIN}\n")
+    assert once.endswith(f"{END}\nAfter.\n")
+    assert "Stale." not in once
+    assert "--size 0.01" in once
+    chart = ElementTree.parse(tmp_path / "images" / "comparison.svg")
+    assert "toolrelay" in chart.getroot().itertext()
+
+
+def test_the_report_leaves_a_page_without_marks_alone(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(f"{BEGIN}\nMine.")
+    with pytest.raises(BenchmarkError, match="needs a line"):
+        write_report(Results(), page)
+    assert page.read_text() == f"{BEGIN}\nMine."
+
+
+def test_a_target_is_judged_by_the_median_of_the_repeats():
+    def entry(name, rates, latencies):
+        return Entry(
+            name=name, title=name, settings={}, calls_per_second=rates, alone_p50_ms=latencies
+        )
+
+    ours = entry("toolrelay", [900, 290, 290], [90, 6, 6])
+    throughput, latency = ratios([ours, entry("celery", [100] * 3, [10] * 3)])
+    assert (throughput.met, latency.met) == (False, True)
+
+
+def test_the_answer_depends_on_each_of_the_twelve_results():
+    async def run(model, spoiled):
+        places = iter(range(Plan().calls))
+
+        async def tools(texts):
+            return [text if next(places) == spoiled else mirrored(text) for text in texts]
+
+        await checked_run(lambda question: converse(question, model.reply, tools))
+
+    async def main(url):
+        async with aclosing(Model(url)) as model:
+            await run(model, spoiled=None)
+            for spoiled in range(12):
+                with pytest.raises(WrongAnswer):
+                    await run(model, spoiled)
+
+    with ScriptedModel(script) as server:
+        asyncio.run(main(server.url))
+
+
+def test_a_wrong_answer_stops_the_comparison():
+    with ScriptedModel(["I skipped the tools."]) as server:
+        model = ModelServer(server.url, pid=0)
+        with pytest.raises(BenchmarkError, match=r"WrongAnswer: .*I skipped the tools"):
+            compare(model, ["limit"], repeats=1, size=0.01, changes={})

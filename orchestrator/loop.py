@@ -6,6 +6,7 @@ step, on any orchestrator, finds their results in the transcript.
 """
 
 import time
+from functools import partial
 
 import structlog
 
@@ -25,9 +26,14 @@ from .toolset import select
 log = structlog.get_logger()
 
 
+class _LeaseLost(Exception):
+    pass
+
+
 class Loop:
     def __init__(self, settings: Settings, ledger: Ledger, model: Model) -> None:
         self._max_calls = settings.max_calls_per_turn
+        self._lease_seconds = settings.lease_seconds
         self._runs = ledger.runs
         self._turns = ledger.turns
         self._model = model
@@ -41,6 +47,9 @@ class Loop:
         started = time.monotonic()
         try:
             reply = await self._ask(run, question_for(run, tools, max_calls=self._max_calls))
+        except _LeaseLost:
+            log.info("run.lease_lost")
+            return None
         except ModelError as error:
             log.warning("model.failed", error_type=error.type)
             return await self.fail(run, error.type, error.message, by_model=True)
@@ -62,8 +71,20 @@ class Loop:
         narrator = Narrator(self._turns, run)
         narrator.requested(question.model, closing=limit_reached(run) is not None)
         async with narrator:
-            asking = self._model.ask(question, on_retry=narrator.retrying, on_delta=narrator.delta)
+            asking = self._model.ask(
+                question,
+                on_retry=narrator.retrying,
+                on_delta=narrator.delta,
+                before_request=partial(self._confirm_lease, run),
+            )
             return await in_chat_span(run, question, asking)
+
+    async def _confirm_lease(self, run: ClaimedRun) -> None:
+        """After a stall or a backoff, another orchestrator may have committed this turn."""
+        if time.monotonic() - run.asked_at > self._lease_seconds / 2:
+            lost = await self._turns.renew([run])
+            if lost:
+                raise _LeaseLost
 
     async def _commit(
         self,

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from .failures import ErrorType, ModelError, retry_delay
 from .records import Question, Reply, Retrying
 from .reply import read_reply
 from .request import build_body
+from .untrusted import as_list, as_object, as_str, well_formed
 
 _CHECK_SECONDS = 20
 
@@ -39,6 +40,7 @@ class Model:
         *,
         on_retry: Callable[[Retrying], None],
         on_delta: Callable[[str], None],
+        before_request: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply:
         """One turn. Only under `tool_choice: "none"` may the reply be empty and not truncated."""
         endpoint, settings = self._require_endpoint(), self._settings
@@ -46,6 +48,8 @@ class Model:
         content = _encode(body)
         spent: Usage | None = None
         for attempt in itertools.count(1):
+            if before_request:
+                await before_request()
             reply = None
             try:
                 answer = await endpoint.complete(content, settings.model_timeout_seconds, on_delta)
@@ -85,6 +89,12 @@ class Model:
         question = Question(name, messages, (), None, {}, False, max_calls=1, taken_ids=())
         body = build_body(question, self._settings.strip_fields)
         read_reply(await endpoint.complete(_encode(body), seconds, lambda _: None), question, body)
+
+    async def names(self) -> list[str]:
+        """The models that the server lists."""
+        listed = as_object(await self._require_endpoint().list_models(_CHECK_SECONDS))
+        names = (as_str(as_object(model).get("id")) for model in as_list(listed.get("data")))
+        return [well_formed(name) for name in names if name]
 
     async def close(self) -> None:
         if self._endpoint:

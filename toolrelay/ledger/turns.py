@@ -1,6 +1,7 @@
 """Runs, as an orchestrator takes them and moves them on."""
 
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +19,8 @@ class ClaimedRun:
 
     id: str
     token: str
+    asked_at: float
+    """When the claim was sent, by `time.monotonic`: the lease began no sooner."""
     transcript: Transcript
     iterations: int
     call_count: int
@@ -66,7 +69,7 @@ class Turns:
 
     async def claim(self, limit: int) -> Claims:
         """Take up to `limit` ready runs. Only one claim may be in flight at a time."""
-        token = new_token()
+        token, asked_at = new_token(), time.monotonic()
         revision, rows = await self._store.insist(
             "claim_runs", claimant=self._claimant, token=token, limit=limit
         )
@@ -77,6 +80,7 @@ class Turns:
                 ClaimedRun(
                     id=state["id"],
                     token=token,
+                    asked_at=asked_at,
                     transcript=Transcript(pairs(transcript)),
                     iterations=state["iterations"],
                     call_count=state["call_count"],

@@ -23,10 +23,10 @@ def cut_off(reason: Stop | None, answer: Answer | None, *, timeout: float) -> Ou
     status, content = CallStatus.LOST, _CUT_OFF
     match reason:
         case Stop.TIMEOUT:
-            status, error_type = CallStatus.TIMED_OUT, "Timeout"
+            status, error_type = CallStatus.TIMED_OUT, "timeout"
             content = message = f"The tool did not finish within {timeout:g} s."
         case Stop.CANCELLED:
-            status, error_type = CallStatus.CANCELLED, "Cancelled"
+            status, error_type = CallStatus.CANCELLED, "cancelled"
             content = message = "The call was cancelled."
         case Stop.REVOKED:
             error_type, message = "LeaseRevoked", "The worker did not renew its lease in time."

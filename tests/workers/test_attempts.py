@@ -60,6 +60,7 @@ def test_invalid_arguments_start_no_attempt(bench):
     call = bench.call("echo", value="many")
     assert (call.status, call.attempts) == ("invalid", [])
     assert "value" in call.content
+    assert call.error.type == "invalid_arguments"
 
 
 def test_a_tool_that_asks_for_a_retry_gets_one_under_the_same_key(bench, worker):
@@ -176,7 +177,7 @@ def test_an_approval_hook_that_raises_ends_the_call_unrun(bench, amount, status)
 def test_an_async_tool_is_cancelled_at_its_timeout(bench):
     call, spot = bench.hold("hold_async_too_long")
     call = bench.ended(call)
-    assert (call.status, call.in_doubt) == ("timed_out", True)
+    assert (call.status, call.error.type, call.in_doubt) == ("timed_out", "timeout", True)
     assert spot.marks("cancelled")
 
 
@@ -184,7 +185,7 @@ def test_an_async_tool_is_cancelled_with_its_call(bench):
     call, spot = bench.hold("hold_async")
     bench.client.cancel_call(call.id)
     call = bench.ended(call)
-    assert (call.status, call.in_doubt) == ("cancelled", True)
+    assert (call.status, call.error.type, call.in_doubt) == ("cancelled", "cancelled", True)
     assert spot.marks("cancelled")
 
 

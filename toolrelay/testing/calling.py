@@ -106,7 +106,7 @@ async def _call(
     attempt.cancel()
     message = f"The tool did not finish within {tool.spec.timeout:g} s."
     late = Outcome(
-        status=CallStatus.TIMED_OUT, content=message, error_type="Timeout", error_message=message
+        status=CallStatus.TIMED_OUT, content=message, error_type="timeout", error_message=message
     )
     return _end(call, tool, late)
 

@@ -111,7 +111,7 @@ async def _post(
         raise Retry(f"Could not connect to the service: {str(error) or 'timed out'}") from None
     except httpx2.TimeoutException:
         raise CutOff(
-            CallStatus.TIMED_OUT, "Timeout", f"The service did not answer within {timeout:g} s."
+            CallStatus.TIMED_OUT, "timeout", f"The service did not answer within {timeout:g} s."
         ) from None
     except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
         raise CutOff(

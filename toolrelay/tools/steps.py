@@ -49,7 +49,7 @@ def validate(
         return Outcome(
             status=CallStatus.INVALID,
             content=str(invalid),
-            error_type="InvalidArguments",
+            error_type="invalid_arguments",
             error_message=invalid.summary,
         )
     except (Exception, SystemExit) as error:  # From one of the author's validators.

@@ -9,7 +9,7 @@ from email.utils import formatdate
 
 import pytest
 
-from toolrelay import APIError, AsyncClient, Client, RunStatus, ToolrelayError
+from toolrelay import APIError, AsyncClient, Client, RunStatus, ToolrelayError, tool
 
 AT = "2026-01-01T00:00:00Z"
 HANG_UP = b""
@@ -202,3 +202,11 @@ def test_the_client_imports_neither_openai_nor_the_servers_libraries():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "httpx2" in modules
     assert not {"openai", "celery", "fastapi", "redis"} & set(modules)
+
+
+def test_tools_given_in_place_of_their_names_are_refused_before_any_request(server, connect):
+    find = tool(lambda: None, name="find", description="Find.")
+    for given in (find, find.definition):
+        with pytest.raises(TypeError, match="tools takes names"):
+            connect(server.url).run("Hi", tools=[given])
+    assert server.requests == []

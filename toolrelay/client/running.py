@@ -155,6 +155,9 @@ def _submit(
     key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
     if not (key and key.isascii() and key.isprintable() and key == key.strip()):
         raise ToolrelayError("An idempotency key must be one line of ASCII, without outer spaces.")
+    tools = body["tools"]
+    if isinstance(tools, list | tuple) and not all(isinstance(name, str) for name in tools):
+        raise TypeError('tools takes names, such as ["get_order"], not tools or their definitions.')
     deadline = _deadline(max_wait)
     held = _hold(deadline)
     response = yield from link.send(

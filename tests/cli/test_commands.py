@@ -278,3 +278,12 @@ def test_a_background_call_that_awaits_approval_does_not_keep_back_the_answer(cl
     assert done.code == 0
     assert done.out.startswith("Got: Accepted as call")
     assert cli(*re.search(r"toolrelay (deny \S+)", done.err)[1].split()).code == 0
+
+
+def test_a_cancelled_run_says_that_its_background_call_goes_on(cli, client):
+    run = client.run(asking("publish", REFUND), tools=["*"])
+    client.cancel_run(run.id)
+    done = cli("run", "--attach", run.id)
+    assert done.code == 5
+    assert "publish goes on" in done.err
+    assert client.cancel_call(run.calls[0].id).status == "cancelled"

@@ -7,7 +7,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ..client import Client
-from ..records import Call, CallStatus, Run, RunStatus
+from ..records import Call, CallStatus, Run
 from .approving import ask, print_request
 from .board import Board, ended_lines
 from .text import block, inert, line, make_console, print_hint, print_line
@@ -79,5 +79,5 @@ def print_outcome(run: Run, *, with_answer: bool) -> None:
         if call.in_doubt:
             print_hint(f"{call.tool} may have had its effect:\ntoolrelay calls {call.id}")
         elif run.ended and not call.ended:
-            doing = "is being stopped" if run.status == RunStatus.CANCELLED else "goes on"
+            doing = "goes on" if call.background else "is being stopped"
             print_hint(f"{call.tool} {doing}:\ntoolrelay calls {call.id}")

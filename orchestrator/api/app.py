@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 
 from toolrelay.errors import ToolrelayError
 
+from .. import chat, dashboard, mcp
 from ..service import Service
 from . import calls, events, explorer, fleet, metrics, probes, runs, tools
 from .door import Door
@@ -18,12 +19,15 @@ from .problems import answer_with_problem
 _ROUTERS = (
     runs.router,
     events.router,
+    chat.router,
+    mcp.router,
     calls.router,
     tools.router,
     fleet.router,
     metrics.router,
     probes.router,
     explorer.router,
+    dashboard.router,
 )
 
 
@@ -43,6 +47,7 @@ def create_app(service: Service, keyring: Keyring) -> FastAPI:
     app.add_middleware(Door, settings=service.settings, keyless=not keyring.keys)
     for kind in (HTTPException, RequestValidationError, ToolrelayError):
         app.add_exception_handler(kind, answer_with_problem)
+    app.add_exception_handler(404, dashboard.answer_not_found)
     for router in _ROUTERS:
         app.include_router(router)
     return app

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .access import SCHEME
+from .openai_errors import OpenAIErrorBody, openai_status, speaks_openai
 from .problems import MEDIA_TYPE, Problem
 
 _MEANINGS = {
@@ -12,8 +13,9 @@ _MEANINGS = {
     409: "The record's state does not allow this.",
     413: "The body is over `TOOLRELAY_MAX_BODY_BYTES`.",
     415: "The body is not `application/json`.",
-    422: "The fields in `errors` are not valid.",
+    422: "The fields that it names are not valid.",
     429: "The backlog is at `TOOLRELAY_MAX_BACKLOG`.",
+    502: "The model failed.",
     503: "Redis is away, or too full for a new run.",
 }
 _RETRY_AFTER = {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}
@@ -44,11 +46,14 @@ def complete(document: dict[str, Any]) -> dict[str, Any]:
                 implied += [404] if "{" in path else []
                 implied += [413, 415] if "requestBody" in operation else []
                 responses = {str(s): r for s, r in refusals(*implied).items()} | responses
+            if speaks_openai(path):
+                responses = dict(_as_openai(*each) for each in responses.items())
             operation["responses"] = dict(sorted(responses.items()))
 
     components = document["components"]
-    problem = Problem.model_json_schema(ref_template=_SCHEMAS + "{model}")
-    components["schemas"] |= {**problem.pop("$defs"), "Problem": problem}
+    for form in (Problem, OpenAIErrorBody):
+        schema = form.model_json_schema(ref_template=_SCHEMAS + "{model}")
+        components["schemas"] |= {**schema.pop("$defs"), form.__name__: schema}
     for assumed in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(assumed, None)
     components["securitySchemes"] = components.get("securitySchemes", {}) | {
@@ -60,3 +65,10 @@ def complete(document: dict[str, Any]) -> dict[str, Any]:
         }
     }
     return document
+
+
+def _as_openai(status: str, response: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if MEDIA_TYPE not in response.get("content", {}):
+        return status, response
+    content = {"application/json": {"schema": {"$ref": f"{_SCHEMAS}OpenAIErrorBody"}}}
+    return str(openai_status(int(status))), response | {"content": content}

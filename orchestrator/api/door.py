@@ -55,7 +55,7 @@ class Door:
             _log_failure(scope, error)
             refusal = Refusal(500, "internal_error", "The orchestrator failed: see its log.")
         if not answering:
-            await refusal.response()(scope, receive, send)
+            await refusal.response(scope["path"])(scope, receive, send)
 
     def _refuse_strangers(self, peer: str, headers: Headers) -> None:
         if not self._any_peer and not is_loopback(peer):

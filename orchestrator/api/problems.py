@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from toolrelay.ledger.errors import Backlogged, Conflict, Full, KeyReused, NotFound
 
 from ..requests import InvalidRequest
+from .openai_errors import error_response, speaks_openai
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_FIELD_CHARS = 80
@@ -50,7 +51,13 @@ class Refusal(HTTPException):
             type=type, title=HTTPStatus(status).phrase, status=status, detail=detail, errors=errors
         )
 
-    def response(self) -> Response:
+    def response(self, path: str) -> Response:
+        """In the form that the clients of this path read."""
+        if speaks_openai(path):
+            param = next((error.field for error in self.problem.errors), None)
+            return error_response(
+                self.status_code, self.problem.type, self.problem.detail, param, self.headers
+            )
         body = self.problem.model_dump_json(exclude_defaults=True)
         return Response(body, self.status_code, self.headers, MEDIA_TYPE)
 
@@ -93,7 +100,7 @@ def refusal_for(error: Exception) -> Refusal:
 
 
 async def answer_with_problem(request: Request, error: Exception) -> Response:
-    response = refusal_for(error).response()
+    response = refusal_for(error).response(request.scope["path"])
     if response.status_code == 405 and (methods := _methods(request)):
         response.headers["Allow"] = ", ".join(sorted(methods))
     return response

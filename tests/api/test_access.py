@@ -22,6 +22,10 @@ KEYS = {
 WHO_MAY = {
     "POST /v1/runs": {"run"},
     "POST /v1/tool-calls": {"run"},
+    "POST /v1/chat/completions": {"run"},
+    "GET /v1/models": {"run"},
+    "GET /v1/models/{model}": {"run"},
+    "POST /mcp": {"run"},
     "GET /v1/runs": set(SCOPES),
     "GET /v1/runs/{run_id}": set(SCOPES),
     "GET /v1/runs/{run_id}/trace": set(SCOPES),

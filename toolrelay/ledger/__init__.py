@@ -11,6 +11,7 @@ from .attempts import Attempts
 from .calls import Calls
 from .catalog import Catalog
 from .health import check_format, durability_warnings
+from .requests import Requests
 from .runs import Runs
 from .stats import Stats
 from .store import Store
@@ -24,6 +25,7 @@ class Ledger:
     def __init__(self, settings: Settings) -> None:
         self._store = store = Store(settings)
         self.runs = Runs(store)
+        self.requests = Requests(store)
         self.turns = Turns(store)
         self.calls = Calls(store)
         self.attempts = Attempts(store)

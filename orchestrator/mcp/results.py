@@ -1,0 +1,87 @@
+"""Tools, calls and their events in MCP's terms."""
+
+import json
+from typing import Any, NamedTuple
+
+from mcp import MCPError, types
+
+from toolrelay.records import Call, CallStatus, Event, Run, ToolSpec
+
+# MCP wants each progress figure above the last, even where the tool's has not moved.
+_NUDGE = 1e-6
+
+
+def describe(spec: ToolSpec) -> types.Tool:
+    return types.Tool(
+        name=spec.name,
+        description=spec.description,
+        input_schema=spec.parameters,
+        annotations=types.ToolAnnotations(idempotent_hint=spec.idempotent),
+    )
+
+
+def result_of(run: Run) -> types.CallToolResult:
+    """The text is what a run's own model would be told, a doubt included."""
+    assert run.messages is not None
+    call, text = next(c for c in run.calls if not c.retry_of), run.messages[0]["content"]
+    if call.status == CallStatus.INVALID and call.error and call.error.type == "unknown_tool":
+        raise MCPError(types.INVALID_PARAMS, text)
+    succeeded = call.status == CallStatus.SUCCEEDED
+    return types.CallToolResult(
+        content=[types.TextContent(text=text)],
+        structured_content=_structured(call, text) if succeeded else None,
+        is_error=not (succeeded or call.background),
+        _meta={
+            "toolrelay/run_id": run.id,
+            "toolrelay/call_id": call.id,
+            "toolrelay/status": call.status.value,
+            "toolrelay/in_doubt": call.in_doubt,
+        },
+    )
+
+
+def unfinished(run_id: str) -> types.CallToolResult:
+    text = (
+        f"The server is restarting, but this call goes on as {run_id} and may still take effect. "
+        "Do not make it again."
+    )
+    return types.CallToolResult(
+        content=[types.TextContent(text=text)], is_error=True, _meta={"toolrelay/run_id": run_id}
+    )
+
+
+def _structured(call: Call, text: str) -> dict[str, Any] | None:
+    """Clients show a model this in place of the text, so it must not undo `render` or a cut."""
+    try:
+        return (
+            call.result
+            if isinstance(call.result, dict) and json.loads(text) == call.result
+            else None
+        )
+    except ValueError:
+        return None
+
+
+class Progress(NamedTuple):
+    done: float = 0
+    total: float | None = None
+    message: str | None = None
+
+    def after(self, event: Event) -> "Progress | None":
+        """None for an event that a client need not hear of."""
+        details = event.details
+        match event.type:
+            case "call.progress":
+                return self.further(details["message"], details.get("fraction"))
+            case "call.awaiting_approval":
+                return self.further(f"Waiting for a person to approve {details['call_id']}.")
+            case "call.decided" if details.get("approved"):
+                return self.further("Approved.")
+            case "call.retrying":
+                return self.further(f"Attempt {details['attempt']} did not succeed; trying again.")
+        return None
+
+    def further(self, message: str | None, fraction: float | None = None) -> "Progress":
+        done = max(round(self.done + _NUDGE, 9), fraction or 0)
+        measured = fraction is not None or self.total is not None
+        return Progress(done, max(1, done) if measured else None, message)

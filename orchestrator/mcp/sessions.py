@@ -1,0 +1,36 @@
+"""Cancellation for protocol versions before 2026-07-28.
+
+There a client cancels in a request of its own, which may reach any orchestrator, and names the
+call by a number that only its session makes unique. So a session is an id and nothing more.
+"""
+
+import secrets
+
+from toolrelay.jsontext import digest
+
+from .visit import Visit
+
+
+def new_session() -> str:
+    return secrets.token_hex(16)
+
+
+async def enrol(visit: Visit, request_id: int | str | None, run_id: str) -> None:
+    """Let `withdraw` find this run, or cancel it if that has already been tried."""
+    service = visit.service
+    if visit.session and not await service.ledger.requests.name_run(
+        _name(visit, request_id), run_id
+    ):
+        await service.cancel_run(visit.caller, run_id)
+
+
+async def withdraw(visit: Visit, request_id: int | str) -> None:
+    service = visit.service
+    if visit.session and (
+        run_id := await service.ledger.requests.withdraw(_name(visit, request_id))
+    ):
+        await service.cancel_run(visit.caller, run_id)
+
+
+def _name(visit: Visit, request_id: int | str | None) -> str:
+    return digest(visit.caller.tenant, visit.caller.name, visit.session, request_id)

@@ -1,0 +1,33 @@
+#!lua flags=allow-oom
+-- Find the request that a try repeats, for a client that numbers its tries but names no request.
+-- Each try takes one request from those with fewer tries, so identical requests stay apart.
+-- A replay gives the same answer, and keeps the request for another window.
+-- In:  likeness (a digest of who asks for what), number (0 for a first try), token, window
+-- Out: { request }: the token of the first of its tries to arrive
+-- uses: base
+
+local function awaiting_retry(number)
+  return keys.tries .. number .. ':' .. args.likeness
+end
+
+local function take_latest_request()
+  for number = args.number - 1, 0, -1 do
+    local latest = redis.call('ZPOPMAX', awaiting_retry(number))
+    if latest[1] and latest[2] + 0 > now_us then
+      return latest[1]
+    end
+  end
+end
+
+local mine, expiry = awaiting_retry(args.number), now_us + args.window * 1000
+local request = redis.call('GET', keys.try .. args.token)
+if request then
+  redis.call('ZADD', mine, 'XX', expiry, request) -- Unless a later try has taken it.
+else
+  request = take_latest_request() or args.token
+  redis.call('ZADD', mine, expiry, request)
+end
+redis.call('SET', keys.try .. args.token, request, 'PX', args.window)
+redis.call('ZREMRANGEBYSCORE', mine, '-inf', now_us)
+redis.call('PEXPIRE', mine, args.window)
+return cjson.encode({ request = request })

@@ -1,0 +1,12 @@
+#!lua flags=allow-oom
+-- Give a run the name by which its client may later withdraw it.
+-- In:  name, id, window
+-- Out: { withdrawn }, true where the withdrawal came first
+-- uses: base
+
+local key = keys.request_name .. args.name
+if redis.call('GET', key) == '' then
+  return cjson.encode({ withdrawn = true })
+end
+redis.call('SET', key, args.id, 'PX', args.window)
+return cjson.encode({ withdrawn = false })

@@ -1,0 +1,8 @@
+#!lua flags=allow-oom
+-- Find the run with this name. A withdrawal may overtake its request, so failing that, leave word.
+-- In:  name, window
+-- Out: { id } of the run, if it has been named
+-- uses: base
+
+local id = redis.call('SET', keys.request_name .. args.name, '', 'NX', 'GET', 'PX', args.window)
+return cjson.encode({ id = id ~= '' and id or nil })

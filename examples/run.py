@@ -3,7 +3,7 @@
 from toolrelay import Client
 
 with Client() as client:
-    run = client.start("What is the weather in Paris and Oslo?", tools=["get_weather"])
+    run = client.start("What is the weather in Paris and Tokyo?", tools=["get_weather"])
     for event in client.events(run.id):
         if event.type == "call.finished":
             print(f"{event.details['tool']}: {event.details['status']}")

@@ -46,6 +46,8 @@ class Model:
         endpoint, settings = self._require_endpoint(), self._settings
         body = build_body(question, settings.strip_fields)
         content = _encode(body)
+        if not question.stream:  # Some servers stream unasked.
+            on_delta = _ignore
         spent: Usage | None = None
         for attempt in itertools.count(1):
             if before_request:
@@ -88,7 +90,7 @@ class Model:
         messages = [{"role": "user", "content": "Reply with OK."}]
         question = Question(name, messages, (), None, {}, False, max_calls=1, taken_ids=())
         body = build_body(question, self._settings.strip_fields)
-        read_reply(await endpoint.complete(_encode(body), seconds, lambda _: None), question, body)
+        read_reply(await endpoint.complete(_encode(body), seconds, _ignore), question, body)
 
     async def names(self) -> list[str]:
         """The models that the server lists."""
@@ -108,6 +110,10 @@ class Model:
                 "or OPENAI_BASE_URL for any compatible server.",
             )
         return self._endpoint
+
+
+def _ignore(_text: str) -> None:
+    pass
 
 
 def _encode(body: dict[str, Any]) -> bytes:

@@ -19,7 +19,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 KEY = "s3cret-0123456789-examples"
 # What each prints, and the calls that it has the workers make.
 ON_THE_DEMO = {
-    "run.py": (r"Paris is .* Oslo is .*= 391", ["calculate", "get_weather", "get_weather"]),
+    "run.py": (r"Paris is .* Tokyo is .*= 391", ["calculate", "get_weather", "get_weather"]),
     "approval.py": (r"Cancel ORD-1002 .*ORD-1002 is cancelled", ["cancel_order"]),
     "openai_client.py": (r"ORD-1001 .* is shipped.*trace run_", ["get_order"]),
     "openai_streaming.py": (r"= 391\.\n\([1-9]\d+ tokens\)", ["calculate"]),

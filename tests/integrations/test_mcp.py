@@ -150,7 +150,8 @@ async def test_a_background_call_is_accepted_at_once(stack, session, parcel):
     async with session() as client:
         result = await client.call_tool("post", parcel.arguments)
     assert not result.is_error
-    assert (call_id := result.meta["toolrelay/call_id"]) in text(result)
+    call_id = result.meta["toolrelay/call_id"]
+    assert call_id in text(result)
     parcel.let_through()
     wait_for(lambda: stack.client.get_call(call_id).result == "posted")
 

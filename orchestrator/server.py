@@ -12,6 +12,7 @@ import structlog
 import uvicorn
 import uvloop
 
+from toolrelay.collector import tune_collector
 from toolrelay.errors import ToolrelayError
 from toolrelay.logs import configure_logging
 from toolrelay.settings import Settings
@@ -52,6 +53,7 @@ async def _serve(settings: Settings, keyring: Keyring, listener: socket.socket) 
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
         )
+        tune_collector()
         log.info("server.started", url=_url(listener), keys=len(keyring.keys))
         await _Server(config, service).serve([listener])
     log.info("server.stopped")

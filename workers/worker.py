@@ -1,13 +1,13 @@
 """A worker's life on the control loop: start, stay listed, drain."""
 
 import asyncio
-import gc
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 import structlog
 
+from toolrelay.collector import tune_collector
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.errors import Unavailable
 from toolrelay.ledger.work import PROBE
@@ -98,8 +98,7 @@ class Worker:
 
     async def run(self, drain_timeout: float) -> int:
         """Serve until told to drain, and give the exit code."""
-        # What has been imported stays: the collector need not visit it, nor a child copy it.
-        gc.freeze()
+        tune_collector()
         renewing = asyncio.create_task(self._station.leases.keep())
         try:
             await _first(self._serve(), self._draining.wait())

@@ -76,7 +76,7 @@ class Proxy:
         connection.cut()
 
     def _let_command_by(self, connection, chunk):
-        if b"EVALSHA" in chunk:
+        if b"FCALL" in chunk:
             now = time.time()
             if now - self._last_script >= _SHORTEST_SILENCE:
                 self._silences.append(Span(self._last_script, now))

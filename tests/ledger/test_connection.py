@@ -5,7 +5,7 @@ import pytest
 
 from tests.ledger.desk import Desk, spec
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger import signals, store
+from toolrelay.ledger import library, signals
 from toolrelay.ledger.errors import Unavailable
 from toolrelay.local.redis_server import RedisServer
 
@@ -19,7 +19,7 @@ def test_thousands_of_tasks_share_one_connection(desk):
     assert desk.redis.info()["total_connections_received"] == before
 
 
-@pytest.mark.parametrize("blow", [("CLIENT", "KILL", "TYPE", "normal"), ("SCRIPT", "FLUSH")])
+@pytest.mark.parametrize("blow", [("CLIENT", "KILL", "TYPE", "normal"), ("FUNCTION", "FLUSH")])
 def test_a_cut_connection_or_flushed_scripts_go_unnoticed(desk, blow):
     desk.redis.execute_command(*blow)
     assert desk.work(*desk.start(spec())).status == "succeeded"
@@ -63,12 +63,25 @@ def test_settings_that_void_the_promise_are_warned_of(tmp_path, config, warning)
 
 
 def test_only_admission_is_refused_by_a_full_redis():
-    plain = [
-        name for name, script in store.scripts().items() if script.source.startswith("#!lua\n")
-    ]
-    assert plain == ["create_run"]
+    scripts = library.SCRIPTS.glob("*.lua")
+    assert [p.stem for p in scripts if not library.header(p.read_text(), "Flags")] == ["create_run"]
+
+
+def test_a_process_can_join_a_full_redis_and_finish_its_calls(redis_url):
+    with Desk(redis_url) as desk:
+        (id,) = desk.start(spec())
+        desk.redis.config_set("maxmemory", 1)
+    with Desk(redis_url) as latecomer:
+        latecomer.specs = desk.specs
+        assert latecomer.work(id).status == "succeeded"
+
+
+def test_no_helper_hides_another_of_the_same_name():
+    helpers = "".join(path.read_text() for path in library.SCRIPTS.glob("lib/*.lua"))
+    names = re.findall(r"^local (?:function )?(\w+)", helpers, re.MULTILINE)
+    assert len(names) == len(set(names)) > 100
 
 
 def test_python_listens_where_the_scripts_publish():
-    published = re.findall(r"_signal = '(.+)'", (store.SCRIPTS / "lib/keys.lua").read_text())
+    published = re.findall(r"_signal = '(.+)'", (library.SCRIPTS / "lib/keys.lua").read_text())
     assert published == [signals._READY, signals._ATTENTION, signals._EVENTS]

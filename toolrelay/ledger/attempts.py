@@ -1,8 +1,9 @@
 """Calls, as a worker claims and finishes them. Every method waits out a Redis outage."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from pydantic_core import from_json
 
 from ..outcome import Outcome
 from ..records import CallStatus, Policy
@@ -27,7 +28,7 @@ class Attempts:
         if row is None:
             return None
         stored, tenant, conversation_id, arguments, context, trace, validated = row
-        call = json.loads(stored)
+        call = from_json(stored)
         policy, better_worker = None, False
         if versions.get(call["tool"]) != call["version"]:
             policy, better_worker = await self._store.insist("read_version", id=call_id)
@@ -41,7 +42,7 @@ class Attempts:
             conversation_id=conversation_id,
             tool=call["tool"],
             arguments=arguments,
-            context=json.loads(context),
+            context=from_json(context),
             revision=call.get("revision", 0),
             approved=approved,
             edited=edited,

@@ -1,12 +1,12 @@
 """The tools that workers offer, and the workers themselves."""
 
-import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from ..jsontext import dumps
 from ..records import ToolSpec, WorkerInfo
@@ -106,7 +106,7 @@ def _merge(
     """Where two give one name, a live worker wins over a memory, and the newer over the older."""
     live = sorted(map(WorkerInfo.model_validate_json, workers.values()), key=lambda w: w.started_at)
     served = {queue for worker in live for queue in worker.queues}
-    remembered = [json.loads(entry) for queue, entry in published.items() if queue not in served]
+    remembered = [from_json(entry) for queue, entry in published.items() if queue not in served]
 
     tools: dict[str, ToolSpec] = {}
     for entry in sorted(remembered, key=lambda entry: entry["at"]):

@@ -1,6 +1,5 @@
 """Between Python's records and the forms that the scripts take and give."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -90,7 +89,7 @@ def _encode_tool(spec: ToolSpec) -> dict[str, object]:
 
 def decode_run(state: str, output: str | None, metadata: str | None) -> dict[str, Any]:
     """The fields of a `RunSummary`. The rest of the state is the scripts' own, and is ignored."""
-    return {**json.loads(state), "output": output, "metadata": json.loads(metadata or "{}")}
+    return {**from_json(state), "output": output, "metadata": from_json(metadata or "{}")}
 
 
 def decode_summary(row: list[Any]) -> RunSummary:
@@ -100,7 +99,7 @@ def decode_summary(row: list[Any]) -> RunSummary:
 def decode_call(row: Sequence[Any]) -> Call:
     """From a row of lib/views.lua."""
     state, arguments, result, content, traceback, preview = row
-    fields = json.loads(state)
+    fields = from_json(state)
     fields.update(
         run_id=fields["id"].partition(".")[0],
         arguments=_value_or_text(arguments),

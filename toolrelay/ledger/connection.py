@@ -14,6 +14,7 @@ from .errors import Unavailable
 
 TIMEOUT_SECONDS = 5.0
 _MAX_BATCH = 256
+_NO_FUNCTION = "Function not found"
 
 Command = tuple[str | bytes | int, ...]
 
@@ -89,9 +90,9 @@ class SharedConnection:
             reply = self._waiting[0][1]
             try:
                 value = await self._redis.read_response()
-            except (exceptions.NoScriptError, exceptions.ReadOnlyError):
-                raise  # Flushed, or demoted to a replica: both call for a new connection.
             except exceptions.ResponseError as refusal:
+                if isinstance(refusal, exceptions.ReadOnlyError) or str(refusal) == _NO_FUNCTION:
+                    raise  # Demoted to a replica, or flushed: both call for a new connection.
                 if not reply.done():
                     reply.set_exception(refusal)
             else:

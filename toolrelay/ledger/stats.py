@@ -1,10 +1,11 @@
 """Fleet-wide figures for tools, models and queues."""
 
-import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
+
+from pydantic_core import from_json
 
 from ..records import QueueInfo, ToolStats, WorkerInfo
 from .counters import Counters
@@ -69,7 +70,7 @@ class Stats:
         for name, totals, snapshots in rows:
             now = Counters.parse(pairs(totals))
             # With no snapshot since an edge, nothing has been counted since.
-            levels = [Counters.parse(pairs(json.loads(s) or [])) if s else now for s in snapshots]
+            levels = [Counters.parse(pairs(from_json(s) or [])) if s else now for s in snapshots]
             series[name] = [(b - a).tool_stats(name) for a, b in pairwise([*levels, now])]
         return [datetime.fromtimestamp(edge, UTC) for edge in edges], series
 

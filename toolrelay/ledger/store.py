@@ -1,61 +1,22 @@
 """Runs the ledger's Lua scripts."""
 
 import asyncio
-import hashlib
-import json
 import random
-import re
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from pydantic_core import from_json
 from redis import exceptions
-from redis.asyncio.connection import AbstractConnection
 
 from ..jsontext import dumps
 from ..settings import Settings
 from .connection import SharedConnection
 from .errors import Conflict, Full, NotFound, Unavailable
+from .library import ensure_loaded, library
 
-SCRIPTS = Path(__file__).parent / "scripts"
-_USES = re.compile(r"^-- uses: (.+)$", re.MULTILINE)
 # Redis is up, but cannot write or is busy with another client's script.
 _PASSING_REFUSALS = ("MISCONF", "BUSY", "NOREPLICAS", "MASTERDOWN")
 
 FULL = "Redis is near its memory limit: raise `maxmemory` or lower TOOLRELAY_RETENTION_SECONDS."
-
-
-class Script(NamedTuple):
-    source: str
-    sha: str
-
-
-def _gather(source: str, found: dict[str, str]) -> dict[str, str]:
-    """The libraries that `source` uses, each once and after those that it uses itself."""
-    for line in _USES.findall(source):
-        for name in line.split(", "):
-            if name not in found:
-                library = (SCRIPTS / "lib" / f"{name}.lua").read_text()
-                _gather(library, found)[name] = library
-    return found
-
-
-@cache
-def scripts() -> dict[str, Script]:
-    assembled = {}
-    for path in SCRIPTS.glob("*.lua"):
-        shebang, body = path.read_text().split("\n", 1)
-        source = "\n".join([shebang, *_gather(body, {}).values(), body])
-        sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
-        assembled[path.stem] = Script(source, sha)
-    return assembled
-
-
-async def _load_scripts(redis: AbstractConnection) -> None:
-    loads = [("SCRIPT", "LOAD", script.source) for script in scripts().values()]
-    await redis.send_packed_command(redis.pack_commands(loads))
-    for _ in loads:
-        await redis.read_response()
 
 
 def present(**fields: object) -> dict[str, object]:
@@ -74,7 +35,7 @@ def pairs(flat: list[str]) -> dict[str, str]:
 class Store:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.redis = SharedConnection(settings.redis_url.get_secret_value(), _load_scripts)
+        self.redis = SharedConnection(settings.redis_url.get_secret_value(), ensure_loaded)
         self._lease = ms(settings.lease_seconds)
 
     async def run(self, script: str, /, **arguments: object) -> Any:
@@ -82,7 +43,7 @@ class Store:
         # Lone surrogates, which JSON can spell and UTF-8 cannot, become question marks here.
         encoded = dumps(present(lease=self._lease, **arguments)).encode(errors="replace")
         try:
-            reply = await self.redis.send("EVALSHA", scripts()[script].sha, 0, encoded)
+            reply = await self.redis.send("FCALL", library().function(script), 0, encoded)
         except exceptions.OutOfMemoryError:
             raise Full(FULL) from None
         except exceptions.ResponseError as error:
@@ -91,7 +52,7 @@ class Store:
             raise
         if not isinstance(reply, str):
             return reply
-        match answer := json.loads(reply):
+        match answer := from_json(reply):
             case {"not_found": str(what)}:
                 raise NotFound(f"There is no such {what}. It may be past its retention.")
             case {"conflict": str(why)}:

@@ -1,10 +1,10 @@
 """A run's plan and messages. Each message is stored once, so a run grows linearly."""
 
-import json
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from ..records import Message
 from .ids import call_key
@@ -55,7 +55,7 @@ class Transcript:
     def _turns(self) -> Iterator[Message]:
         iteration = 1
         while stored := self._fields.get(f"turn:{iteration}"):
-            message = json.loads(stored)
+            message = from_json(stored)
             answers = [self._answer(call["id"]) for call in message.get("tool_calls", ())]
             # Some servers refuse a user message after a tool message, so notes go inside one.
             if note := self._fields.get(f"note:{iteration}"):

@@ -1,10 +1,11 @@
 """Runs, as an orchestrator takes them and moves them on."""
 
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from pydantic_core import from_json
 
 from ..records import ErrorInfo, Event, RunStatus, Usage
 from .codec import Turn, encode_turn
@@ -75,7 +76,7 @@ class Turns:
         )
         runs = []
         for stored, trace, transcript in rows:
-            state = json.loads(stored)
+            state = from_json(stored)
             runs.append(
                 ClaimedRun(
                     id=state["id"],

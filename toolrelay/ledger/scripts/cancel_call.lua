@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- In:  id, tenant, by, reason
 -- Out: the call's row
--- uses: ending, views
+-- Flags: allow-oom
 
 local call = find_call()
 if not call then

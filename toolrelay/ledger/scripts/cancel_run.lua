@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- In:  id, tenant
 -- Out: { cancelled }, false where it had already ended
--- uses: ending
+-- Flags: allow-oom
 
 local run = find_run()
 if not run then

@@ -1,10 +1,9 @@
-#!lua flags=allow-oom
 -- A worker's bid for a validated call. Dedupe, approval and limits apply, in that order.
 -- Replaying the token gives the same grant for as long as it holds, and never another.
 -- In:  id, revision, token, worker, timeout, idempotent, max_attempts, fingerprint, limits, and
 --      any of dedupe { key, ttl }, refusal, approval { preview, validated, timeout }, breaker
 -- Out: { grant }, or the call's standing
--- uses: attempts
+-- Flags: allow-oom
 
 local call, run = load_call(args.id)
 

@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- Lease the oldest ready runs. Replaying the token gives the same runs, and no more.
 -- In:  claimant, token, limit
 -- Out: the catalog's revision, and for each run its state, trace context and transcript
--- uses: catalog, changes
+-- Flags: allow-oom
 
 local last_claim = keys.last_claim .. args.claimant
 local claim = get_json(last_claim)

@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- Take due deliveries. Each host has its own line, so a slow one delays no other.
 -- In:  per_host, busy (a count by host), hold
 -- Out: for each its id, URL, host, attempt and event
--- uses: base
+-- Flags: allow-oom
 
 local rows = {}
 for _, host in ipairs(redis.call('SMEMBERS', keys.webhook_hosts)) do

@@ -1,9 +1,8 @@
-#!lua flags=allow-oom
 -- Store a model's turn and enqueue its calls, or end the run, or both. It spends the token, so a
 -- replay changes nothing.
 -- In:  id, token, and any of response, turn, ending, model_error
 -- Out: { committed }
--- uses: ending, turns
+-- Flags: allow-oom
 
 local run, response = load_run(args.id), args.response
 if not run or run.token ~= args.token then

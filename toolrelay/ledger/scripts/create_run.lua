@@ -1,10 +1,8 @@
-#!lua
 -- Admit a run. This is the one script that Redis refuses when it is full.
 -- In:  run, fields, plan, turn (without a model), request (with an idempotency key),
 --      max_backlog, memory_share
 -- Out: { id } of this run or of the first under its key; or { refused } with
 --      key_reused, backlog or memory
--- uses: turns
 
 local run = args.run
 

@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- Approve or deny. The first decision wins, and repeating it changes nothing.
 -- In:  id, tenant, approved, by, reason, edited (arguments)
 -- Out: the call's row
--- uses: settle, views
+-- Flags: allow-oom
 
 local call = find_call()
 if not call then

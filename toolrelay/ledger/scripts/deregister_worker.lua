@@ -1,5 +1,4 @@
-#!lua flags=allow-oom
 -- In:  name
--- uses: catalog
+-- Flags: allow-oom
 
 drop_worker(args.name)

@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- A worker reports an attempt. If the sweep ended it first, the outcome is only a late result.
 -- In:  id, token, outcome, lingering
 -- Out: the call's standing
--- uses: attempts
+-- Flags: allow-oom
 
 local call = load_call(args.id)
 local attempt, number = find_attempt(call, args.token)

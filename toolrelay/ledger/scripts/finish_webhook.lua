@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- Trace an attempt at a delivery, unless a later attempt has taken its place.
 -- In:  id, attempt, about, delivered, detail, retry_in
--- uses: changes
+-- Flags: allow-oom
 
 local run_id, number = string.match(args.id, '^(.+)_(%d+)$')
 local run, hash = load_run(run_id), keys.run .. run_id

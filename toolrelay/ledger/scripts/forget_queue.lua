@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- Retire a queue and its last known tools.
 -- In:  queue
--- uses: catalog
+-- Flags: allow-oom
 
 local queue = args.queue
 if redis.call('HEXISTS', keys.queues, queue) == 0 then

@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- Put a ready call back for another worker: at once the first few times, then ever more slowly.
 -- Its queue_timeout keeps running.
 -- In:  id
--- uses: waiting
+-- Flags: allow-oom
 
 local call = load_call(args.id)
 if call and is_ready(call) then

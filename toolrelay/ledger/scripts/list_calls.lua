@@ -1,7 +1,6 @@
-#!lua flags=no-writes
 -- In:  limit, cursor, and any of tenant, tool, status, in_doubt, failed, error_type, key, since
 -- Out: rows, and the next cursor
--- uses: scan, views
+-- Flags: no-writes
 
 local function wanted(filter, value)
   return filter == nil or filter == value

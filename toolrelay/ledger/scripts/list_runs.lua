@@ -1,7 +1,6 @@
-#!lua flags=no-writes
 -- In:  limit, cursor, and any of tenant, status, conversation_id
 -- Out: rows, and the next cursor
--- uses: scan, views
+-- Flags: no-writes
 
 return scan(keys.run_index, {
   args.tenant and 'tenant:' .. args.tenant,

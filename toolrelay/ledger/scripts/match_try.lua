@@ -1,10 +1,9 @@
-#!lua flags=allow-oom
 -- Find the request that a try repeats, for a client that numbers its tries but names no request.
 -- Each try takes one request from those with fewer tries, so identical requests stay apart.
 -- A replay gives the same answer, and keeps the request for another window.
 -- In:  likeness (a digest of who asks for what), number (0 for a first try), token, window
 -- Out: { request }: the token of the first of its tries to arrive
--- uses: base
+-- Flags: allow-oom
 
 local function awaiting_retry(number)
   return keys.tries .. number .. ':' .. args.likeness

@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- Give a run the name by which its client may later withdraw it.
 -- In:  name, id, window
 -- Out: { withdrawn }, true where the withdrawal came first
--- uses: base
+-- Flags: allow-oom
 
 local key = keys.request_name .. args.name
 if redis.call('GET', key) == '' then

@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- Trace what the model is doing, unless the lease is gone or this note was already taken.
 -- In:  id, token, number, event
--- uses: changes, stats
+-- Flags: allow-oom
 
 local run, event = load_run(args.id), args.event
 if run and run.token == args.token and args.number > (run.notes or 0) then

@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- Pause or resume a tool. Running calls go on, and ready ones are held when a worker claims them.
 -- In:  tool, paused
--- uses: limits
+-- Flags: allow-oom
 
 if args.paused then
   redis.call('SET', keys.paused .. args.tool, 1)

@@ -1,5 +1,4 @@
-#!lua flags=allow-oom
 -- In:  queues
--- uses: catalog
+-- Flags: allow-oom
 
 remember_tools(args.queues)

@@ -1,7 +1,6 @@
-#!lua flags=no-writes
 -- In:  id
 -- Out: what a worker needs in order to validate the call; nothing unless it is ready
--- uses: records
+-- Flags: no-writes
 
 local call, run = load_call(args.id)
 if not call or not is_ready(call) then

@@ -1,6 +1,5 @@
-#!lua flags=no-writes
 -- In:  id, tenant
 -- Out: the call's row
--- uses: views
+-- Flags: no-writes
 
 return find_call() and call_row(args.id) or not_found('call')

@@ -1,7 +1,6 @@
-#!lua flags=no-writes
 -- In:  known (a revision)
 -- Out: nothing if that is still the revision; else it, the workers, their offers and what is published
--- uses: catalog
+-- Flags: no-writes
 
 local revision = catalog_revision()
 return revision ~= args.known and {

@@ -1,6 +1,5 @@
-#!lua flags=no-writes
 -- Out: for each queue its name, depth, running calls and the age of its oldest; and the workers
--- uses: records
+-- Flags: no-writes
 
 local rows = {}
 for i, queue in ipairs(redis.call('HKEYS', keys.queues)) do

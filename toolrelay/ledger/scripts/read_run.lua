@@ -1,7 +1,6 @@
-#!lua flags=no-writes
 -- In:  id, tenant
 -- Out: the run's row, its calls' rows in order and, once it has ended, its transcript
--- uses: views
+-- Flags: no-writes
 
 local run = find_run()
 if not run then

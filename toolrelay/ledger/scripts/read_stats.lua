@@ -1,8 +1,7 @@
-#!lua flags=no-writes
 -- In:  window (seconds), points, and a tool or none for all
 -- Out: the edges of the steps, in seconds; and for each tool its counters now, and as they were at
 --      each edge but the last (nothing where they have not changed since)
--- uses: stats
+-- Flags: no-writes
 
 local second = math.floor(now / 1000)
 local fine = args.window <= SECONDS_KEPT

@@ -1,7 +1,6 @@
-#!lua flags=no-writes
 -- In:  id
 -- Out: the run's row, and its trace context
--- uses: views
+-- Flags: no-writes
 
 if not find_run() then
   return not_found('run')

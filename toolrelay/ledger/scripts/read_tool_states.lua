@@ -1,7 +1,6 @@
-#!lua flags=no-writes
 -- In:  tools
 -- Out: for each, whether it is paused, whether its breaker is open, and how many calls it holds
--- uses: base
+-- Flags: no-writes
 
 local rows = {}
 for i, tool in ipairs(args.tools) do

@@ -1,6 +1,5 @@
-#!lua flags=no-writes
 -- Out: the counters of every tool and model, ended runs by status, and four gauges
--- uses: index
+-- Flags: no-writes
 
 local function counters(names, prefix)
   local rows = {}

@@ -1,7 +1,6 @@
-#!lua flags=no-writes
 -- In:  id, tenant, after
 -- Out: up to 1,000 events, how many there are in all, and whether the run and its calls have ended
--- uses: records
+-- Flags: no-writes
 
 local run = find_run()
 if not run then

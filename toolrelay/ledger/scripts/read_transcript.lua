@@ -1,6 +1,5 @@
-#!lua flags=no-writes
 -- In:  id, tenant
 -- Out: the transcript's fields
--- uses: records
+-- Flags: no-writes
 
 return find_run() and redis.call('HGETALL', keys.transcript .. args.id) or not_found('run')

@@ -1,8 +1,7 @@
-#!lua flags=no-writes
 -- For a worker whose version of a tool is not the call's.
 -- In:  id
 -- Out: the call's policy, and whether a live worker has its version
--- uses: records
+-- Flags: no-writes
 
 local call, run = load_call(args.id)
 if not call then

@@ -1,4 +1,3 @@
-#!lua flags=no-writes
--- uses: keys
+-- Flags: no-writes
 
 return redis.call('HVALS', keys.workers)

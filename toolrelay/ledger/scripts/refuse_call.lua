@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- End a ready call without running it.
 -- In:  id, revision, outcome
 -- Out: its standing
--- uses: settle
+-- Flags: allow-oom
 
 local call = load_call(args.id)
 if not call or not is_ready(call) or (call.revision or 0) ~= args.revision then

@@ -1,6 +1,5 @@
-#!lua flags=allow-oom
 -- In:  name, worker, offer, queues
--- uses: catalog
+-- Flags: allow-oom
 
 redis.call('HSET', keys.workers, args.name, args.worker)
 redis.call('HSET', keys.offers, args.name, args.offer)

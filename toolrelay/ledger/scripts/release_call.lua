@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- The thread of an attempt that was reported as lingering has exited.
 -- In:  id, token, outcome
--- uses: attempts
+-- Flags: allow-oom
 
 local call = load_call(args.id)
 local attempt, number = find_attempt(call, args.token)

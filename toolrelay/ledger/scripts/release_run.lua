@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- Give a run back, as an orchestrator does when it shuts down.
 -- In:  id, token
--- uses: run_state
+-- Flags: allow-oom
 
 local run = load_run(args.id)
 if run and run.token == args.token then

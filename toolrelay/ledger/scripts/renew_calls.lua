@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- Extend leases. It checks tokens, not the clock: a lease holds until the sweep revokes it.
 -- In:  leases, each { id, token, progress }
 -- Out: { cancelled, revoked }, two lists of tokens
--- uses: changes
+-- Flags: allow-oom
 
 local cancelled, revoked = {}, {}
 

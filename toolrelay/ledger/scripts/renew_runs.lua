@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- In:  runs, each [id, token]
 -- Out: those whose token no longer holds
--- uses: records
+-- Flags: allow-oom
 
 local lost = {}
 for _, held in ipairs(args.runs) do

@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- In:  name
 -- Out: whether it is still listed
--- uses: base
+-- Flags: allow-oom
 
 local listed = redis.call('HEXISTS', keys.workers, args.name) == 1
 if listed then

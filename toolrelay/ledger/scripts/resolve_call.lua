@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- Say whether a call in doubt took effect. A repeat's doubt is that of the call it repeats.
 -- In:  id, tenant, happened, by, note
 -- Out: the call's row
--- uses: doubts, views
+-- Flags: allow-oom
 
 local call = find_call()
 if not call then

@@ -1,9 +1,8 @@
-#!lua flags=allow-oom
 -- Run an ended call again as a new call of the same run, under the same idempotency key. The model
 -- never hears of it. A call has one retry, so asking again gives the same one.
 -- In:  id, tenant
 -- Out: the new call's row
--- uses: turns, views
+-- Flags: allow-oom
 
 local call, run = find_call()
 if not call then

@@ -1,7 +1,6 @@
-#!lua flags=allow-oom
 -- Serve the deadlines that have passed. This is the only script that revokes a lease.
 -- Out: { events, next_in, runs_ready }
--- uses: attempts, catalog, ending, purge, republish
+-- Flags: allow-oom
 
 local BATCH = 200
 local MAX_TAKEOVERS = 3

@@ -1,8 +1,7 @@
-#!lua flags=allow-oom
 -- Find the run with this name. A withdrawal may overtake its request, so failing that, leave word.
 -- In:  name, window
 -- Out: { id } of the run, if it has been named
--- uses: base
+-- Flags: allow-oom
 
 local id = redis.call('SET', keys.request_name .. args.name, '', 'NX', 'GET', 'PX', args.window)
 return cjson.encode({ id = id ~= '' and id or nil })

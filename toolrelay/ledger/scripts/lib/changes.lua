@@ -4,10 +4,6 @@
 
 local DAY = 86400000
 
-local changes = {} -- by run id
-local emitted = {} -- every event of this script, with its run's id
-local runs_became_ready = false
-
 local function changes_of(run)
   local found = changes[run.id]
   if not found then

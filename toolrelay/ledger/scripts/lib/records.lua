@@ -13,8 +13,6 @@
 
 local FAILURES = { failed = true, timed_out = true, lost = true, expired = true }
 
-local loaded = {}
-
 local function split_id(call_id)
   return string.match(call_id, '^([^.]+)%.(.+)$')
 end

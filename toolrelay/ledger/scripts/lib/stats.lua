@@ -16,8 +16,6 @@ local function snapshot(key, second, counts, kept)
   redis.call('EXPIRE', key, kept)
 end
 
-local counting = {}
-
 -- The key of a call's counters, ready to add to; nothing for toolrelay's own probe.
 local function tool_counts(call)
   local tool = series_of(call)

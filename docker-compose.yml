@@ -18,7 +18,7 @@ x-toolrelay: &toolrelay
 
 # A name with no value is passed on from .env or the shell, if it is set there.
 x-settings: &settings
-  TOOLRELAY_REDIS_URL: redis://:${REDIS_PASSWORD:-toolrelay}@redis:6379/0
+  TOOLRELAY_REDIS_URL: ${TOOLRELAY_REDIS_URL:-redis://:${REDIS_PASSWORD:-toolrelay}@redis:6379/0}
   TOOLRELAY_LEASE_SECONDS:
   TOOLRELAY_RETENTION_SECONDS:
   TOOLRELAY_MAX_RESULT_BYTES:
@@ -104,6 +104,8 @@ services:
       TOOLRELAY_MAX_CALLS_PER_TURN:
       TOOLRELAY_MAX_BODY_BYTES:
       TOOLRELAY_API_KEY:
+      # A path in the container. Until the file is mounted there, the orchestrator does not start.
+      TOOLRELAY_KEYS_FILE:
       # Safe only because the one published port is on 127.0.0.1. Keys, once set, are required.
       TOOLRELAY_ALLOW_ANONYMOUS: ${TOOLRELAY_ALLOW_ANONYMOUS:-true}
       TOOLRELAY_ALLOWED_HOSTS: proxy,orchestrator,${TOOLRELAY_ALLOWED_HOSTS:-}

@@ -14,9 +14,10 @@ EXAMPLE = (ROOT / ".env.example").read_text()
 
 
 def test_every_setting_in_env_reaches_a_container():
-    passed = {*SERVICES["orchestrator"]["environment"], *SERVICES["worker"]["environment"]}
-    # One is for clients, and the other names a file that has to be mounted as well.
-    assert VARIABLES.keys() - passed == {"TOOLRELAY_URL", "TOOLRELAY_KEYS_FILE"}
+    given = SERVICES["worker"]["environment"] | SERVICES["orchestrator"]["environment"]
+    passed = {name for name, value in given.items() if value is None or "${" + name in value}
+    # One is for clients, and the workers' health check depends on the other.
+    assert VARIABLES.keys() - passed == {"TOOLRELAY_URL", "TOOLRELAY_HEALTH_FILE"}
 
 
 def test_docker_waits_longer_than_a_worker_drains():

@@ -1,10 +1,12 @@
 """What can be told without a Docker engine. `make test-compose` runs the file."""
 
+import json
 import re
 from pathlib import Path
 
 import yaml
 
+from toolrelay.orchestrator.api.problems import unavailable
 from toolrelay.settings import VARIABLES, load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -35,6 +37,11 @@ def test_everything_that_is_mounted_exists():
     mounted = re.findall(r"\./(deploy/[\w./-]+):", TEXT)
     assert mounted
     assert [path for path in mounted if not (ROOT / path).exists()] == []
+
+
+def test_the_proxys_503_is_the_problem_that_an_orchestrator_would_give():
+    body = json.loads(re.search(r"string '(.*)'", (ROOT / "deploy/haproxy.cfg").read_text())[1])
+    assert body == unavailable(body["detail"]).problem.model_dump(exclude_defaults=True)
 
 
 def test_every_line_of_the_example_is_read_by_something():

@@ -38,6 +38,8 @@ def check_webhook(address: str, settings: Settings) -> Webhook:
         raise InvalidRequest("webhook_url", "Is not a URL.") from None
     if url.scheme not in ("http", "https") or url.userinfo:
         raise InvalidRequest("webhook_url", "Must be an http or https URL, with no password in it.")
+    if url.port is not None and not 1 <= url.port <= 65535:
+        raise InvalidRequest("webhook_url", "Its port must be from 1 to 65535.")
     host = f"{url.raw_host.decode()}:{url.port or (443 if url.scheme == 'https' else 80)}"
     if not _is_allowed(host, settings):
         raise InvalidRequest("webhook_url", "Its host is not in TOOLRELAY_WEBHOOK_HOSTS.")

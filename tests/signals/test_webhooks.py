@@ -86,6 +86,9 @@ def test_a_receiver_that_hangs_delays_neither_runs_nor_other_receivers(stack):
         "ftp://127.0.0.1/",
         "127.0.0.1",
         "http://[",
+        "http://127.0.0.1:0/",
+        "http://127.0.0.1:-1/",
+        "http://127.0.0.1:65536/",
     ],
 )
 def test_a_url_that_is_not_on_an_allowed_host_is_refused(stack, url):

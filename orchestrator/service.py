@@ -152,7 +152,8 @@ class Service:
                 if spec and call.status == CallStatus.AWAITING_APPROVAL:
                     check_arguments(spec.parameters, dumps(arguments))
             except InvalidArguments as error:
-                raise InvalidRequest("arguments", str(error)) from None
+                remedy = "The call still waits: fit them to its tool's parameters and approve it."
+                raise InvalidRequest("arguments", f"{error.summary} {remedy}") from None
         return await self.ledger.calls.decide(
             call_id,
             tenant=caller.sees,

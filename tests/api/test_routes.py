@@ -193,6 +193,7 @@ def test_an_approval_may_edit_the_arguments_and_the_first_decision_wins(http):
     call = f"/v1/calls/{run['calls'][0]['id']}"
     slip = http.post(f"{call}/approve", json={"arguments": {"cents": "lots"}})
     assert faulty_fields(slip) == ["arguments"]
+    assert "Invalid arguments: cents. The call still waits" in slip.json()["detail"]
     for _ in range(2):
         assert http.post(f"{call}/approve", json={"arguments": {"cents": 5}}).status_code == 200
     assert problem(http.post(f"{call}/deny"), 409)["type"] == "conflict"

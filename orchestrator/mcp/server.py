@@ -44,6 +44,8 @@ def create_manager(settings: Settings) -> StreamableHTTPSessionManager:
         # Arguments are read from the body alone. Without this, each call would list every tool.
         get_tool_input_schema=lambda _: None,
     )
+    # The SDK's only middleware would add a second tool span, under whatever name a client sent.
+    server.middleware.clear()
     # The door has checked Host and Origin.
     return StreamableHTTPSessionManager(
         server, stateless=True, max_request_body_size=settings.max_body_bytes

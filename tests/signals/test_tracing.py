@@ -7,6 +7,7 @@ from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
 
+from tests.api.wire import connect
 from tests.signals.receiver import receiver
 from tests.waiting import wait_for
 from toolrelay import ToolrelayError
@@ -104,6 +105,16 @@ def test_a_run_that_fails_or_is_cancelled_still_has_its_root_span(stack, collect
     cancelled = stack.client.cancel_run(stack.client.run("ask", tools=["*"]).id)
     (root,) = [span for span in spans_of(collector, cancelled, 2) if not span.parent]
     assert root.attributes["toolrelay.status"] == "cancelled"
+
+
+def test_the_mcp_sdk_adds_no_span_of_its_own(stack, collector):
+    asked = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "invented"}}
+    with connect(stack.url) as http:
+        accept = {"Accept": "application/json, text/event-stream"}
+        assert "invented" in http.post("/mcp", json=asked, headers=accept).text
+    # Spans leave in the order of their ends.
+    spans_of(collector, stack.client.run("refuse", tools=["*"]), 2)
+    assert not any(b"tools/call" in request.body for request in list(collector[1]))
 
 
 def test_contents_are_opt_in_and_a_prefork_child_sends_its_spans_as_it_exits(stack, collector):

@@ -14,6 +14,8 @@ _OWN_TOOLS = (
     "This endpoint offers the model the fleet's tools and runs them, so it takes none of yours. "
     "To keep your own loop, ask your model directly and send its calls to /v1/tool-calls."
 )
+_LIMITS = {"max_iterations", "max_tool_calls", "max_total_tokens", "run_timeout"}
+_AS_FOR_A_RUN = "Not one of OpenAI's fields: as in `POST /v1/runs`."
 
 
 class StreamOptions(BaseModel):
@@ -38,6 +40,10 @@ class ChatRequest(BaseModel):
     tools: list[Any] | None = Field(default=None, description="Must be empty.")
     functions: list[Any] | None = Field(default=None, description="Must be empty.")
     function_call: Any = Field(default=None, description="Must be null.")
+    max_iterations: int | None = Field(default=None, description=_AS_FOR_A_RUN)
+    max_tool_calls: int | None = Field(default=None, description=_AS_FOR_A_RUN)
+    max_total_tokens: int | None = Field(default=None, description=_AS_FOR_A_RUN)
+    run_timeout: float | None = Field(default=None, description=_AS_FOR_A_RUN)
 
     @property
     def wants_usage(self) -> bool:
@@ -63,6 +69,7 @@ def as_run(chat: ChatRequest, context: dict[str, Any], conversation_id: str | No
             stream=bool(chat.stream) and prose,
             context=context,
             conversation_id=conversation_id,
+            **chat.model_dump(include=_LIMITS),
         )
     except ValidationError as error:
         as_sent: dict[int | str, str] = {"input": "messages", "context": CONTEXT}

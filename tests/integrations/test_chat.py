@@ -126,6 +126,14 @@ def test_other_parameters_reach_the_model(openai, asking):
     assert "n" not in body
 
 
+def test_a_runs_limits_can_be_set_and_do_not_reach_the_model(stack, openai, asking):
+    limits = {"max_iterations": 1, "max_tool_calls": 9, "max_total_tokens": 9999, "run_timeout": 99}
+    request = asking(ADD, lambda request: json.dumps(request.body))
+    answer = openai.chat.completions.create(**request, extra_body=limits)
+    assert stack.client.get_run(answer.id).stop_reason == "max_iterations"
+    assert limits.keys().isdisjoint(json.loads(answer.choices[0].message.content))
+
+
 def test_the_key_chooses_the_tools_and_its_context_beats_the_headers(openai, asking):
     request = asking(ToolCall("whoami"), lambda r: f"[{json.dumps(r.tools)}, {r.results[0]}]")
     context = json.dumps({"customer": "someone else", "city": "Zürich"})
@@ -195,6 +203,7 @@ def test_the_models_refusal_has_the_status_and_code_that_clients_know(openai, as
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools", "/v1/tool-calls"),
         ({"functions": [{"name": "f"}]}, "functions", "/v1/tool-calls"),
         ({"n": 2}, "n", "Must be 1"),
+        ({"extra_body": {"run_timeout": 0}}, "run_timeout", "greater than 0"),
         ({"messages": []}, "messages", "at least 1"),
         ({"messages": [{"role": "boss", "content": "Hi"}]}, "messages[0].role", "one of"),
         ({"tool_choice": "always"}, "tool_choice", "auto"),

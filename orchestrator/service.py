@@ -12,7 +12,7 @@ import structlog
 from toolrelay.jsontext import dumps
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.codec import NewCall, Turn
-from toolrelay.ledger.errors import Full, Unavailable
+from toolrelay.ledger.errors import Full, NotFound, Unavailable
 from toolrelay.ledger.ids import new_run_id
 from toolrelay.ledger.runs import NewRun
 from toolrelay.ledger.signals import Signals
@@ -135,6 +135,16 @@ class Service:
             )
             for name, spec in specs.items()
         ]
+
+    async def find_tool(self, caller: Caller, name: str) -> ToolInfo | None:
+        return next((tool for tool in await self.tools(caller) if tool.name == name), None)
+
+    async def set_paused(self, caller: Caller, name: str, *, paused: bool) -> ToolInfo:
+        if (tool := await self.find_tool(caller, name)) is None:
+            raise NotFound("There is no such tool: `toolrelay tools` lists them.")
+        await self.ledger.catalog.set_paused(name, paused=paused)
+        log.info("tool.paused" if paused else "tool.resumed", tool=name, by=caller.name)
+        return await self.find_tool(caller, name) or tool
 
     async def approve(
         self,

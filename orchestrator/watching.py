@@ -29,6 +29,13 @@ class News(NamedTuple):
     """With the last."""
 
 
+def draft_after(draft: str, event: Event) -> str:
+    """What the model has written of a reply. A new try voids it, and the whole reply ends it."""
+    if event.type == "model.delta":
+        return draft + str(event.details["text"])
+    return "" if event.type.startswith("model.") else draft
+
+
 async def watch(service: Service, caller: Caller, run_id: str) -> AsyncGenerator[News]:
     """Waits through approvals and a Redis outage, but not for background calls."""
     seen = 0

@@ -38,10 +38,14 @@ def authorize(request: HTTPConnection, *any_of: Scope) -> Caller:
             else "Send a key as `Authorization: Bearer KEY`; clients read TOOLRELAY_API_KEY."
         )
         raise Refusal(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
+    check_scope(caller, *any_of)
+    return caller
+
+
+def check_scope(caller: Caller, *any_of: Scope) -> None:
     if caller.scopes.isdisjoint(any_of):
         wanted = " or ".join(f"`{scope}`" for scope in any_of)
         raise Refusal(403, "forbidden", f"This needs a key with the {wanted} scope.")
-    return caller
 
 
 def needs(*any_of: Scope) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 from starlette.requests import Request
 
+from ..requests import InvalidRequest
 from .problems import Refusal, invalid
 
 MAX_DEPTH = 64
@@ -35,6 +36,19 @@ async def read_object(request: Request) -> dict[str, Any]:
         if flaw := flaw_in_json(value):
             raise invalid(field, flaw)
     return body
+
+
+def json_object(field: str, text: str | bytes) -> dict[str, Any]:
+    """The same for JSON in a header or a form's field."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidRequest(field, f"Is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise InvalidRequest(field, 'Must be a JSON object, such as {"name": "value"}.')
+    if flaw := flaw_in_json(value):
+        raise InvalidRequest(field, flaw)
+    return value
 
 
 def flaw_in_json(value: object) -> str | None:

@@ -15,8 +15,9 @@ from .parameters import Segment
 
 router = keyed_router("runs")
 
+UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+KEEP_ALIVE = ": keep-alive\n\n"
 _MEDIA_TYPE = "text/event-stream"
-_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _FRAME = {
     "type": "object",
     "required": ["id", "event", "data"],
@@ -59,7 +60,7 @@ async def follow_events(
         # Without the 204, a browser's EventSource would reconnect for ever.
         status = 200 if first.events else 204
         body = _frames(first.events) if first.events else None
-        return Response(body, status, _UNBUFFERED, _MEDIA_TYPE)
+        return Response(body, status, UNBUFFERED, _MEDIA_TYPE)
 
     async def stream() -> AsyncIterator[str]:
         # The status line has gone. The client will be told why when it reconnects.
@@ -69,9 +70,9 @@ async def follow_events(
             async for batch in service.follow(caller, run_id, after=sent):
                 yield _frames(batch)
 
-    return StreamingResponse(stream(), headers=_UNBUFFERED, media_type=_MEDIA_TYPE)
+    return StreamingResponse(stream(), headers=UNBUFFERED, media_type=_MEDIA_TYPE)
 
 
 def _frames(events: Sequence[Event]) -> str:
     frames = (f"id: {e.id}\nevent: {e.type}\ndata: {e.model_dump_json()}\n\n" for e in events)
-    return "".join(frames) or ": keep-alive\n\n"
+    return "".join(frames) or KEEP_ALIVE

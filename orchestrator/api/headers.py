@@ -3,11 +3,9 @@
 from typing import Annotated, Any
 
 from fastapi import Header
-from pydantic_core import from_json
 
 from ..requests import MAX_CONTEXT_BYTES, MAX_NAME_CHARS
-from .bodies import flaw_in_json
-from .problems import invalid
+from .bodies import json_object
 
 CONTEXT = "X-Toolrelay-Context"
 CONVERSATION_ID = "X-Toolrelay-Conversation-Id"
@@ -33,15 +31,5 @@ ConversationId = Annotated[
 
 
 def read_context(header: str | None) -> dict[str, Any]:
-    if header is None:
-        return {}
-    try:
-        # Starlette decoded the header's bytes as Latin-1, and JSON is UTF-8.
-        context = from_json(header.encode("latin-1"), allow_inf_nan=False)
-    except ValueError:
-        context = None
-    if not isinstance(context, dict):
-        raise invalid(CONTEXT, 'Must be a JSON object, such as {"customer_id": "C-1"}.')
-    if flaw := flaw_in_json(context):
-        raise invalid(CONTEXT, flaw)
-    return context
+    # Starlette decoded the header's bytes as Latin-1, and JSON is UTF-8.
+    return {} if header is None else json_object(CONTEXT, header.encode("latin-1"))

@@ -3,18 +3,15 @@
 from datetime import datetime
 from typing import Annotated
 
-import structlog
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from toolrelay.ledger.errors import NotFound
 from toolrelay.ledger.stats import MAX_WINDOW_SECONDS
 from toolrelay.records import ToolInfo, ToolStats
 
 from .access import READERS, KeyedRequest, keyed_router, needs
 from .parameters import Format, Segment
 
-log = structlog.get_logger()
 router = keyed_router("tools")
 
 
@@ -47,24 +44,10 @@ async def read_stats(
 @router.post("/v1/tools/{name}/pause", openapi_extra=needs("operate"))
 async def pause_tool(request: KeyedRequest, name: Segment) -> ToolInfo:
     """Hold a tool's calls, with their clocks stopped. Those that have started go on."""
-    return await _set_paused(request, name, paused=True)
+    return await request.service.set_paused(request.caller, name, paused=True)
 
 
 @router.post("/v1/tools/{name}/resume", openapi_extra=needs("operate"))
 async def resume_tool(request: KeyedRequest, name: Segment) -> ToolInfo:
     """Release a paused tool's calls."""
-    return await _set_paused(request, name, paused=False)
-
-
-async def _set_paused(request: KeyedRequest, name: str, *, paused: bool) -> ToolInfo:
-    await _find(request, name)
-    await request.service.ledger.catalog.set_paused(name, paused=paused)
-    log.info("tool.paused" if paused else "tool.resumed", tool=name, by=request.caller.name)
-    return await _find(request, name)
-
-
-async def _find(request: KeyedRequest, name: str) -> ToolInfo:
-    for tool in await request.service.tools(request.caller):
-        if tool.name == name:
-            return tool
-    raise NotFound("There is no such tool: `toolrelay tools` lists them.")
+    return await request.service.set_paused(request.caller, name, paused=False)

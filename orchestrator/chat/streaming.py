@@ -11,14 +11,13 @@ from toolrelay.errors import ToolrelayError
 from toolrelay.jsontext import dumps
 from toolrelay.records import Run
 
+from ..api.events import KEEP_ALIVE, UNBUFFERED
 from ..api.openai_errors import error_json
 from ..api.problems import Refusal, refusal_for
 from ..watching import News
 from .answers import check_answered, chunk, finish_reason, usage_chunk
 from .telling import Telling, Unsaid
 
-_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-_KEEP_ALIVE = ": keep-alive\n\n"
 _HOLD_SECONDS = 10
 
 
@@ -37,7 +36,7 @@ async def stream(run: Run, news: AsyncGenerator[News], *, usage: bool) -> Respon
                 problem = refusal_for(error).problem
                 yield _frame(error_json(problem.status, problem.type, problem.detail))
 
-    return StreamingResponse(body(), headers=_UNBUFFERED, media_type="text/event-stream")
+    return StreamingResponse(body(), headers=UNBUFFERED, media_type="text/event-stream")
 
 
 async def _frames(run: Run, news: AsyncGenerator[News], usage: bool) -> AsyncGenerator[str]:
@@ -58,7 +57,7 @@ async def _frames(run: Run, news: AsyncGenerator[News], usage: bool) -> AsyncGen
                     continue
                 begun = True
                 yield _frame(dumps(chunk(run, role="assistant", content="")))
-            yield _frame(dumps(chunk(run, content=text))) if text else _KEEP_ALIVE
+            yield _frame(dumps(chunk(run, content=text))) if text else KEEP_ALIVE
             if ended:
                 yield _frame(dumps(chunk(run, finish_reason(ended))))
                 if usage:

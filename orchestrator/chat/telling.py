@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from toolrelay.records import Event
 
+from ..watching import draft_after
+
 _BETWEEN_TURNS = "\n\n"
 
 
@@ -21,14 +23,9 @@ class Telling:
 
     def take(self, events: Iterable[Event]) -> None:
         for event in events:
-            match event.type:
-                case "model.delta":
-                    self._turn += event.details["text"]
-                case "model.requested" | "model.retrying":
-                    self._turn = ""
-                case "model.responded" if event.details["calls"]:
-                    self._earlier_turns.append(self._turn)
-                    self._turn = ""
+            if event.type == "model.responded" and event.details["calls"]:
+                self._earlier_turns.append(self._turn)
+            self._turn = draft_after(self._turn, event)
 
     def more(self) -> str:
         """What to send now. A model that starts again may yet catch up with what was sent."""

@@ -1,15 +1,14 @@
 """Reading what people type, and sending them on afterwards."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Form, Query, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
-from pydantic_core import from_json
 
-from ..api.bodies import flaw_in_json
+from ..api.bodies import json_object
 from ..requests import MAX_NAME_CHARS, InvalidRequest, RunRequest
 
 Text = Annotated[str, Form()]
@@ -24,18 +23,6 @@ _LOCAL_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
 def go(address: str) -> Response:
     """See another page of this site, or its first page if the address leads elsewhere."""
     return RedirectResponse(address if _LOCAL_ADDRESS.fullmatch(address) else "/", 303)
-
-
-def json_object(field: str, text: str) -> dict[str, Any]:
-    try:
-        value = from_json(text, allow_inf_nan=False)
-    except ValueError as error:
-        raise InvalidRequest(field, f"Is not JSON: {error}.") from None
-    if not isinstance(value, dict):
-        raise InvalidRequest(field, 'Must be a JSON object, such as {"name": "value"}.')
-    if flaw := flaw_in_json(value):
-        raise InvalidRequest(field, flaw)
-    return value
 
 
 def run_request(input: str, tools: list[str], context: str, model: str) -> RunRequest:

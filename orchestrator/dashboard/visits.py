@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from toolrelay.errors import ToolrelayError
 from toolrelay.records import CallStatus
 
-from ..api.access import READERS, KeyedRequest, authorize
+from ..api.access import READERS, KeyedRequest, authorize, check_scope
 from ..api.keys import Keyring
 from ..api.problems import Refusal, answer_with_problem, refusal_for
 from ..caller import Caller, Scope
@@ -27,9 +27,7 @@ class Visit(KeyedRequest):
     """What the endpoints of a `page_router` take in place of `Request`."""
 
     def require(self, *any_of: Scope) -> None:
-        if self.caller.scopes.isdisjoint(any_of):
-            wanted = " or ".join(f"`{scope}`" for scope in any_of)
-            raise Refusal(403, "forbidden", f"This needs a key with the {wanted} scope.")
+        check_scope(self.caller, *any_of)
 
     async def page(self, template: str, **values: object) -> Response:
         calls, tenant = self.service.ledger.calls, self.caller.sees

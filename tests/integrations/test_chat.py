@@ -208,7 +208,7 @@ def test_the_models_refusal_has_the_status_and_code_that_clients_know(openai, as
         ({"messages": [{"role": "boss", "content": "Hi"}]}, "messages[0].role", "one of"),
         ({"tool_choice": "always"}, "tool_choice", "auto"),
         ({"extra_headers": {"X-Toolrelay-Context": "[1]"}}, "X-Toolrelay-Context", "JSON object"),
-        ({"extra_headers": {"X-Toolrelay-Context": "{"}}, "X-Toolrelay-Context", "JSON object"),
+        ({"extra_headers": {"X-Toolrelay-Context": "{"}}, "X-Toolrelay-Context", "not JSON"),
     ],
 )
 def test_a_bad_request_is_a_400_that_names_the_field(openai, asking, change, param, remedy):

@@ -9,8 +9,9 @@ from toolrelay.jsontext import digest
 from toolrelay.records import CallStatus
 
 from ...api.access import call_for
+from ...api.bodies import json_object
 from ...api.parameters import Segment
-from ..forms import Filter, Remark, Text, go, json_object
+from ..forms import Filter, Remark, Text, go
 from ..rendering import url
 from ..visits import Visit, page_router
 

@@ -3,12 +3,11 @@
 import asyncio
 from typing import Annotated
 
-import structlog
 from fastapi import Query, Response
 
 from toolrelay.ledger.errors import NotFound
 from toolrelay.ledger.stats import MAX_WINDOW_SECONDS, UNKNOWN_TOOL
-from toolrelay.records import RunStatus, ToolInfo, ToolStats
+from toolrelay.records import RunStatus, ToolStats
 
 from ...api.parameters import Segment
 from ..forms import go
@@ -16,7 +15,6 @@ from ..rendering import url
 from ..views import charts, health
 from ..visits import Visit, page_router
 
-log = structlog.get_logger()
 router = page_router()
 
 Window = Annotated[int, Query(ge=1, le=MAX_WINDOW_SECONDS)]
@@ -66,7 +64,7 @@ async def tool(visit: Visit, name: Segment, window: Window = _WINDOW) -> Respons
     visit.require("operate")
     ledger = visit.service.ledger
     info, figures, points, failures, queues = await asyncio.gather(
-        _find(visit, name),
+        visit.service.find_tool(visit.caller, name),
         ledger.stats.tools(window),
         ledger.stats.series(name, window, 60),
         ledger.calls.page(tenant=visit.caller.sees, tool=name, failed=True),
@@ -75,7 +73,7 @@ async def tool(visit: Visit, name: Segment, window: Window = _WINDOW) -> Respons
     # A tool that has left the catalog still has its figures.
     stats = next((stats for stats in figures.tools if stats.name == name), None)
     if info is None and stats is None:
-        raise _no_such_tool()
+        raise NotFound("There is no such tool: the overview lists them.")
     stats = stats or ToolStats(name=name)
     queue = next((queue for queue in queues if info and queue.name == info.queue), None)
     return await visit.page(
@@ -106,17 +104,5 @@ async def resume(visit: Visit, name: Segment) -> Response:
 
 async def _set_paused(visit: Visit, name: str, *, paused: bool) -> Response:
     visit.require("operate")
-    if await _find(visit, name) is None:
-        raise _no_such_tool()
-    await visit.service.ledger.catalog.set_paused(name, paused=paused)
-    log.info("tool.paused" if paused else "tool.resumed", tool=name, by=visit.caller.name)
+    await visit.service.set_paused(visit.caller, name, paused=paused)
     return go(url("tools", name))
-
-
-async def _find(visit: Visit, name: str) -> ToolInfo | None:
-    tools = await visit.service.tools(visit.caller)
-    return next((tool for tool in tools if tool.name == name), None)
-
-
-def _no_such_tool() -> NotFound:
-    return NotFound("There is no such tool: the overview lists them.")

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 from toolrelay.records import Call, Event, Message, Run
+
+from ...watching import draft_after
 
 
 class Entry(NamedTuple):
@@ -36,7 +39,7 @@ def build(run: Run, messages: Sequence[Message], events: Sequence[Event]) -> lis
         if text and not (role == "tool" and index > first_turn):
             entries.append(Entry(role, text))
         entries += [Entry("call", call=call) for call in turns[index]]
-    if not run.ended and (draft := _draft(events)):
+    if not run.ended and (draft := reduce(draft_after, events, "")):
         entries.append(Entry("assistant", draft, draft=True))
     return entries + [Entry("call", call=call) for call in run.calls if call.retry_of]
 
@@ -53,13 +56,3 @@ def _earlier_calls(message: Message) -> Iterator[str]:
         match call:
             case {"function": {"name": name, "arguments": arguments}}:
                 yield f"{name}({arguments})"
-
-
-def _draft(events: Sequence[Event]) -> str:
-    pieces: list[str] = []
-    for event in events:
-        if event.type == "model.delta":
-            pieces.append(event.details["text"])
-        elif event.type.startswith("model."):
-            pieces.clear()
-    return "".join(pieces)

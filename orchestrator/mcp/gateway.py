@@ -15,8 +15,8 @@ from ..api.access import KeyedRequest, keyed_router, needs
 from ..api.headers import Context, ConversationId, read_context
 from ..api.problems import Refusal
 from ..api.runs import Traceparent
+from .arrival import Arrival
 from .sessions import new_session, withdraw
-from .visit import Visit
 
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager as Manager
@@ -86,7 +86,7 @@ async def speak_mcp(
     traceparent: Traceparent = None,
 ) -> Response:
     """The tools that the key may use, over the Model Context Protocol's streamable HTTP."""
-    request.state.visit = visit = Visit(
+    request.state.arrival = arrival = Arrival(
         service=request.service,
         caller=request.caller,
         context=read_context(context),
@@ -103,7 +103,7 @@ async def speak_mcp(
                 "method": "notifications/cancelled",
                 "params": {"requestId": int() | str() as id},
             }:
-                await withdraw(visit, id)
+                await withdraw(arrival, id)
     return _Exchange(await request.app.state.mcp.manager(), body, headers)
 
 

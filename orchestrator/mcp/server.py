@@ -22,9 +22,9 @@ from toolrelay.settings import Settings
 
 from ..requests import MAX_NAME_CHARS, ToolCallsRequest
 from ..watching import Stopping, watch
+from .arrival import Arrival
 from .results import Progress, describe, result_of, unfinished
 from .sessions import enrol
-from .visit import Visit
 
 log = structlog.get_logger()
 
@@ -53,16 +53,16 @@ def create_manager(settings: Settings) -> StreamableHTTPSessionManager:
 
 
 async def _list_tools(request: _Request, _: object) -> types.ListToolsResult:
-    visit = _visit(request)
+    arrival = _arrival(request)
     with _explained():
-        tools = await visit.service.tools(visit.caller)
+        tools = await arrival.service.tools(arrival.caller)
     return types.ListToolsResult(tools=[describe(tool) for tool in tools])
 
 
 async def _call_tool(
     request: _Request, params: types.CallToolRequestParams
 ) -> types.CallToolResult:
-    visit = _visit(request)
+    arrival = _arrival(request)
     run = await _start(request, params)
     try:
         return result_of(run if run.ended else await _report_until_ended(request, run.id))
@@ -73,15 +73,15 @@ async def _call_tool(
         if request.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS:
             with anyio.CancelScope(shield=True):
                 try:
-                    await visit.service.cancel_run(visit.caller, run.id)
+                    await arrival.service.cancel_run(arrival.caller, run.id)
                 except Unavailable:
                     log.warning("run.not_cancelled", run_id=run.id)
         raise
 
 
 async def _start(request: _Request, params: types.CallToolRequestParams) -> Run:
-    visit, meta = _visit(request), dict(params.meta or {})
-    conversation_id = meta.get(_CONVERSATION_ID, visit.conversation_id)
+    arrival, meta = _arrival(request), dict(params.meta or {})
+    conversation_id = meta.get(_CONVERSATION_ID, arrival.conversation_id)
     if conversation_id is not None and not (
         isinstance(conversation_id, str) and 0 < len(conversation_id) <= MAX_NAME_CHARS
     ):
@@ -91,23 +91,25 @@ async def _start(request: _Request, params: types.CallToolRequestParams) -> Run:
     asked = ToolCallsRequest(
         tool_calls=[{"id": "mcp", "type": "function", "function": function}],
         tools=["*"],
-        context=visit.context,
+        context=arrival.context,
         conversation_id=conversation_id,
     )
     trace = meta.get("traceparent")
     # Cut short here, a run could start whose id nobody has, and so that nobody can cancel.
     with anyio.CancelScope(shield=True), _explained():
-        run = await visit.service.start_calls(
-            visit.caller, asked, traceparent=trace if isinstance(trace, str) else visit.traceparent
+        run = await arrival.service.start_calls(
+            arrival.caller,
+            asked,
+            traceparent=trace if isinstance(trace, str) else arrival.traceparent,
         )
         with suppress(Unavailable):  # It is accepted, and an error would invite a second call.
-            await enrol(visit, request.request_id, run.id)
+            await enrol(arrival, request.request_id, run.id)
     return run
 
 
 async def _report_until_ended(request: _Request, run_id: str) -> Run:
-    visit, progress, told_at = _visit(request), Progress(), time.monotonic()
-    async with aclosing(watch(visit.service, visit.caller, run_id)) as news:
+    arrival, progress, told_at = _arrival(request), Progress(), time.monotonic()
+    async with aclosing(watch(arrival.service, arrival.caller, run_id)) as news:
         while True:
             events, ended = await anext(news)
             before = progress
@@ -124,10 +126,10 @@ async def _report_until_ended(request: _Request, run_id: str) -> Run:
                 told_at = time.monotonic()
 
 
-def _visit(request: _Request) -> Visit:
+def _arrival(request: _Request) -> Arrival:
     assert request.request is not None
-    visit: Visit = request.request.state.visit
-    return visit
+    arrival: Arrival = request.request.state.arrival
+    return arrival
 
 
 @contextmanager

@@ -8,29 +8,29 @@ import secrets
 
 from toolrelay.jsontext import digest
 
-from .visit import Visit
+from .arrival import Arrival
 
 
 def new_session() -> str:
     return secrets.token_hex(16)
 
 
-async def enrol(visit: Visit, request_id: int | str | None, run_id: str) -> None:
+async def enrol(arrival: Arrival, request_id: int | str | None, run_id: str) -> None:
     """Let `withdraw` find this run, or cancel it if that has already been tried."""
-    service = visit.service
-    if visit.session and not await service.ledger.requests.name_run(
-        _name(visit, request_id), run_id
+    service = arrival.service
+    if arrival.session and not await service.ledger.requests.name_run(
+        _name(arrival, request_id), run_id
     ):
-        await service.cancel_run(visit.caller, run_id)
+        await service.cancel_run(arrival.caller, run_id)
 
 
-async def withdraw(visit: Visit, request_id: int | str) -> None:
-    service = visit.service
-    if visit.session and (
-        run_id := await service.ledger.requests.withdraw(_name(visit, request_id))
+async def withdraw(arrival: Arrival, request_id: int | str) -> None:
+    service = arrival.service
+    if arrival.session and (
+        run_id := await service.ledger.requests.withdraw(_name(arrival, request_id))
     ):
-        await service.cancel_run(visit.caller, run_id)
+        await service.cancel_run(arrival.caller, run_id)
 
 
-def _name(visit: Visit, request_id: int | str | None) -> str:
-    return digest(visit.caller.tenant, visit.caller.name, visit.session, request_id)
+def _name(arrival: Arrival, request_id: int | str | None) -> str:
+    return digest(arrival.caller.tenant, arrival.caller.name, arrival.session, request_id)

@@ -8,7 +8,7 @@ from ..service import Service
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Visit:
+class Arrival:
     service: Service
     caller: Caller
     context: dict[str, Any] = field(repr=False)

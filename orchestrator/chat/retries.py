@@ -4,6 +4,7 @@ import hashlib
 import math
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from toolrelay.jsontext import digest
@@ -27,11 +28,9 @@ _RENEW_SECONDS = 60
 
 class Try:
     def __init__(self, requests: Requests, likeness: str, number: int, seconds: float) -> None:
-        self._requests = requests
-        self._likeness = likeness
-        self._number = number
-        self._seconds = seconds
-        self._token = new_token()
+        self._match = partial(
+            requests.match_try, likeness, number=number, token=new_token(), seconds=seconds
+        )
         self._matched_at = -math.inf
 
     @classmethod
@@ -50,9 +49,7 @@ class Try:
 
     async def idempotency_key(self) -> str:
         """The same for every try of one request."""
-        name = await self._requests.match_try(
-            self._likeness, number=self._number, token=self._token, seconds=self._seconds
-        )
+        name = await self._match()
         self._matched_at = time.monotonic()
         return f"toolrelay-try-{name}"
 
@@ -61,6 +58,11 @@ class Try:
         if time.monotonic() - self._matched_at > _RENEW_SECONDS:
             with suppress(Unavailable):
                 await self.idempotency_key()
+
+    async def note_answered(self) -> None:
+        """So that the retry of an identical request prefers its own run to this one."""
+        with suppress(Unavailable):
+            await self._match(answered=True)
 
 
 def _figure(header: str | None, most: int) -> int | None:

@@ -84,6 +84,8 @@ async def complete_chat(
             response = JSONResponse(completion(run))
     except (Refusal, ToolrelayError) as error:
         response = refusal_for(error).response(request.scope["path"])
+    if attempt and "Retry-After" not in response.headers and not await request.is_disconnected():
+        await attempt.note_answered()
     # The SDKs show the second as the `request_id` of an answer or an error.
     response.headers.update({RUN_ID: run.id, "X-Request-Id": run.id})
     return response

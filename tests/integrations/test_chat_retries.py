@@ -72,6 +72,19 @@ def test_identical_requests_are_two_runs_even_when_both_are_retried(balancer, as
     assert parcel.marks == 2
 
 
+def test_a_retry_passes_over_an_identical_request_that_was_answered(
+    stack, balancer, ask, asking, parcel
+):
+    first_turns = iter([ToolCall("send", parcel.arguments), "No need."])
+    request = asking(lambda _: next(first_turns), "Sent.")
+    slow = ask(balancer.url, request)
+    wait_for(lambda: parcel.marks)
+    assert ask(stack.url, request).result().parse().choices[0].message.content == "No need."
+    balancer.cut()
+    parcel.let_through()
+    retried_answer(slow)
+
+
 def test_the_same_request_asked_again_is_another_run(openai, sending, parcel):
     parcel.let_through()
     assert len({openai.chat.completions.create(**sending).id for _ in range(2)}) == 2

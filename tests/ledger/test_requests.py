@@ -15,8 +15,8 @@ def requests(desk):
 
 @pytest.fixture
 def match(requests):
-    def match(number, token, likeness="alike", seconds=600):
-        return requests.match_try(likeness, number=number, token=token, seconds=seconds)
+    def match(number, token, likeness="alike", seconds=600, **more):
+        return requests.match_try(likeness, number=number, token=token, seconds=seconds, **more)
 
     return match
 
@@ -31,6 +31,15 @@ def test_a_retry_prefers_the_request_that_has_been_tried_most(match):
     match(1, "b")
     match(0, "c")
     assert [match(4, "d"), match(4, "e")] == ["a", "c"]
+
+
+def test_a_retry_takes_an_answered_request_last(match):
+    match(0, "slow")
+    match(0, "quick")
+    assert [match(0, "quick", answered=True) for _ in range(2)] == ["quick", "quick"]
+    assert [match(1, "a"), match(1, "b")] == ["slow", "quick"]
+    match(0, "slow", answered=True)  # Its retry has it now.
+    assert match(1, "c") == "c"
 
 
 def test_a_retry_matches_only_its_like(match):

@@ -9,10 +9,17 @@ class Requests:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def match_try(self, likeness: str, *, number: int, token: str, seconds: float) -> str:
+    async def match_try(
+        self, likeness: str, *, number: int, token: str, seconds: float, answered: bool = False
+    ) -> str:
         """A name that all the tries of one request share. Ask again to keep it for longer."""
         reply = await self._store.run(
-            "match_try", likeness=likeness, number=number, token=token, window=ms(seconds)
+            "match_try",
+            likeness=likeness,
+            number=number,
+            token=token,
+            window=ms(seconds),
+            answered=answered,
         )
         return str(reply["request"])
 

@@ -1,26 +1,33 @@
 -- Find the request that a try repeats, for a client that numbers its tries but names no request.
 -- Each try takes one request from those with fewer tries, so identical requests stay apart.
+-- One that has been answered is taken last: its client retries only if the answer was lost.
 -- A replay gives the same answer, and keeps the request for another window.
--- In:  likeness (a digest of who asks for what), number (0 for a first try), token, window
+-- In:  likeness (a digest of who asks for what), number (0 for a first try), token, window,
+--      answered (in a replay: this try is getting its answer)
 -- Out: { request }: the token of the first of its tries to arrive
 -- Flags: allow-oom
 
-local function awaiting_retry(number)
-  return keys.tries .. number .. ':' .. args.likeness
+local function awaiting_retry(number, answered)
+  return keys.tries .. number .. (answered and ':answered:' or ':') .. args.likeness
 end
 
 local function take_latest_request()
   for number = args.number - 1, 0, -1 do
-    local latest = redis.call('ZPOPMAX', awaiting_retry(number))
-    if latest[1] and latest[2] + 0 > now_us then
-      return latest[1]
+    for _, answered in ipairs({ false, true }) do
+      local latest = redis.call('ZPOPMAX', awaiting_retry(number, answered))
+      if latest[1] and latest[2] + 0 > now_us then
+        return latest[1]
+      end
     end
   end
 end
 
 local mine, expiry = awaiting_retry(args.number), now_us + args.window * 1000
 local request = redis.call('GET', keys.try .. args.token)
-if request then
+if request and args.answered and redis.call('ZREM', mine, request) == 1 then
+  mine = awaiting_retry(args.number, true)
+  redis.call('ZADD', mine, expiry, request)
+elseif request then
   redis.call('ZADD', mine, 'XX', expiry, request) -- Unless a later try has taken it.
 else
   request = take_latest_request() or args.token

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import socket
@@ -51,7 +52,7 @@ async def _serve(settings: Settings, keyring: Keyring, listener: socket.socket) 
             access_log=settings.log_level == "debug",
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
+            timeout_graceful_shutdown=math.ceil(service.grace_seconds) + _LAST_ANSWERS_SECONDS,
         )
         tune_collector()
         log.info("server.started", url=_url(listener), keys=len(keyring.keys))

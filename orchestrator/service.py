@@ -35,6 +35,7 @@ from .toolset import Format, definition, select
 log = structlog.get_logger()
 
 _KEEP_ALIVE_SECONDS = 15
+_MAX_GRACE_SECONDS = 20
 
 
 class Service:
@@ -44,6 +45,8 @@ class Service:
         self.model = Model(settings)
         self._signals = Signals(settings)
         self._stopping = False
+        self.grace_seconds = min(2 * settings.lease_seconds, _MAX_GRACE_SECONDS)
+        self.grace_over = False
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -62,6 +65,11 @@ class Service:
     def stop_waiting(self) -> None:
         """Answer the long polls and end the streams, so that callers move to another instance."""
         self._stopping = True
+        self._signals.wake_all()
+        asyncio.get_running_loop().call_later(self.grace_seconds, self._end_grace)
+
+    def _end_grace(self) -> None:
+        self.grace_over = True
         self._signals.wake_all()
 
     async def start_run(
@@ -108,9 +116,12 @@ class Service:
                 return events
 
     async def follow(
-        self, caller: Caller, run_id: str, *, after: int = 0
+        self, caller: Caller, run_id: str, *, after: int = 0, grace: bool = False
     ) -> AsyncGenerator[list[Event]]:
-        """Events as they come, until the run and its calls end. An empty batch is a keep-alive."""
+        """Events as they come, until the run and its calls end. An empty batch is a keep-alive.
+
+        `grace` is for a client that cannot resume elsewhere: a stop does not end it at once.
+        """
         with self._signals.events(run_id) as flag:
             while True:
                 flag.clear()
@@ -118,7 +129,7 @@ class Service:
                 after += len(page.events)
                 yield page.events
                 if not page.more:
-                    if page.ended or self._stopping:
+                    if page.ended or (self.grace_over if grace else self._stopping):
                         return
                     await _set_within(flag, _KEEP_ALIVE_SECONDS)
 

@@ -16,10 +16,7 @@ _OUTAGE_PAUSE_SECONDS = 0.5
 
 
 class Stopping(ToolrelayError):
-    def __init__(self, run_id: str) -> None:
-        super().__init__(
-            f"This orchestrator is stopping, but the run goes on: read it at /v1/runs/{run_id}."
-        )
+    """This orchestrator was told to stop, and the run has outlasted its grace period."""
 
 
 class News(NamedTuple):
@@ -48,8 +45,10 @@ async def watch(service: Service, caller: Caller, run_id: str) -> AsyncGenerator
                         return
                     seen += len(events)
                     yield News(events)
-            raise Stopping(run_id)
+            raise Stopping
         except Unavailable:
+            if service.grace_over:
+                raise Stopping from None
             yield News([])
             await asyncio.sleep(_OUTAGE_PAUSE_SECONDS)
 
@@ -60,6 +59,6 @@ async def _batches(
     # All at once: a page could end between some text and the event that voids it.
     so_far = await service.trace(caller, run_id)
     yield so_far[seen:]
-    async with aclosing(service.follow(caller, run_id, after=len(so_far))) as later:
+    async with aclosing(service.follow(caller, run_id, after=len(so_far), grace=True)) as later:
         async for events in later:
             yield events

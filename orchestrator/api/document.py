@@ -14,6 +14,7 @@ _MEANINGS = {
     413: "The body is over `TOOLRELAY_MAX_BODY_BYTES`.",
     415: "The body is not `application/json`.",
     422: "The fields that it names are not valid.",
+    424: "The orchestrator stopped first. The run goes on, so do not ask again.",
     429: "The backlog is at `TOOLRELAY_MAX_BACKLOG`.",
     502: "The model failed.",
     503: "Redis is away, or too full for a new run.",

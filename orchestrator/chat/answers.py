@@ -27,6 +27,16 @@ def check_answered(run: Run) -> None:
         raise Refusal(status, code, f"The run {run.id} failed. {run.error.message}", headers=_FINAL)
 
 
+def stopping(run: Run, *, keyed: bool) -> Refusal:
+    """Only a request with a key would find its run again. Clients retry 409 and every 5xx."""
+    detail = (
+        f"This orchestrator is stopping, but the run goes on: read it at /v1/runs/{run.id}. "
+        "Asking anew may repeat what its tools did, unless both requests have one Idempotency-Key."
+    )
+    status, headers = (503, {"Retry-After": "1"}) if keyed else (424, _FINAL)
+    return Refusal(status, "orchestrator_stopping", detail, headers=headers)
+
+
 def completion(run: Run) -> dict[str, Any]:
     message = {"role": "assistant", "content": run.output or "", "refusal": None}
     return {

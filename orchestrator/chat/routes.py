@@ -19,8 +19,8 @@ from ..api.parameters import Segment
 from ..api.problems import Refusal, refusal_for
 from ..api.runs import IdempotencyKey, Traceparent
 from ..model import ModelError
-from ..watching import News, watch
-from .answers import check_answered, completion
+from ..watching import News, Stopping, watch
+from .answers import check_answered, completion, stopping
 from .request import ChatRequest, as_run
 from .retries import Try
 from .streaming import stream
@@ -35,7 +35,7 @@ _ANSWERED: dict[int | str, dict[str, Any]] = {
         "headers": {RUN_ID: {"schema": {"type": "string"}}},
         "content": {"text/event-stream": {"schema": {"type": "string"}}},
     },
-    **refusals(404, 409, 429, 502),
+    **refusals(404, 409, 424, 429, 502),
 }
 
 
@@ -74,12 +74,13 @@ async def complete_chat(
         traceparent=traceparent,
         wait=0 if body.stream else _LONG_POLL_SECONDS,
     )
+    news = _news(request, run, attempt, keyed=bool(key))
     try:
         if body.stream:
-            response = await stream(run, _news(request, run, attempt), usage=body.wants_usage)
+            response = await stream(run, news, usage=body.wants_usage)
         else:
             if not run.ended:
-                [run] = [ended async for _, ended in _news(request, run, attempt) if ended]
+                [run] = [ended async for _, ended in news if ended]
             check_answered(run)
             response = JSONResponse(completion(run))
     except (Refusal, ToolrelayError) as error:
@@ -111,13 +112,18 @@ async def read_model(request: KeyedRequest, model: Segment) -> ModelCard:
     raise NotFound("There is no such model: /v1/models lists them.")
 
 
-async def _news(request: KeyedRequest, run: Run, attempt: Try | None) -> AsyncGenerator[News]:
-    async with aclosing(watch(request.service, request.caller, run.id)) as news:
-        async for latest in news:
-            await _check_connected(request)
-            if attempt:
-                await attempt.renew()
-            yield latest
+async def _news(
+    request: KeyedRequest, run: Run, attempt: Try | None, *, keyed: bool
+) -> AsyncGenerator[News]:
+    try:
+        async with aclosing(watch(request.service, request.caller, run.id)) as news:
+            async for latest in news:
+                await _check_connected(request)
+                if attempt:
+                    await attempt.renew()
+                yield latest
+    except Stopping:
+        raise stopping(run, keyed=keyed) from None
 
 
 async def _check_connected(request: KeyedRequest) -> None:

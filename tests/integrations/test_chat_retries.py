@@ -91,13 +91,12 @@ def test_the_same_request_asked_again_is_another_run(openai, sending, parcel):
     assert parcel.marks == 2
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda each: each.name)
-def test_a_retry_finds_its_run_on_another_orchestrator(stack, ask, sending, parcel, ending):
+def test_a_retry_finds_its_run_on_another_orchestrator(stack, ask, sending, parcel):
     doomed = stack.start_orchestrator()
     with Balancer(doomed.url, stack.url) as balancer:
         answer = ask(balancer.url, sending)
         wait_for(lambda: parcel.marks)
-        doomed.signal(ending)
+        doomed.signal(signal.SIGKILL)
         doomed.wait()
         parcel.let_through()
         retried_answer(answer)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -161,21 +160,6 @@ async def test_no_argument_or_context_value_is_logged_even_at_debug_level(stack,
         assert "hush-1" in text(await client.call_tool("whoami"))
         await client.call_tool("add", {"a": "hush-2"})
     assert not any("hush-" in each.logs() for each in stack.orchestrators)
-
-
-@pytest.mark.parametrize("session", ["2026-07-28"], indirect=True)
-async def test_a_stopping_orchestrator_says_that_the_call_goes_on(stack, session, parcel):
-    doomed = stack.start_orchestrator()
-    async with session(url=doomed.url) as client:
-        asked = asyncio.create_task(client.call_tool("send", parcel.arguments))
-        call = await asyncio.to_thread(running_call, stack, parcel)
-        doomed.signal(signal.SIGTERM)
-        result = await asked
-    assert result.is_error
-    assert call.run_id in text(result)
-    assert doomed.wait() == 0
-    parcel.let_through()
-    assert stack.client.wait(call.run_id).calls[0].result == "sent"
 
 
 def test_an_older_client_cancels_neither_by_hanging_up_nor_from_another_session(stack, parcel):

@@ -5,11 +5,13 @@ from typing import Annotated, Any
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from toolrelay import ToolContext, tool
 from toolrelay.testing import call_tool
 from toolrelay.tools import steps
+from toolrelay.tools.checking import check_arguments
+from toolrelay.tools.errors import InvalidArguments
 
 
 @dataclass
@@ -167,3 +169,20 @@ def test_any_json_is_either_invalid_or_has_a_canonical_form_that_is_stable(subje
         assert steps.validate(subject, checked.text, context={}).values == checked.values
     else:
         assert checked.status == "invalid"
+
+
+@pytest.mark.parametrize("pattern", [r"^\p{L}+$", "^(?<all>[a-z]+)$", "^[[:alpha:]]+$"])
+def test_a_pattern_that_only_pydantic_reads_is_left_to_the_worker(pattern):
+    word = Annotated[str, Field(pattern=pattern)]
+
+    @tool
+    def greet(name: word, ages: dict[word, int], code: Annotated[str, Field(pattern="^a")] = "a"):
+        """Greet."""
+
+    good = {"name": "zoe", "ages": {"zoe": 3}}
+    assert check_arguments(greet.spec.parameters, json.dumps(good)) == good
+    with pytest.raises(InvalidArguments, match="code"):
+        check_arguments(greet.spec.parameters, json.dumps({**good, "code": "b"}))
+    changes = [{}, {"name": "1"}, {"ages": {"1": 3}}]
+    statuses = [call_tool(greet, {**good, **change}).status for change in changes]
+    assert statuses == ["succeeded", "invalid", "invalid"]

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from fractions import Fraction
 
 
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
+
+
 class Size(enum.Enum):
     SMALL = "small"
     LARGE = "large"
@@ -322,6 +325,12 @@ def test_a_wrong_option_object_is_refused(make):
         (anything, {"properties": {"a": {"$ref": "other.json"}}}, "nothing is ever fetched"),
         (anything, {"properties": {"a": {"$ref": "#/$defs/A"}}}, "does not define it"),
         (anything, {"allOf": [{"$ref": "#"}]}, "Break the cycle"),
+        (anything, {"properties": {"a": {"pattern": r"\p{L}"}}}, "not a valid JSON Schema"),
+        (anything, {"$schema": DRAFT_4, "patternProperties": {r"\p{L}": {}}}, "cannot read"),
+        (anything, {"required": ["a"]}, "requires 'a', but does not allow it"),
+        (anything, {"properties": {"a": False}, "required": ["a"]}, "does not allow it"),
+        (anything, {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, "does not allow it"),
+        (find, {"additionalProperties": True, "required": ["order_id", "a"]}, "does not take"),
         (find, {"properties": {"id": {}}}, "does not take"),
         (find, {"properties": {"order_id": {}}}, '"required"'),
     ],

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from ..jsontext import dumps
 from .errors import InvalidArguments, ToolDefinitionError
-from .schemas import Schema, alternatives, argument_names, inline_references, walk
+from .schemas import Schema, alternatives, argument_names, inline_references, map_children, walk
 from .text import shorten
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class Problem(NamedTuple):
 
 def check_arguments(schema: Schema, arguments: str) -> dict[str, Any]:
     """The arguments, converted where that loses nothing. Raises `InvalidArguments`."""
+    schema = _without_foreign_patterns(schema)
     values, problems = read_arguments(schema, arguments)
     for error in islice(_validator_type(schema)(schema).iter_errors(values), 50):
         problems.append(_problem(error))
@@ -69,20 +70,24 @@ def read_arguments(schema: Schema, arguments: str) -> tuple[dict[str, Any], list
             summary="The arguments are not a JSON object.",
         )
 
-    shapes = alternatives(schema, schema)
-    if not any(shape.get("unevaluatedProperties", False) is not False for shape in shapes):
-        # Unlike in plain JSON Schema, an argument that is not listed must be allowed explicitly.
-        listed = dict.fromkeys(argument_names(schema), True) if len(shapes) > 1 else {}
-        shapes = [
-            {
-                "additionalProperties": False,
-                **shape,
-                "properties": {**listed, **shape.get("properties", {})},
-            }
-            for shape in shapes
-        ]
     problems: list[Problem] = []
-    return _convert(values, shapes, schema, (), problems), problems
+    return _convert(values, _top_shapes(schema), schema, (), problems), problems
+
+
+def _top_shapes(schema: Schema) -> list[Schema]:
+    """Unlike in plain JSON Schema, an argument that is not listed must be allowed explicitly."""
+    shapes = alternatives(schema, schema)
+    if any(shape.get("unevaluatedProperties", False) is not False for shape in shapes):
+        return shapes
+    listed = dict.fromkeys(argument_names(schema), True) if len(shapes) > 1 else {}
+    return [
+        {
+            "additionalProperties": False,
+            **shape,
+            "properties": {**listed, **shape.get("properties", {})},
+        }
+        for shape in shapes
+    ]
 
 
 def refusal(problems: Iterable[Problem]) -> InvalidArguments:
@@ -133,7 +138,44 @@ def check_schema(given: object) -> Schema:
             "its schema has a $ref that leads back to itself without passing through a property "
             "or an item. Break the cycle."
         ) from None
+    if _without_foreign_patterns(schema) != schema:
+        raise ToolDefinitionError("its schema has a pattern that Python's re cannot read.")
+    _check_required_are_allowed(schema)
     return {"type": "object", **schema}
+
+
+def _check_required_are_allowed(schema: Schema) -> None:
+    barred = [
+        [
+            name
+            for name in (*schema.get("required", ()), *shape.get("required", ()))
+            if _member(shape, name) is False
+        ]
+        for shape in _top_shapes(schema)
+    ]
+    if barred and all(barred):
+        raise ToolDefinitionError(
+            f"its schema requires {barred[0][0]!r}, but does not allow it. "
+            'List it under "properties".'
+        )
+
+
+def _is_foreign(pattern: str) -> bool:
+    r"""Whether it is pydantic's to enforce: `re` refuses `\p{L}`, and misreads `[[:alpha:]]`."""
+    try:
+        return bool(re.search(r"\[:\^?[a-z]+:\]", pattern)) or not re.compile(pattern)
+    except re.error:
+        return True
+
+
+def _without_foreign_patterns(schema: Schema) -> Schema:
+    schema = map_children(schema, _without_foreign_patterns)
+    if "pattern" in schema and _is_foreign(schema["pattern"]):
+        del schema["pattern"]
+    if any(map(_is_foreign, schema.get("patternProperties", ()))):
+        del schema["patternProperties"]
+        schema["additionalProperties"] = True
+    return schema
 
 
 def _validator_type(schema: Schema) -> "type[Validator]":
@@ -234,6 +276,8 @@ def _member(shape: Schema, key: str) -> Any:
     if key in shape.get("properties", ()):
         return shape["properties"][key]
     for pattern, schema in shape.get("patternProperties", {}).items():
+        if _is_foreign(pattern):
+            return True
         if re.search(pattern, key):
             return schema
     return shape.get("additionalProperties", True)

@@ -149,7 +149,11 @@ class SchemaParameters:
             if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)
         }
         takes_any = any(item.kind is item.VAR_KEYWORD for item in signature.parameters)
-        for name in argument_names(self.schema):
+        shapes = alternatives(self.schema, self.schema)
+        required = {*self.schema.get("required", ())}.union(
+            *(shape.get("required", ()) for shape in shapes)
+        )
+        for name in (*argument_names(self.schema), *sorted(required)):
             if name in self._context_names:
                 raise ToolDefinitionError(
                     f"{name} is both an argument and the ToolContext. Rename the latter."
@@ -159,10 +163,6 @@ class SchemaParameters:
                     f"its schema has {name!r}, which the function does not take. "
                     "Add that parameter, or **arguments."
                 )
-        shapes = alternatives(self.schema, self.schema)
-        required = {*self.schema.get("required", ())}.union(
-            *(shape.get("required", ()) for shape in shapes)
-        )
         for name, item in named.items():
             if item.default is _EMPTY and name not in required:
                 raise ToolDefinitionError(

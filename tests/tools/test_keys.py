@@ -4,12 +4,13 @@ import subprocess
 import sys
 import uuid
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from toolrelay import Dedupe, tool
+from toolrelay import Dedupe, ToolDefinitionError, tool
 from toolrelay.testing import call_tool
 from toolrelay.tools import steps
 
@@ -130,3 +131,32 @@ print(tag.spec.version, steps.validate(tag, '{"given": ["p","q","r","s","t"]}', 
         for seed in ("1", "2")
     }
     assert len(outputs) == 1
+
+
+@pytest.mark.parametrize("dedupe", [["order"], ACROSS])
+def test_dedupe_cannot_name_an_argument_whose_default_varies(dedupe):
+    def varying(order: str = Field(default_factory=lambda: str(uuid.uuid4()))): ...
+    def steady(order: list[int] = Field(default_factory=list)): ...  # noqa: B008
+
+    with pytest.raises(ToolDefinitionError, match="'order', which has a default_factory"):
+        tool(varying, description="Pay.", dedupe=dedupe)
+    assert tool(steady, description="Pay.", dedupe=dedupe).spec.dedupe
+
+
+def test_one_instant_has_one_key_in_any_zone_and_the_tool_still_gets_the_zone():
+    @tool(dedupe=True)
+    def wake(at: datetime, also: set[datetime]):
+        """Wake."""
+
+    def keys(at):
+        given = {"at": at, "also": [at, "2030-01-01T12:30:00Z"]}
+        checked = steps.validate(wake, json.dumps(given), context={})
+        assert json.loads(checked.text)["at"] == at
+        scope = {"tenant": "t", "conversation_id": "c"}
+        fingerprint = steps.fingerprint(wake, checked, **scope)
+        return {fingerprint, steps.dedupe_key(wake, checked, context={}, **scope)}
+
+    noon = keys("2030-01-01T12:00:00Z")
+    assert keys("2030-01-01T13:00:00+01:00") == noon
+    for other in ("2030-01-01T12:00:00+01:00", "2030-01-01T12:00:00", "0001-01-01T00:00:00+01:00"):
+        assert not keys(other) & noon

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
 from decimal import Context, Decimal
 from enum import Enum
 from typing import Any
@@ -15,11 +16,15 @@ from pydantic_core import to_jsonable_python
 from ..jsontext import dumps
 
 _ABSENT = object()
-_STEADY_FACTORIES = (None, dataclasses.MISSING, list, dict, set, frozenset, tuple)
+STEADY_FACTORIES = (None, dataclasses.MISSING, list, dict, set, frozenset, tuple)
 
 
 class NotFinite(ValueError):
     """NaN or an infinity, which pydantic makes from strings such as "nan"."""
+
+
+class _Instant(str):
+    """An aware datetime, in the zone that it was given in."""
 
 
 def canonical(value: Any, given: Any = _ABSENT) -> Any:
@@ -34,6 +39,8 @@ def canonical(value: Any, given: Any = _ABSENT) -> Any:
         return value
     if isinstance(value, float | Decimal):
         return _number(value)
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        return _Instant(to_jsonable_python(value))
     if isinstance(value, Secret | SecretStr | SecretBytes):
         return canonical(value.get_secret_value(), given)
     if isinstance(value, RootModel):
@@ -46,7 +53,7 @@ def canonical(value: Any, given: Any = _ABSENT) -> Any:
         items = {_key(key): canonical(item, _part(given, key)) for key, item in value.items()}
         return dict(sorted(items.items()))
     if isinstance(value, set | frozenset):
-        return sorted(map(canonical, value), key=dumps)
+        return sorted(map(canonical, value), key=lambda form: dumps(for_keys(form)))
     if isinstance(value, list | tuple | deque):
         return [canonical(item, _part(given, index)) for index, item in enumerate(value)]
     try:
@@ -57,6 +64,16 @@ def canonical(value: Any, given: Any = _ABSENT) -> Any:
         if given is _ABSENT:
             raise
         return canonical(given)
+
+
+def for_keys(form: Any) -> Any:
+    """A canonical form without its time zones, which the tool and the person who approves keep."""
+    if isinstance(form, _Instant):
+        # Not `astimezone`, which overflows in the years 1 and 9999.
+        return f"epoch + {datetime.fromisoformat(form) - datetime.fromtimestamp(0, UTC)}"
+    if isinstance(form, dict):
+        return {for_keys(key): for_keys(item) for key, item in form.items()}
+    return [for_keys(item) for item in form] if isinstance(form, list) else form
 
 
 def _number(value: float | Decimal) -> float | str:
@@ -76,7 +93,7 @@ def _record(value: Any, given: Any) -> dict[str, Any]:
     for key, attribute, factory in _fields(value):
         part = _part(given, key)
         unset = part is _ABSENT and isinstance(given, dict)
-        if unset and factory not in _STEADY_FACTORIES:
+        if unset and factory not in STEADY_FACTORIES:
             continue  # A default such as `uuid4` or `now` differs on each validation.
         try:
             record[key] = canonical(getattr(value, attribute, None), part)

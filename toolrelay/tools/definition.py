@@ -171,7 +171,7 @@ def _define(
         if schema is None
         else SchemaParameters(signature, schema)
     )
-    behaviour = check_options(options, argument_names(parameters.schema))
+    behaviour = check_options(options, argument_names(parameters.schema), parameters.unsteady)
     published = {
         **behaviour.policy.model_dump(),
         "name": name,

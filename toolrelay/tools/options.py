@@ -116,8 +116,10 @@ def check_name(name: object) -> str:
     return name
 
 
-def check_options(options: Options, arguments: Collection[str]) -> Behaviour:
-    """Fill in the defaults, for a tool that takes these arguments."""
+def check_options(
+    options: Options, arguments: Collection[str], unsteady: Collection[str]
+) -> Behaviour:
+    """Fill in the defaults, for a tool that takes these arguments, some with unsteady defaults."""
     for unknown in options.keys() - Options.__optional_keys__:
         known = ["name", "description", *Options.__annotations__]
         close = difflib.get_close_matches(unknown, known, n=1)
@@ -136,7 +138,7 @@ def check_options(options: Options, arguments: Collection[str]) -> Behaviour:
     max_result_chars = options.get("max_result_chars", 20_000)
     _check_count("max_result_chars", max_result_chars)
 
-    dedupe = _dedupe(options.get("dedupe", False), arguments)
+    dedupe = _dedupe(options.get("dedupe", False), arguments, unsteady)
     return Behaviour(
         policy=_policy(options, dedupe=bool(dedupe), approval=approval or None),
         dedupe=dedupe,
@@ -183,7 +185,7 @@ def _policy(options: Options, *, dedupe: bool, approval: Approval | None) -> Pol
 
 
 def _dedupe(
-    dedupe: bool | Sequence[str] | Dedupe, arguments: Collection[str]
+    dedupe: bool | Sequence[str] | Dedupe, arguments: Collection[str], unsteady: Collection[str]
 ) -> Dedupe | tuple[str, ...] | bool:
     if isinstance(dedupe, bool):
         return dedupe
@@ -197,6 +199,11 @@ def _dedupe(
             raise ToolDefinitionError(
                 f"dedupe names {name!r}, which is not one of its arguments "
                 f"({', '.join(arguments) or 'it has none'})."
+            )
+        if name in unsteady:
+            raise ToolDefinitionError(
+                f"dedupe names {name!r}, which has a default_factory, so all calls that leave it "
+                "out would count as one. Make it required, or give it a plain default."
             )
     return dedupe
 

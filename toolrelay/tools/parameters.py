@@ -12,7 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, PydanticSerializationError
 
 from ..jsontext import dumps
-from .canonical import NotFinite, canonical
+from .canonical import STEADY_FACTORIES, NotFinite, canonical
 from .checking import Problem, check_arguments, check_schema, read_arguments, refusal
 from .context import ToolContext
 from .errors import ToolDefinitionError
@@ -90,9 +90,13 @@ class AnnotatedParameters:
             raise _blame(fields) from None
         self._attributes = dict(zip(fields, self._model.model_fields, strict=True))
         self.schema = _compact(inline_references(schema))
+        self.unsteady: set[str] = set()
+        """The arguments whose default may differ from one call to the next."""
         for name, attribute in self._attributes.items():
             field = self._model.model_fields[attribute]
             key = str(field.validation_alias)
+            if field.default_factory not in STEADY_FACTORIES:
+                self.unsteady.add(key)
             # What is said of this parameter comes before what is said of its type.
             note = next((item for item in field.metadata if isinstance(item, str)), None)
             said = field.description or note or descriptions.get(name)
@@ -128,6 +132,7 @@ class SchemaParameters:
 
     def __init__(self, signature: Signature, schema: object) -> None:
         self.schema = check_schema(schema)
+        self.unsteady: set[str] = set()
         self._context_names = signature.context_names
         self._defaults = {
             name: member["default"]

@@ -13,6 +13,7 @@ from typing import Any
 from ..jsontext import digest, dumps
 from ..outcome import Outcome
 from ..records import CallStatus
+from .canonical import for_keys
 from .context import ToolContext
 from .definition import Tool
 from .errors import InvalidArguments
@@ -60,7 +61,7 @@ def fingerprint(
     tool: Tool[..., Any], arguments: Arguments, *, tenant: str, conversation_id: str
 ) -> str:
     """What a doubt blocks. Without the context, which may change from one run to the next."""
-    return digest(tenant, conversation_id, tool.name, arguments.values)
+    return digest(tenant, conversation_id, tool.name, for_keys(arguments.values))
 
 
 def dedupe_key(
@@ -76,11 +77,10 @@ def dedupe_key(
     dedupe = tool._behaviour.dedupe or required
     if dedupe is False:
         return None
-    if dedupe is True:
-        values = arguments.values
-    else:
+    values = for_keys(arguments.values)
+    if dedupe is not True:
         names = dedupe.arguments if isinstance(dedupe, Dedupe) else dedupe
-        values = {name: arguments.values[name] for name in names if name in arguments.values}
+        values = {name: values[name] for name in names if name in values}
     if not isinstance(dedupe, Dedupe):
         return digest("dedupe", tenant, conversation_id, dict(context), tool.name, values)
 

@@ -88,6 +88,7 @@ def test_the_definition_is_compact_and_leaves_out_the_context():
     [
         "Find it.\n\nArgs:\n    order_id: The id.\n\nReturns:\n    The order.",
         "Find it.\nArgs:\n    order_id (str): The id.",
+        "Find it.\nArgs:\n\n    order_id: The id.\nReturns:\n    It.\nRaises: KeyError",
         "Find it.\n\nParameters\n----------\norder_id : str\n    The id.",
         "Find it.\n\n:param order_id: The id.",
         "Find it.\n\n:param str order_id: The id.\n:returns: The order.",
@@ -114,6 +115,22 @@ def test_prose_with_lists_and_notes_reaches_the_model_whole():
 
     assert "- only once" in send.spec.description
     assert "It costs money." in send.spec.description
+
+
+@pytest.mark.parametrize(
+    ("left_out", "kept"),
+    [
+        ("Args:\n    x: An x.", "Warnings:\n    Never twice.\n\nExamples:\n    ORD-1"),
+        ("Yields:\n    One.\n\n    Or two.", "Methods:\n    card: By card."),
+        ("Returns\n-------\nint\n    One.", "Warnings\n--------\nNever twice."),
+        (":param x: An x,\n    or so.\n:returns: One.", "Never twice."),
+    ],
+)
+def test_only_parameters_returns_and_raises_are_left_out_of_the_description(left_out, kept):
+    def function(x: int): ...
+
+    function.__doc__ = f"Refund.\n\n{left_out}\n\n{kept}\n".replace("\n", "\n    ")
+    assert tool(function).spec.description == f"Refund.\n\n{kept}"
 
 
 def test_a_field_may_be_the_default_and_give_an_alias():

@@ -45,6 +45,11 @@ def test_the_model_gets_a_marked_cut_of_the_rendering_and_the_call_keeps_the_who
     assert call.result == ["abc", "def"]
 
 
+def test_the_rendering_stands_for_a_result_that_is_not_json():
+    call = call_tool(returning(object(), render=lambda row: "A row."))
+    assert (call.status, call.content, call.result) == ("succeeded", "A row.", "A row.")
+
+
 def circular():
     value = []
     value.append({"again": value})
@@ -62,6 +67,8 @@ def circular():
         (returning("é" * 600_000), "ResultTooLarge"),
         (returning([[["x"] * 2000] * 2000] * 2000), "ResultTooLarge"),
         (returning(1, render=lambda result: result), "RenderFailed"),
+        (returning(object(), render=lambda result: result), "RenderFailed"),
+        (returning(object(), render=lambda result: "é" * 600_000), "ResultTooLarge"),
     ],
 )
 def test_an_unusable_result_fails_and_the_model_learns_that_the_tool_ran(subject, error_type):

@@ -101,7 +101,10 @@ def test_a_redirect_is_not_followed(service):
 
 def test_reading_stops_at_the_limit(service):
     answer = {"body": "x", "times": MAX_RESPONSE_BYTES + 1}
-    assert call_tool(tool_for(service.url), answer).error.type == "ResponseTooLarge"
+    call = call_tool(tool_for(service.url), answer)
+    assert (call.status, call.error.type) == ("failed", "ResultTooLarge")
+    assert "The tool ran" in call.content
+    assert call_tool(tool_for(service.url), {**answer, "status": 400}).status == "tool_error"
 
 
 def test_a_429_is_a_retry_after_the_time_that_the_service_names(service):

@@ -51,3 +51,11 @@ class CutOff(Exception):
         super().__init__(message)
         self.status = status
         self.error_type = error_type
+
+
+class ResultTooLarge(Exception):
+    """A tool did its work, and stopped reading the answer at `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"The result is over {limit:,} bytes.")
+        self.limit = limit

@@ -12,7 +12,7 @@ from ..records import CallStatus, Policy
 from ..retry_after import read_retry_after
 from .context import ToolContext
 from .definition import Tool, tool
-from .errors import CutOff, Retry, ToolDefinitionError, ToolError
+from .errors import CutOff, ResultTooLarge, Retry, ToolDefinitionError, ToolError
 from .options import Options
 from .text import shorten
 
@@ -26,10 +26,6 @@ CONNECT_SECONDS = 10
 
 class ServiceError(Exception):
     """The service answered, but neither with a result nor with a refusal."""
-
-
-class ResponseTooLarge(Exception):
-    """Reading was stopped at `MAX_RESPONSE_BYTES`."""
 
 
 def http_tool(
@@ -106,7 +102,9 @@ async def _post(
             async for chunk in response.aiter_bytes():
                 body += chunk
                 if len(body) > MAX_RESPONSE_BYTES:
-                    raise ResponseTooLarge(f"The response is over {MAX_RESPONSE_BYTES:,} bytes.")
+                    if response.is_success:
+                        raise ResultTooLarge(MAX_RESPONSE_BYTES)
+                    break
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise Retry(f"Could not connect to the service: {str(error) or 'timed out'}") from None
     except httpx2.TimeoutException:

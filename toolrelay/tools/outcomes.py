@@ -3,7 +3,7 @@
 import dataclasses
 import traceback
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from ..outcome import Outcome
 from ..records import CallStatus
 from .definition import Tool
-from .errors import CutOff, Retry, ToolError
+from .errors import CutOff, ResultTooLarge, Retry, ToolError
 from .text import cut_for_model, redact, shorten
 
 MAX_RESULT_DEPTH = 64
@@ -30,19 +30,22 @@ def from_result(
     """The outcome of a tool that returned. Runs the author's `render`, and never raises."""
     error_type = "ResultNotSerializable"
     try:
-        encoded = None if _surely_over(value, max_bytes) else to_json(value, inf_nan_mode="strings")
-        if encoded is None or len(encoded) > max_bytes:
-            return Outcome(
-                status=CallStatus.FAILED,
-                content=f"{_DID_RUN} Its result was too large to keep. If it only reads, ask for "
-                "less.",
-                error_type="ResultTooLarge",
-                error_message=f"The result is over {max_bytes:,} bytes. Return less, such as a "
-                "link to the data, or raise TOOLRELAY_MAX_RESULT_BYTES.",
-            )
-        result = encoded.decode()
-        error_type = "RenderFailed"
-        content = _render(tool, value, result)
+        render = tool._behaviour.render
+        try:
+            result = _encode(value, max_bytes)
+        except Exception:
+            if render is None:
+                raise
+            result = ""  # Such as an ORM's row, for which the rendered text stands.
+        if result is None:
+            return _too_large(max_bytes)
+        if render is None:
+            content = value if isinstance(value, str) else result
+        else:
+            error_type = "RenderFailed"
+            content = _render(render, value)
+            if (result := result or _encode(content, max_bytes)) is None:
+                return _too_large(max_bytes)
     except BaseException as error:
         return Outcome(
             status=CallStatus.FAILED,
@@ -62,6 +65,8 @@ def from_exception(
     tool: Tool[..., Any], error: BaseException, *, context: Mapping[str, Any], began: bool = True
 ) -> Outcome:
     """The outcome of a tool that raised or, unless it `began`, of a hook or validator that did."""
+    if isinstance(error, ResultTooLarge):
+        return _too_large(error.limit, remedy="")
     error_type = shorten(type(error).__name__, 100)
     message = _message(error, context)
     if isinstance(error, ToolError):
@@ -94,10 +99,25 @@ def from_exception(
     )
 
 
-def _render(tool: Tool[..., Any], value: object, result: str) -> str:
-    render = tool._behaviour.render
-    if render is None:
-        return value if isinstance(value, str) else result
+def _too_large(limit: int, remedy: str = ", or raise TOOLRELAY_MAX_RESULT_BYTES") -> Outcome:
+    return Outcome(
+        status=CallStatus.FAILED,
+        content=f"{_DID_RUN} Its result was too large to keep. If it only reads, ask for less.",
+        error_type="ResultTooLarge",
+        error_message=f"The result is over {limit:,} bytes. Return less, such as a link to the "
+        f"data{remedy}.",
+    )
+
+
+def _encode(value: object, max_bytes: int) -> str | None:
+    """None if it is too large."""
+    if _surely_over(value, max_bytes):
+        return None
+    encoded = to_json(value, inf_nan_mode="strings")
+    return encoded.decode() if len(encoded) <= max_bytes else None
+
+
+def _render(render: Callable[[Any], str], value: object) -> str:
     text: object = render(value)
     if not isinstance(text, str):
         raise TypeError(f"render must return a str, not {type(text).__name__}.")

@@ -57,6 +57,11 @@ def test_tools_are_found_in_attributes_collections_and_instances(write):
             answer = 42
         _desk = Desk()
         again = _desk.method
+        _desk.held = make("c")
+        class Guard:
+            def __init__(self, inner): self.inner = inner
+            def __call__(self): raise PermissionError
+        guarded = Guard(make("d"))
         class Lazy:
             def __getattribute__(self, name): raise RuntimeError("woken")
         proxy = Lazy()
@@ -64,7 +69,7 @@ def test_tools_are_found_in_attributes_collections_and_instances(write):
     )
     tools = load_tools(["shop"]).tools
     results = {name: call_tool(found).result for name, found in tools.items()}
-    assert results == {"plain": "plain", "a": "a", "b": "b", "method": 42}
+    assert results == {"plain": "plain", "a": "a", "b": "b", "c": "c", "method": 42}
 
 
 def test_a_file_called_workers_may_import_its_siblings(write):

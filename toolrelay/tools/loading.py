@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from types import ModuleType
+from types import GetSetDescriptorType, ModuleType
 from typing import Any
 
 import structlog
@@ -100,6 +100,18 @@ def _tools_of(module: ModuleType) -> Iterator[tuple[str, Tool[..., Any]]]:
                 yield attribute, item
             for name in methods[type(item)]:
                 yield f"{attribute}.{name}", getattr(item, name)
+            for name, member in _attributes(item):
+                if type(member) is Tool and not member._needs_instance:
+                    yield f"{attribute}.{name}", member
+
+
+def _attributes(item: object) -> list[tuple[str, object]]:
+    """Those of a plain instance. A callable may be a decorator, which must not be bypassed."""
+    if callable(item) or issubclass(type(item), ModuleType):
+        return []
+    # Not `vars`: a lazy proxy has a property of this name.
+    slot = next((vars(k)["__dict__"] for k in type(item).__mro__ if "__dict__" in vars(k)), None)
+    return list(slot.__get__(item).items()) if type(slot) is GetSetDescriptorType else []
 
 
 def _methods(kind: type) -> dict[str, Tool[..., Any]]:

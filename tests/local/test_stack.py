@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import httpx2
 import pytest
@@ -120,3 +121,11 @@ def test_nothing_outlives_a_test_process_that_is_killed_not_even_prefork_childre
         family = descendants(parent.pid)
         parent.kill()
     wait_for(lambda: not alive(family))
+
+
+def test_the_client_of_a_stack_without_a_key_does_not_send_the_developers(monkeypatch):
+    monkeypatch.setenv("TOOLRELAY_API_KEY", "a developer's own")
+    monkeypatch.setattr(LocalStack, "url", "http://127.0.0.1:1")
+    stack = LocalStack()
+    with ExitStack() as stack._cleanup:  # In place of starting it.
+        assert stack.client._link._headers == {}

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.model.wire import ask, chunk, completion, piece, question, rows
-from toolrelay.testing.scripted import RawReply, ToolCall
+from toolrelay.testing import RawReply, ToolCall
 
 pytestmark = pytest.mark.usefixtures("short_backoff")
 

@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import math
 import threading
+import time
 import tracemalloc
 from datetime import date
 
@@ -168,6 +169,35 @@ def test_call_tool_works_inside_a_running_event_loop():
         return call_tool(returning(1)).result
 
     assert asyncio.run(test()) == 1
+
+
+def test_an_async_tool_that_blocks_past_its_timeout_times_out():
+    @tool(timeout=0.01)
+    async def block():
+        """Block."""
+        time.sleep(0.02)  # noqa: ASYNC251
+
+    assert call_tool(block).status == "timed_out"
+
+
+def test_every_call_has_the_same_event_loop_so_that_state_may_hold_connections():
+    @tool
+    async def note(ctx: ToolContext):
+        """Note."""
+        ctx.state.add(asyncio.get_running_loop())
+
+    loops = set()
+    call_tool(note, state=loops)
+    call_tool(note, state=loops)
+    assert [loop.is_running() for loop in loops] == [True]
+
+
+def test_call_tool_reads_no_settings(monkeypatch):
+    monkeypatch.setenv("TOOLRELAY_ENV_FILE", "missing.env")
+    monkeypatch.setenv("TOOLRELAY_MAX_RESULT_BYTES", "1024")
+    subject = returning("x" * 2000)
+    assert call_tool(subject).status == "succeeded"
+    assert call_tool(subject, max_result_bytes=1024).error.type == "ResultTooLarge"
 
 
 def refund_under(approval):

@@ -1,9 +1,7 @@
 """Orchestrators and workers, as real processes around one Redis."""
 
-import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -18,6 +16,7 @@ from toolrelay.settings import Settings
 
 from .ports import HOST, ReservedPort
 from .process import Process, wait_until_ready
+from .threads import on_loop
 
 T = TypeVar("T")
 
@@ -136,8 +135,7 @@ class Fleet:
             async with Ledger(settings) as ledger:
                 return await question(ledger)
 
-        with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
-            return thread.submit(asyncio.run, ask()).result()
+        return on_loop(ask())
 
 
 def _is_ready(port: int) -> bool:

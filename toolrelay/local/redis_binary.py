@@ -1,12 +1,10 @@
 """Finding a Redis server to run, or fetching one."""
 
-import asyncio
 import fcntl
 import platform
 import re
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +12,8 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from toolrelay.errors import ToolrelayError
+
+from .threads import on_loop
 
 _OLDEST = (7, 0)
 _PACKAGE = "redis-server >=7.2,<9"
@@ -53,8 +53,7 @@ def _fetched(home: Path) -> Path:
             if not (complete.exists() and program.exists()):
                 complete.unlink(missing_ok=True)
                 shutil.rmtree(prefix, ignore_errors=True)
-                with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
-                    thread.submit(asyncio.run, _install(prefix, home / "downloads")).result()
+                on_loop(_install(prefix, home / "downloads"))
                 shutil.rmtree(home / "downloads")
                 complete.touch()
     except Exception as error:  # rattler's errors have no common base.

@@ -5,16 +5,17 @@ import inspect
 import json
 import secrets
 import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from ..jsontext import dumps
+from ..local.threads import in_thread, on_loop
 from ..outcome import Outcome
 from ..records import Attempt, Call, CallStatus, ErrorInfo, Progress
-from ..settings import load_settings
+from ..settings import Settings
 from ..tools import Tool, ToolContext, steps
 
 _CUT_OFF = (CallStatus.TIMED_OUT, CallStatus.LOST)
@@ -27,6 +28,7 @@ def call_tool(
     context: Mapping[str, Any] | None = None,
     state: Any = None,
     approve: bool = True,
+    max_result_bytes: int = Settings.model_fields["max_result_bytes"].default,
 ) -> Call:
     """Make one attempt at a call: validation, approval hooks, the timeout, and the result.
 
@@ -37,19 +39,23 @@ def call_tool(
         context: The run's context, which the tool reads as `ctx.values`.
         state: `ctx.state`. The module's `lifespan()` is not entered.
         approve: If false, a call that needs approval stops at `awaiting_approval`.
+        max_result_bytes: In place of the workers' setting, which is not read.
     """
     if not isinstance(tool, Tool) or tool._needs_instance:
         raise TypeError("call_tool takes a function under @tool, or such a method of an instance.")
     text = arguments if isinstance(arguments, str) else dumps(dict(arguments))
     # Through JSON, as a real run's context is.
     values = json.loads(dumps(dict(context or {})))
-    # In a thread with a loop of its own, so that this works in async tests too.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, _call(tool, text, values, state, approve)).result()
+    return on_loop(_call(tool, text, values, state, approve, max_result_bytes))
 
 
 async def _call(
-    tool: Tool[..., Any], text: str, values: dict[str, Any], state: Any, approve: bool
+    tool: Tool[..., Any],
+    text: str,
+    values: dict[str, Any],
+    state: Any,
+    approve: bool,
+    max_bytes: int,
 ) -> Call:
     run_id = f"run_{secrets.token_hex(8)}"
     call = Call(
@@ -98,9 +104,10 @@ async def _call(
         call.decided_by = "call_tool"
 
     call.started_at = datetime.now(UTC)
-    attempt = asyncio.create_task(_attempt(tool, arguments, context))
+    deadline = time.monotonic() + tool.spec.timeout
+    attempt = asyncio.create_task(_attempt(tool, arguments, context, max_bytes))
     done, _ = await asyncio.wait([attempt], timeout=tool.spec.timeout)
-    if done:
+    if done and time.monotonic() < deadline:  # An async tool that blocks holds up the timer.
         return _end(call, tool, attempt.result())
     cancel.set()
     attempt.cancel()
@@ -112,36 +119,16 @@ async def _call(
 
 
 async def _attempt(
-    tool: Tool[..., Any], arguments: steps.Arguments, context: ToolContext
+    tool: Tool[..., Any], arguments: steps.Arguments, context: ToolContext, max_bytes: int
 ) -> Outcome:
-    max_bytes = load_settings().max_result_bytes
     invoke = partial(steps.invoke, tool, arguments, context)
     try:
-        value = invoke() if steps.is_async(tool) else (await _in_thread(invoke)).result()
+        value = invoke() if steps.is_async(tool) else (await in_thread(invoke)).result()
         if inspect.isawaitable(value):
             value = await value
     except BaseException as error:
         return steps.from_exception(tool, error, context=context.values)
     return steps.from_result(tool, value, context=context.values, max_bytes=max_bytes)
-
-
-async def _in_thread(function: Callable[[], Any]) -> Future[Any]:
-    """In a daemon thread, so that a tool that never returns does not hang the test run."""
-    # Two futures, as asyncio's cannot carry every exception: not StopIteration.
-    result: Future[Any] = Future()
-    finished: Future[None] = Future()
-    finished.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(function())
-        except BaseException as error:
-            result.set_exception(error)
-        finished.set_result(None)
-
-    threading.Thread(target=run, daemon=True).start()
-    await asyncio.wrap_future(finished)
-    return result
 
 
 def _as_sent(text: str) -> Any:

@@ -16,18 +16,16 @@ from aiohttp import web
 from pydantic_core import from_json
 
 from toolrelay.errors import ToolrelayError
+from toolrelay.local.threads import in_thread
 
 from .scripted_replies import (
     RawReply,
     ScriptedReply,
     ScriptedRequest,
-    ToolCall,
     as_raw,
     error_reply,
     refusal,
 )
-
-__all__ = ["RawReply", "ScriptedModel", "ScriptedRequest", "ToolCall"]
 
 ScriptFunction = Callable[[ScriptedRequest], ScriptedReply | Awaitable[ScriptedReply]]
 
@@ -145,12 +143,15 @@ class ScriptedModel:
         if inspect.iscoroutinefunction(script):
             reply = script(request)
         else:
-            reply = await _in_thread(script, request)
+            ended = await in_thread(lambda: script(request))
+            if (error := ended.exception()) is not None:
+                raise _Raised from error
+            reply = ended.result()
         return await reply if inspect.isawaitable(reply) else reply
 
 
 class _Raised(Exception):
-    """Carries what a future can't: StopIteration from `next(replies)`, or pytest's `fail`."""
+    """Carries what a coroutine can't: StopIteration from `next(replies)`, or pytest's `fail`."""
 
 
 def _listed_reply(replies: Sequence[ScriptedReply], request: ScriptedRequest) -> ScriptedReply:
@@ -164,23 +165,6 @@ def _listed_reply(replies: Sequence[ScriptedReply], request: ScriptedRequest) ->
             "script",
         )
     return remaining[0]
-
-
-def _in_thread(script: ScriptFunction, request: ScriptedRequest) -> Awaitable[Any]:
-    # No executor: it would cap how many may block, and one that never returns would hang the exit.
-    result: Future[Any] = Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(script(request))
-        except BaseException as error:
-            raised = _Raised()
-            raised.__cause__ = error
-            result.set_exception(raised)
-
-    threading.Thread(target=run, name="script", daemon=True).start()
-    return asyncio.wrap_future(result)
 
 
 def _listen(host: str, port: int) -> socket.socket:

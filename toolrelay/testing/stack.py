@@ -90,7 +90,7 @@ class LocalStack:
 
         url = self.url
         if url not in self._clients:
-            client = Client(url, api_key=self._env.get("TOOLRELAY_API_KEY"))
+            client = Client(url, api_key=self._env.get("TOOLRELAY_API_KEY", ""))
             self._clients[url] = self._cleanup.enter_context(client)
         return self._clients[url]
 

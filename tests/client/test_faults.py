@@ -188,6 +188,22 @@ def test_a_malformed_key_is_refused_without_being_quoted(server):
     assert "hunter2" not in str(raised.value)
 
 
+def test_a_password_in_the_url_and_a_key_are_refused_together(server):
+    with pytest.raises(ToolrelayError, match="only one") as raised:
+        Client(server.url.replace("//", "//ann:hunter2@"), api_key="key")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_proxy_is_only_for_other_machines(server, connect, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", server.url)  # A proxy is sent the whole URL as the path.
+    server.replies += [run()] * 3
+    for url in (server.url, server.url.replace("127.0.0.1", "localhost"), "http://relay.invalid"):
+        connect(url).get_run("r1")
+    paths = [request.path for request in server.requests]
+    assert paths == ["/v1/runs/r1", "/v1/runs/r1", "http://relay.invalid/v1/runs/r1"]
+
+
 def test_both_clients_have_the_same_methods():
     def methods(kind):
         found = inspect.getmembers(kind, inspect.isfunction)

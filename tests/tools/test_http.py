@@ -37,11 +37,6 @@ class Service(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture(autouse=True)
-def _no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-
-
 @pytest.fixture
 def service():
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
@@ -63,6 +58,14 @@ def test_the_service_gets_the_arguments_the_key_and_our_headers_but_not_the_cont
     assert headers["Idempotency-Key"] == call.idempotency_key
     assert headers["Authorization"] == "Bearer t"
     assert "annabel" not in str(headers)
+
+
+def test_a_service_on_this_machine_is_not_reached_through_a_proxy(service, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        assert call_tool(tool_for(service.url)).status == "succeeded"
 
 
 def test_the_service_joins_the_current_trace(service):

@@ -60,7 +60,9 @@ class Client:
         max_retries: int = 7,
     ) -> None:
         self._link = Link(url, api_key, timeout, max_retries)
-        self._http = httpx2.Client(limits=_LIMITS)
+        # Given a transport, httpx2 takes no proxy from the environment.
+        direct = httpx2.HTTPTransport(limits=_LIMITS) if self._link.is_local else None
+        self._http = httpx2.Client(limits=_LIMITS, transport=direct)
 
     @property
     def url(self) -> str:
@@ -149,7 +151,8 @@ class AsyncClient:
         max_retries: int = 7,
     ) -> None:
         self._link = Link(url, api_key, timeout, max_retries)
-        self._http = httpx2.AsyncClient(limits=_LIMITS)
+        direct = httpx2.AsyncHTTPTransport(limits=_LIMITS) if self._link.is_local else None
+        self._http = httpx2.AsyncClient(limits=_LIMITS, transport=direct)
 
     @property
     def url(self) -> str:

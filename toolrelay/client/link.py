@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from ..errors import ToolrelayError
+from ..hosts import is_this_machine
 from ..settings import load_settings
 from .errors import APIError, refusal, silence
 
@@ -52,7 +53,13 @@ class Link:
         self._base = str(parsed).rstrip("/")
         self.address = str(parsed.copy_with(userinfo=b"")).rstrip("/")
         """The URL without any password, for messages."""
+        self.is_local = is_this_machine(parsed.host)
         self._headers = _authorization(api_key)
+        if self._headers and parsed.userinfo:
+            raise ToolrelayError(
+                "The user and password in TOOLRELAY_URL and the key in TOOLRELAY_API_KEY both "
+                "need the Authorization header, so give only one of them."
+            )
         self._timeout = timeout
         self.max_retries = max_retries
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
+from ..hosts import is_this_machine
 from ..jsontext import dumps
 from ..records import CallStatus, Policy
 from ..retry_after import read_retry_after
@@ -91,12 +92,15 @@ async def _post(
     inject(sent)
     # Give up connecting before the attempt's deadline, past which the call would be in doubt.
     limits = httpx2.Timeout(timeout, connect=min(CONNECT_SECONDS, timeout / 2))
+    proxied = not is_this_machine(urlsplit(url).hostname or "")
     body = bytearray()
     try:
         # A new connection each time: a pooled one that the service has just closed looks the
         # same as one that broke after the request arrived, and would put the call in doubt.
         async with (
-            httpx2.AsyncClient(verify=_tls(), timeout=limits, follow_redirects=False) as client,
+            httpx2.AsyncClient(
+                verify=_tls(), timeout=limits, follow_redirects=False, trust_env=proxied
+            ) as client,
             client.stream("POST", url, content=dumps(arguments), headers=sent) as response,
         ):
             async for chunk in response.aiter_bytes():

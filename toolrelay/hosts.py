@@ -1,0 +1,12 @@
+"""Telling this machine's addresses from the rest."""
+
+from ipaddress import ip_address
+
+
+def is_this_machine(host: str) -> bool:
+    """To a proxy such a host means itself, so a request for one must not go through a proxy."""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from toolrelay.envfile import variables_for_tools
 from toolrelay.errors import ToolrelayError
 from toolrelay.settings import VARIABLES, Settings, load_settings
 
@@ -33,8 +34,7 @@ def load(tmp_path, monkeypatch):
         pytest.param(FILE.replace("TOOL", "export TOOL"), id="export"),
         pytest.param(re.sub("(.*)=(.*)", "  \\1 = \\2\u00a0\t", FILE), id="stray spaces"),
         pytest.param(FILE.lower(), id="lower case"),
-        pytest.param("A=s3\n" + FILE.replace("=s3", "=${A}"), id="a reference"),
-        pytest.param(FILE + 'DATABASE_URL="two\nlines"\nTOOLRELAY_DEMO_DB=a', id="others' names"),
+        pytest.param(FILE + 'DATABASE_URL="two\nlines"\nTOOLRELAY_PORT=1', id="others' names"),
     ],
 )
 def test_dotenv_is_read_however_it_was_saved(load, content):
@@ -52,12 +52,13 @@ def test_dotenv_is_read_however_it_was_saved(load, content):
         (FILE.replace("KEY=", 'KEY="'), "line 3: write NAME=value"),
         (FILE.replace("TOOL", "set TOOL"), "line 3: write NAME=value"),
         (FILE.replace("TOOL", "\ufeffTOOL"), "line 3: write NAME=value"),
+        (FILE.replace("KEY=", "KEY=\n"), "line 4: write NAME=value"),
         (f'A="1\n{FILE}B=2"', "line 1: write NAME=value"),
         (FILE.encode("utf-16"), "line 1: not UTF-8"),
         ("TOOLRELAY_API_KEY=s3cret".encode("utf-16-le"), "line 1: not UTF-8"),
         (FILE + "TOOLRELAY_LEASE_SECONDS=s3cret", r"LEASE_SECONDS \(.env, line 5\) is not usable"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_mistake_in_dotenv_names_its_line_and_never_quotes_it(load, content, said):
     with pytest.raises(ToolrelayError, match=said) as refusal:
@@ -80,10 +81,27 @@ def test_an_unknown_or_repeated_name_is_a_warning(load):
 def test_the_environment_wins_unless_it_is_empty(load, monkeypatch):
     monkeypatch.setenv("TOOLRELAY_MODEL", "outer")
     monkeypatch.setenv("TOOLRELAY_API_KEY", "")
-    settings = load(FILE + "TOOLRELAY_MODEL=inner\nOPENAI_API_KEY=k\nTOOLRELAY_KEYS_FILE=${NONE}")
+    settings = load(FILE + "TOOLRELAY_MODEL=inner\nOPENAI_API_KEY=k\nTOOLRELAY_KEYS_FILE=")
     assert (settings.model, settings.api_key.get_secret_value()) == ("outer", "s3cret")
     assert settings.openai_api_key.get_secret_value() == "k"
     assert (settings.keys_file, settings.left_empty) == (None, {"TOOLRELAY_KEYS_FILE"})
+
+
+def test_a_value_is_taken_as_written(load):
+    settings = load("c=1\nTOOLRELAY_API_KEY='ab${c}de'\nTOOLRELAY_MODEL=${c}")
+    assert (settings.api_key.get_secret_value(), settings.model) == ("ab${c}de", "${c}")
+    assert settings.warnings == (
+        ".env, line 3: ${...} in TOOLRELAY_MODEL is not filled in. Write the value.",
+    )
+
+
+def test_tools_get_what_is_neither_a_setting_nor_in_the_environment(load, monkeypatch):
+    monkeypatch.setenv("SHOP_REGION", "outer")
+    content = FILE + "SHOP_REGION=inner\nSHOP_KEY=k\nTOOLRELAY_DEMO_DB=a.db"
+    assert "only `toolrelay dev` passes TOOLRELAY_DEMO_DB" in load(content).warnings[0]
+    assert variables_for_tools() == {"SHOP_KEY": "k", "TOOLRELAY_DEMO_DB": "a.db"}
+    monkeypatch.setenv("TOOLRELAY_DEMO_DB", "a.db")
+    assert load(content).warnings == ()
 
 
 def test_a_named_file_must_exist_but_dotenv_need_not_be_a_file(load, monkeypatch):

@@ -1,21 +1,21 @@
 """Reading `.env`. A line that was skipped in silence could be the one that turns keys on."""
 
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
 
-from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 
 from .errors import ToolrelayError
 from .textfiles import read_text
 
 _PREFIX = "TOOLRELAY_"
-# These belong in `.env`, but something else reads them.
-_NOT_SETTINGS = ("TOOLRELAY_DEMO_DB", "TOOLRELAY_PORT")
+_FOR_COMPOSE = "TOOLRELAY_PORT"
+_FOR_DEMO_TOOLS = "TOOLRELAY_DEMO_DB"
 _NAME = re.compile(r"[\w.-]+", re.ASCII)
 _SWALLOWED = re.compile(rf"\n\s*(export\s+)?{_PREFIX}\w+\s*=")
 
@@ -26,31 +26,52 @@ class Variable(NamedTuple):
     """The file and the line."""
 
 
-def read_env_file(path: Path, known: Collection[str]) -> tuple[dict[str, Variable], list[str]]:
+def read_env_file(known: Collection[str]) -> tuple[dict[str, Variable], list[str]]:
     """The `known` variables that the file sets, and warnings. It may hold other programs' too."""
-    text = read_text(path, str(path))
-    lines: list[tuple[str, str]] = []
-    for key, value, (source, first_line), unparsed in parse_stream(StringIO(text)):
-        blank_lines = source[: len(source) - len(source.lstrip())].count("\n")
-        place = f"{path}, line {first_line + blank_lines}"
-        if unparsed or (key and not _NAME.fullmatch(key)) or _SWALLOWED.search(value or ""):
-            raise ToolrelayError(f"{place}: write NAME=value, and close any quotes.")
-        if key and key not in _NOT_SETTINGS:
-            lines.append((key, place))
-
-    values = dotenv_values(stream=StringIO(text))  # With each ${NAME} filled in.
     found: dict[str, Variable] = {}
     warnings = []
-    for key, place in lines:
+    for key, (value, place), source in _lines():
         name = key.upper()
         if name in found:
             warnings.append(f"{place}: {name} is set again, and this value wins.")
         if name in known:
-            found[name] = Variable(values[key] or "", place)
-        elif (near := _nearest(name, known)) or name.startswith(_PREFIX):
+            found[name] = Variable(value, place)
+            if "${" in value and f"'{value}'" not in source:
+                warnings.append(f"{place}: ${{...}} in {name} is not filled in. Write the value.")
+        elif key == _FOR_DEMO_TOOLS:
+            if key not in os.environ:
+                warnings.append(f"{place}: only `toolrelay dev` passes {key} on to tools.")
+        elif key != _FOR_COMPOSE and ((near := _nearest(name, known)) or name.startswith(_PREFIX)):
             hint = f" Did you mean {near}?" if near else ""
             warnings.append(f"{place}: {key} is not a setting.{hint}")
     return found, warnings
+
+
+def variables_for_tools() -> dict[str, str]:
+    """What the file adds to the environment, less the settings that each process reads itself."""
+    return {
+        key: variable.value
+        for key, variable, _ in _lines()
+        if key not in os.environ and (key == _FOR_DEMO_TOOLS or not key.upper().startswith(_PREFIX))
+    }
+
+
+def _lines() -> Iterator[tuple[str, Variable, str]]:
+    """Each name, its value, and the text of its line."""
+    named = os.environ.get("TOOLRELAY_ENV_FILE")
+    path = Path(named or ".env")
+    if not named and (not path.exists() or path.is_dir()):  # Some call their virtualenv `.env`.
+        return
+    text = read_text(path, str(path))
+    # Not `dotenv_values`, which fills in ${NAME} even in single quotes, and so changes secrets.
+    for key, value, (source, first_line), unparsed in parse_stream(StringIO(text)):
+        if key is None and not unparsed:
+            continue
+        blank_lines = source[: len(source) - len(source.lstrip())].count("\n")
+        place = f"{path}, line {first_line + blank_lines}"
+        if key is None or value is None or not _NAME.fullmatch(key) or _SWALLOWED.search(value):
+            raise ToolrelayError(f"{place}: write NAME=value, and close any quotes.")
+        yield key, Variable(value, place), source
 
 
 def _nearest(name: str, known: Collection[str]) -> str | None:

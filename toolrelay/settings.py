@@ -81,12 +81,7 @@ VARIABLES = {
 
 def load_settings() -> Settings:
     """The environment wins over `.env`, except where it sets a variable to nothing."""
-    found: dict[str, Variable] = {}
-    warnings: list[str] = []
-    named = os.environ.get("TOOLRELAY_ENV_FILE")
-    path = Path(named or ".env")
-    if named or (path.exists() and not path.is_dir()):  # Some call their virtualenv `.env`.
-        found, warnings = read_env_file(path, VARIABLES)
+    found, warnings = read_env_file(VARIABLES)
     for variable in VARIABLES:
         value = os.environ.get(variable)
         if value or (value is not None and variable not in found):

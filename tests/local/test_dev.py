@@ -65,12 +65,15 @@ def test_a_worker_that_dies_is_replaced(session):
     assert greet(client).status == "succeeded"
 
 
-def test_a_model_put_in_dotenv_is_used_without_a_restart(session):
+def test_a_model_and_a_tools_variable_put_in_dotenv_are_used_without_a_restart(session):
     dev, client, folder = session
     with ScriptedModel(["Here."]) as model:
-        (folder / ".env").write_text(f"OPENAI_BASE_URL={model.url}\nTOOLRELAY_MODEL=any\n")
+        settings = f"OPENAI_BASE_URL={model.url}\nTOOLRELAY_MODEL=any\n"
+        (folder / ".env").write_text(f"{settings}SHOP_KEY=k\n")
         dev.expect('toolrelay run "')
         assert client.run("Anyone there?", tools=["*"]).output == "Here."
+    workers = (p for p in descendants(dev.process.pid) if "worker" in p.cmdline())
+    assert max(workers, key=lambda p: p.create_time()).environ()["SHOP_KEY"] == "k"
 
 
 def test_ctrl_c_leaves_no_process_and_the_runs_are_there_next_time(session):

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from watchfiles import Change, DefaultFilter, watch
 
+from ..envfile import variables_for_tools
 from ..errors import ToolrelayError
 from ..local.fleet import Fleet, Orchestrator
 from ..local.process import Process
@@ -74,11 +75,11 @@ class _Session:
             process.stop(_STOP_SECONDS)
 
     def _start_orchestrator(self, port: int) -> None:
-        self._orchestrator = self._fleet.launch_orchestrator(port=port)
+        self._orchestrator = self._fleet.launch_orchestrator(port=port, env=_from_env_file())
         self._tails[self._orchestrator] = LogTail(self._orchestrator.log_path)
 
     def _start_worker(self) -> None:
-        self._worker = self._fleet.launch_worker(self._modules)
+        self._worker = self._fleet.launch_worker(self._modules, env=_from_env_file())
         self._tails[self._worker] = LogTail(self._worker.log_path)
 
     def _reload(self, paths: set[Path]) -> None:
@@ -152,6 +153,13 @@ class _Session:
 
     def _say(self, message: str, colour: str = "") -> None:
         self._console.print(block(message, f"bold {colour}"), soft_wrap=True)
+
+
+def _from_env_file() -> dict[str, str]:
+    try:
+        return variables_for_tools()
+    except ToolrelayError:  # The process reads the file too, and will report the mistake.
+        return {}
 
 
 @contextmanager

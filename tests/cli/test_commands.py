@@ -88,12 +88,12 @@ def test_options_reach_the_model_and_the_tools(cli, model):
 
 
 def test_a_question_from_stdin_can_continue_an_earlier_run(cli, client, monkeypatch):
-    before = client.run("first", tools=["add"])
+    before = client.run("first", tools=["add"], model="chosen")
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"second")))
     run = json.loads(cli("run", "-", "--continue", before.id, "--json").out)
     said = [message["content"] for message in run["messages"]]
     assert said == ["first", "Got: first", "second", "Got: second"]
-    assert run["conversation_id"] == before.conversation_id
+    assert (run["conversation_id"], run["model"]) == (before.conversation_id, "chosen")
 
 
 def test_the_exit_code_says_how_the_run_ended(cli):

@@ -45,7 +45,7 @@ def run(
     ] = None,
     earlier: Annotated[
         str | None,
-        typer.Option("--continue", metavar="RUN", help="Go on from an ended run's messages."),
+        typer.Option("--continue", metavar="RUN", help="Go on from an ended run, with its model."),
     ] = None,
     attach: Annotated[
         str | None, typer.Option(metavar="RUN", help="Follow this run, and start none.")
@@ -95,6 +95,7 @@ def run(
                     raise ToolrelayError(f"{before.id} has not ended: wait for it, or cancel it.")
                 messages = [*before.messages, *messages]
                 conversation = conversation or before.conversation_id
+                model = model or before.model
             run = client.start(
                 messages,
                 tools=split_commas(tools) or ["*"],

@@ -126,3 +126,11 @@ def test_control_characters_are_spelled_out_and_ordinary_text_is_kept():
     assert inert("\x1b[2J\u202e\r\ud800") == r"\u001b[2J\u202e\r\ud800"
     ordinary = "naïve 日本語 שלום 👩‍👩‍👧\n\ttabbed"
     assert inert(ordinary) == ordinary
+
+
+def test_invisible_characters_are_spelled_out_unless_an_emoji_or_a_script_needs_them():
+    for unseen in "\xad\u034f\u180e\u200c\u200d\u206a\u3164\ufe00\ufe0f\U000e0100\U000e01ef":
+        assert inert(f"a{unseen}b").isascii()
+    assert inert("é\u200c\u200d\ufe0f\ufe0e") == "é\u200c" + r"\u200d\ufe0f\ufe0e"
+    needed = "\u2764\ufe0f\u200d\U0001f525 1\ufe0f\u20e3 \u06cc\u200c\u062e"
+    assert inert(needed) == needed

@@ -10,11 +10,16 @@ from rich.text import Text
 
 from ..records import Call, CallStatus
 
-# C0 and C1 controls but tab and newline; bidi controls; line separators; lone surrogates; and
-# characters that take no room, which could hide part of what a person approves.
 _UNSAFE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
-    r"\ud800-\udfff\U000e0000-\U000e007f]"
+    # C0 and C1 controls but tab and newline; line separators; lone surrogates; annotation marks.
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufff9-\ufffb"
+    # Unicode's Default_Ignorable_Code_Point: unseen, so it could hide part of what is approved.
+    r"\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b\u200e\u200f\u202a-\u202e"
+    r"\u2060-\u206f\u3164\ufe00-\ufe0d\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3"
+    r"\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+    # Emoji and some scripts need the other four of those, but not after ASCII or piled up.
+    r"|(?<=[\x00-\x7f\u200c\u200d])[\u200c\u200d\ufe0e\ufe0f](?!\u20e3)"
+    r"|(?<=[\ufe0e\ufe0f])[\u200c\ufe0e\ufe0f]"
 )
 _LONGEST_LINE = 500
 

@@ -1,6 +1,7 @@
 """Run a language model's tool calls on a fleet of workers.
 
-The public API is what this module and `toolrelay.testing` export. Every other module is private.
+The public API is what this module and `toolrelay.testing` export. The example tools may be
+imported from `toolrelay.demo.tools`. Every other module is private.
 """
 
 from importlib import import_module
@@ -10,18 +11,25 @@ if TYPE_CHECKING:
     from .client import APIError, AsyncClient, Client
     from .errors import ToolrelayError
     from .records import (
+        Attempt,
+        BreakerPolicy,
         Call,
         CallPage,
         CallStatus,
         Check,
+        ErrorInfo,
         Event,
+        Progress,
         QueueInfo,
+        Resolution,
         Run,
         RunPage,
         RunStatus,
         RunSummary,
         ToolInfo,
+        ToolSpec,
         ToolStats,
+        Usage,
         WorkerInfo,
     )
     from .tools import (
@@ -41,15 +49,20 @@ __all__ = [
     "APIError",
     "Approval",
     "AsyncClient",
+    "Attempt",
     "Breaker",
+    "BreakerPolicy",
     "Call",
     "CallPage",
     "CallStatus",
     "Check",
     "Client",
     "Dedupe",
+    "ErrorInfo",
     "Event",
+    "Progress",
     "QueueInfo",
+    "Resolution",
     "Retry",
     "Run",
     "RunPage",
@@ -60,8 +73,10 @@ __all__ = [
     "ToolDefinitionError",
     "ToolError",
     "ToolInfo",
+    "ToolSpec",
     "ToolStats",
     "ToolrelayError",
+    "Usage",
     "WorkerInfo",
     "http_tool",
     "tool",

@@ -12,7 +12,7 @@ from watchfiles import Change, DefaultFilter, watch
 
 from ..envfile import variables_for_tools
 from ..errors import ToolrelayError
-from ..local.fleet import Fleet, Orchestrator
+from ..local.fleet import Fleet, OrchestratorProcess
 from ..local.process import Process
 from ..local.redis_server import RedisServer
 from ..records import ToolSpec
@@ -46,7 +46,7 @@ def run_dev(modules: Sequence[str], *, port: int) -> None:
 
 
 class _Session:
-    _orchestrator: Orchestrator
+    _orchestrator: OrchestratorProcess
     _worker: Process
 
     def __init__(self, fleet: Fleet, redis: RedisServer, modules: Sequence[str]) -> None:

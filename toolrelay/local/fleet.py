@@ -24,7 +24,9 @@ T = TypeVar("T")
 _TOOLRELAY = (sys.executable, "-P", "-m", "toolrelay")
 
 
-class Orchestrator(Process):
+class OrchestratorProcess(Process):
+    """A running orchestrator."""
+
     port: int
 
     @property
@@ -37,7 +39,7 @@ class Fleet:
 
     def __init__(self, redis_url: str, logs: Path, env: Mapping[str, str]) -> None:
         self.workers: list[Process] = []
-        self.orchestrators: list[Orchestrator] = []
+        self.orchestrators: list[OrchestratorProcess] = []
         self._redis_url = redis_url
         self._logs = logs
         self._env = {**env, "TOOLRELAY_REDIS_URL": redis_url, "PYTHONUNBUFFERED": "1"}
@@ -59,13 +61,13 @@ class Fleet:
 
     def launch_orchestrator(
         self, *, port: int = 0, env: Mapping[str, str] | None = None
-    ) -> Orchestrator:
+    ) -> OrchestratorProcess:
         reserved = ReservedPort(port)
         self._ports.append(reserved)
         name = f"orchestrator-{len(self.orchestrators) + 1}"
         if not self.orchestrators:
             self._env["TOOLRELAY_URL"] = f"http://{HOST}:{reserved.number}"
-        process = Orchestrator(
+        process = OrchestratorProcess(
             name,
             [*_TOOLRELAY, "serve", "--host", HOST, "--port", str(reserved.number)],
             log=self._logs / f"{name}.log",

@@ -4,16 +4,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ..local.fleet import OrchestratorProcess
+    from ..local.process import Process
+    from ..local.redis_server import RedisServer
     from .calling import call_tool
     from .scripted import ScriptedModel
     from .scripted_replies import RawReply, ScriptedRequest, ToolCall
     from .stack import LocalStack
 
-__all__ = ["LocalStack", "RawReply", "ScriptedModel", "ScriptedRequest", "ToolCall", "call_tool"]
+__all__ = [
+    "LocalStack",
+    "OrchestratorProcess",
+    "Process",
+    "RawReply",
+    "RedisServer",
+    "ScriptedModel",
+    "ScriptedRequest",
+    "ToolCall",
+    "call_tool",
+]
 
 _HOMES = {
     "LocalStack": ".stack",
+    "OrchestratorProcess": "..local.fleet",
+    "Process": "..local.process",
     "RawReply": ".scripted_replies",
+    "RedisServer": "..local.redis_server",
     "ScriptedModel": ".scripted",
     "ScriptedRequest": ".scripted_replies",
     "ToolCall": ".scripted_replies",

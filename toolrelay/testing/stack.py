@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from toolrelay.errors import ToolrelayError
 from toolrelay.local.environment import isolated_environment
-from toolrelay.local.fleet import Fleet, Orchestrator
+from toolrelay.local.fleet import Fleet, OrchestratorProcess
 from toolrelay.local.process import Process
 from toolrelay.local.redis_server import RedisServer
 
@@ -104,7 +104,7 @@ class LocalStack:
         return list(self._fleet.workers)
 
     @property
-    def orchestrators(self) -> list[Orchestrator]:
+    def orchestrators(self) -> list[OrchestratorProcess]:
         """Every orchestrator started so far, in order, those that have ended included."""
         return list(self._fleet.orchestrators)
 
@@ -130,7 +130,7 @@ class LocalStack:
                 env=env,
             )
 
-    def start_orchestrator(self, *, env: Mapping[str, str] | None = None) -> Orchestrator:
+    def start_orchestrator(self, *, env: Mapping[str, str] | None = None) -> OrchestratorProcess:
         """Start an orchestrator on a free port, and wait until it is ready."""
         with self._one_start, self._fleet.starting():
             return self._fleet.launch_orchestrator(env=env)

@@ -175,7 +175,7 @@ def test_an_async_tool_that_blocks_past_its_timeout_times_out():
     @tool(timeout=0.01)
     async def block():
         """Block."""
-        time.sleep(0.02)  # noqa: ASYNC251
+        time.sleep(0.02)
 
     assert call_tool(block).status == "timed_out"
 

@@ -123,6 +123,7 @@ def test_prose_with_lists_and_notes_reaches_the_model_whole():
         ("Args:\n    x: An x.", "Warnings:\n    Never twice.\n\nExamples:\n    ORD-1"),
         ("Yields:\n    One.\n\n    Or two.", "Methods:\n    card: By card."),
         ("Returns\n-------\nint\n    One.", "Warnings\n--------\nNever twice."),
+        ("Raises: KeyError", "Mind what it\nreturns: cents.\nExceptions: gift cards."),
         (":param x: An x,\n    or so.\n:returns: One.", "Never twice."),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 _Style = Literal["google", "numpy", "sphinx"]
 
 _PARAMETERS = "(?:(?:Keyword|Other) )?(?:Args|Arguments|Parameters|Params)"
-_OUTCOMES = "Returns?|Yields?|Raises|Exceptions"
+_OUTCOMES = "Returns?|Yields?|Raises"
 _FIELDS = "param|parameter|arg|argument|key|keyword|type|returns?|rtype|yields?|raises?|except"
 _INDENTED = r"(?:\n+ +\S.*)"
 
@@ -14,7 +14,7 @@ _INDENTED = r"(?:\n+ +\S.*)"
 _SECTIONS: dict[_Style, str] = {
     "numpy": rf"^(?:{_PARAMETERS}|{_OUTCOMES})\n---+$(?:\n(?!.+\n---).*)*",
     "google": rf"^(?:{_PARAMETERS}|{_OUTCOMES}):{_INDENTED}+"
-    rf"|(?<=\n)(?:{_OUTCOMES}): .*{_INDENTED}*",
+    rf"|(?<=\n)(?-i:{_OUTCOMES}): .*{_INDENTED}*",
     "sphinx": rf"^:(?:{_FIELDS})\b[^:\n]*:.*{_INDENTED}*",
 }
 

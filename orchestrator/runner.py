@@ -15,8 +15,9 @@ from .loop import Loop
 
 log = structlog.get_logger()
 
-# Small enough that a burst is shared among orchestrators.
-_CLAIM_BATCH = 32
+# Small enough that a burst is shared among orchestrators, and that workers get the first runs'
+# calls while the later runs are still being asked for.
+_CLAIM_BATCH = 8
 _DRAIN_SECONDS = 5
 
 

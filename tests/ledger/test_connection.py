@@ -1,7 +1,9 @@
 import asyncio
 import re
+from dataclasses import replace
 
 import pytest
+from redis import ResponseError
 
 from tests.ledger.desk import Desk, spec
 from toolrelay.errors import ToolrelayError
@@ -85,3 +87,18 @@ def test_no_helper_hides_another_of_the_same_name():
 def test_python_listens_where_the_scripts_publish():
     published = re.findall(r"_signal = '(.+)'", (library.SCRIPTS / "lib/keys.lua").read_text())
     assert published == [signals._READY, signals._ATTENTION, signals._EVENTS]
+
+
+def test_scripts_that_are_given_together_go_as_one_command_and_fail_apart(desk):
+    (id,) = desk.start(spec())
+    bids = [desk.bid(id), replace(desk.bid(id), call_id=None), desk.bid(id)]
+
+    async def together():
+        claims = map(desk.ledger.attempts.claim, bids)
+        return await asyncio.gather(*claims, return_exceptions=True)
+
+    desk.redis.config_resetstat()
+    first, broken, rival = desk.wait(together())
+    assert desk.redis.info("commandstats")["cmdstat_fcall"]["calls"] == 1
+    assert (first.attempt, type(broken), rival.stale) == (1, ResponseError, True)
+    assert desk.call(id).status == "running"

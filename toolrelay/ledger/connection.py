@@ -3,7 +3,8 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from redis import exceptions
 from redis.asyncio import Connection as TcpConnection
@@ -13,10 +14,26 @@ from ..errors import ToolrelayError
 from .errors import Unavailable
 
 TIMEOUT_SECONDS = 5.0
-_MAX_BATCH = 256
+_MAX_BATCH = 64
 _NO_FUNCTION = "Function not found"
+_MAX_JOINED = 32
 
-Command = tuple[str | bytes | int, ...]
+
+class _Command(NamedTuple):
+    words: list[str | bytes | int]
+    replies: list[asyncio.Future[Any]]
+    function: str | None = None
+    """For an FCALL, which has one argument and one reply for each of its callers."""
+
+    def answer(self, value: object) -> None:
+        listed = self.function is not None and isinstance(value, list)
+        for reply, own in zip(self.replies, value if listed else repeat(value), strict=False):
+            if reply.done():
+                continue
+            if isinstance(own, Exception):
+                reply.set_exception(own)
+            else:
+                reply.set_result(own)
 
 
 def new_connection(url: str) -> AbstractConnection:
@@ -43,17 +60,30 @@ class SharedConnection:
     def __init__(self, url: str, prepare: Callable[[AbstractConnection], Awaitable[None]]) -> None:
         self._redis = new_connection(url)
         self._prepare = prepare
-        self._waiting: deque[tuple[Command, asyncio.Future[Any]]] = deque()
+        self._waiting: deque[_Command] = deque()
+        self._joinable: _Command | None = None
         self._sender: asyncio.Task[None] | None = None
 
-    def send(self, *command: str | bytes | int) -> asyncio.Future[Any]:
+    def send(self, *words: str | bytes | int) -> asyncio.Future[Any]:
         """Every command must be safe to replay: one whose connection broke is sent once more."""
-        loop = asyncio.get_running_loop()
-        reply = loop.create_future()
-        self._waiting.append((command, reply))
-        if self._sender is None or self._sender.done():
-            self._sender = loop.create_task(self._send_waiting())
+        reply = asyncio.get_running_loop().create_future()
+        self._add(_Command(list(words), [reply]))
         return reply
+
+    def call(self, function: str, argument: bytes) -> asyncio.Future[Any]:
+        """Like `send`, for one of the library's functions. Neighbours become one command."""
+        command = self._joinable
+        if not command or command.function != function or len(command.replies) == _MAX_JOINED:
+            self._add(command := _Command(["FCALL", function, 0], [], function))
+        command.words.append(argument)
+        command.replies.append(reply := asyncio.get_running_loop().create_future())
+        return reply
+
+    def _add(self, command: _Command) -> None:
+        self._waiting.append(command)
+        self._joinable = command
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send_waiting())
 
     async def close(self) -> None:
         if self._sender is not None:
@@ -83,28 +113,23 @@ class SharedConnection:
                 replayed = False
 
     async def _exchange(self) -> None:
+        self._joinable = None
         count = min(len(self._waiting), _MAX_BATCH)
-        batch = self._redis.pack_commands(self._waiting[i][0] for i in range(count))
+        batch = self._redis.pack_commands(self._waiting[i].words for i in range(count))
         await self._redis.send_packed_command(batch, check_health=False)
         for _ in range(count):
-            reply = self._waiting[0][1]
             try:
                 value = await self._redis.read_response()
             except exceptions.ResponseError as refusal:
                 if isinstance(refusal, exceptions.ReadOnlyError) or str(refusal) == _NO_FUNCTION:
                     raise  # Demoted to a replica, or flushed: both call for a new connection.
-                if not reply.done():
-                    reply.set_exception(refusal)
-            else:
-                if not reply.done():
-                    reply.set_result(value)
-            self._waiting.popleft()
+                value = refusal
+            self._waiting.popleft().answer(value)
 
     def _fail_waiting(self, why: str) -> None:
+        self._joinable = None
         while self._waiting:
-            _, reply = self._waiting.popleft()
-            if not reply.done():
-                reply.set_exception(Unavailable(why))
+            self._waiting.popleft().answer(Unavailable(why))
 
     def _explain(self, error: Exception) -> str:
         where = dict(self._redis.repr_pieces())

@@ -44,7 +44,7 @@ def library() -> Library:
         flags = ", ".join(map(repr, header(source, "Flags")))
         parts.append(
             f"redis.register_function{{function_name = LIBRARY .. '_{script}', flags = {{{flags}}},"
-            f" callback = function(_, argv) begin(argv[1])\n{source}end}}"
+            f" callback = batched(function()\n{source}end)}}"
         )
     code = "\n".join(parts)
     name = f"toolrelay_{hashlib.sha256(code.encode()).hexdigest()[:12]}"

@@ -43,7 +43,7 @@ class Store:
         # Lone surrogates, which JSON can spell and UTF-8 cannot, become question marks here.
         encoded = dumps(present(lease=self._lease, **arguments)).encode(errors="replace")
         try:
-            reply = await self.redis.send("FCALL", library().function(script), 0, encoded)
+            reply = await self.redis.call(library().function(script), encoded)
         except exceptions.OutOfMemoryError:
             raise Full(FULL) from None
         except exceptions.ResponseError as error:

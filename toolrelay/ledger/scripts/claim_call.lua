@@ -45,7 +45,7 @@ local function start_attempt()
   call.timeout, call.max_attempts = args.timeout, args.max_attempts
   call.queued_at, call.republished, call.handovers, call.progress = nil, nil, nil, nil
   set_deadline('call', call.id, now + args.lease)
-  redis.call('HINCRBY', keys.running, call.queue, 1)
+  increment(keys.running, call.queue, 1)
   take_permit(call, args.limits, attempt)
   emit_call(call, 'call.started', {
     worker = args.worker,

@@ -17,8 +17,8 @@ if response then
   end
   local counts = model_counts(run.model)
   observe(counts, 'duration', response.duration_ms)
-  redis.call('HINCRBY', counts, 'tokens:prompt', response.prompt_tokens)
-  redis.call('HINCRBY', counts, 'tokens:completion', response.completion_tokens)
+  increment(counts, 'tokens:prompt', response.prompt_tokens)
+  increment(counts, 'tokens:completion', response.completion_tokens)
   response.iteration, response.calls = run.iterations + 1, args.turn and #args.turn.calls or 0
   emit(run, 'model.responded', response)
 end

@@ -35,7 +35,7 @@ local function end_attempt(call, outcome, lingering)
   attempt.ended_at, attempt.outcome = now, outcome.status
   attempt.error_type = outcome.error and outcome.error.type
   attempt.harmless = outcome.harmless or nil
-  redis.call('HINCRBY', keys.running, call.queue, -1)
+  increment(keys.running, call.queue, -1)
   if lingering then
     local run = run_of(call)
     call.lingering, run.pending = true, run.pending + 1

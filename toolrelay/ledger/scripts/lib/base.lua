@@ -1,26 +1,17 @@
 -- What every script starts with. Times are milliseconds on Redis's clock.
 -- uses: keys
 
--- These files are loaded once, and outlive each script. So all that a script may change is declared
--- here, and `begin` resets it: a script that failed half-way leaves nothing to the next.
+-- These files are loaded once, and outlive each batch. So all that a script may change is declared
+-- here, and batch.lua resets it.
 
 -- One JSON object. Users' JSON stays text inside it: cjson would round large integers and turn
 -- [] into {}. `args.lease` is always there.
 local args
+local emitted -- every event of this script, with its run's id
 local now, now_us
 local loaded -- runs and calls by id; see records.lua
-local changes -- what is yet to be written, by run id; see changes.lua
-local emitted -- every event of this script, with its run's id
-local runs_became_ready
+local changes, increments, runs_became_ready -- what is yet to be written; see changes.lua
 local counting -- the key of each tool's counters; see stats.lua
-
-local function begin(encoded)
-  args = cjson.decode(encoded)
-  local clock = redis.call('TIME')
-  now_us = clock[1] * 1e6 + clock[2]
-  now = math.floor(now_us / 1000)
-  loaded, changes, emitted, counting, runs_became_ready = {}, {}, {}, {}, false
-end
 
 local function set_deadline(kind, id, at)
   redis.call('ZADD', keys.deadlines, at, kind .. ':' .. id)

@@ -1,5 +1,5 @@
--- Writing runs, calls and events. A script changes the loaded tables, marks them with `save`,
--- and ends in `flush`, which writes each once.
+-- Writing runs, calls and events. A script changes the loaded tables and marks them with `save`.
+-- When its batch ends, `flush` writes each once; a script that reads them back calls it first.
 -- uses: records
 
 local DAY = 86400000
@@ -24,6 +24,11 @@ end
 local function set_field(call, name, value)
   local _, key = split_id(call.id)
   changes_of(run_of(call)).fields[name .. ':' .. key] = value
+end
+
+local function increment(key, field, by)
+  local fields = increments[key] or {}
+  increments[key], fields[field] = fields, (fields[field] or 0) + by
 end
 
 local function emit(run, type, event)
@@ -92,14 +97,18 @@ local function flush()
   for id, changed in pairs(changes) do
     write_run(loaded[id], changed)
   end
-  changes = {}
+  for key, fields in pairs(increments) do
+    for field, by in pairs(fields) do
+      redis.call('HINCRBY', key, field, by)
+    end
+  end
   if runs_became_ready then
     redis.call('PUBLISH', keys.ready_signal, '')
   end
+  changes, increments, runs_became_ready = {}, {}, false
 end
 
 local function reply(answer)
-  flush()
   return cjson.encode(answer)
 end
 

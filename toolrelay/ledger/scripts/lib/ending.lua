@@ -37,6 +37,6 @@ local function end_run(run, ending)
     error_type = run.error and run.error.type,
   })
   owe_webhook(run)
-  redis.call('HINCRBY', keys.run_counts, run.status, 1)
+  increment(keys.run_counts, run.status, 1)
   redis.call('PUBLISH', keys.attention_signal, run.id)
 end

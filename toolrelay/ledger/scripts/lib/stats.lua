@@ -1,7 +1,7 @@
 -- Counting. A tool's counters only grow. Before the first count of each second, and of each
 -- minute, they are copied aside, so any window is one subtraction, whatever the number of calls.
 -- counters.py reads them.
--- uses: index
+-- uses: changes, index
 
 local SECONDS_KEPT = 900
 local MINUTES_KEPT = 86400
@@ -40,9 +40,9 @@ end
 local function observe(key, histogram, elapsed)
   -- The small term keeps an exact power of two from rounding into the next bucket.
   local bucket = elapsed > 1 and math.ceil(4 * math.log(elapsed) / math.log(2) - 1e-9) or 0
-  redis.call('HINCRBY', key, histogram .. ':' .. bucket, 1)
+  increment(key, histogram .. ':' .. bucket, 1)
   if elapsed > 0 then
-    redis.call('HINCRBY', key, histogram .. '_ms', elapsed)
+    increment(key, histogram .. '_ms', elapsed)
   end
 end
 
@@ -64,7 +64,7 @@ local function count_attempt(call, attempt, retrying)
     observe(key, 'wait', attempt.started_at - attempt.queued_at)
     observe(key, 'duration', attempt.ended_at - attempt.started_at)
     if retrying then
-      redis.call('HINCRBY', key, 'retries', 1)
+      increment(key, 'retries', 1)
     end
   end
 end
@@ -72,12 +72,12 @@ end
 local function count_call(call)
   local key = tool_counts(call)
   if key then
-    redis.call('HINCRBY', key, 'status:' .. call.status, 1)
+    increment(key, 'status:' .. call.status, 1)
     if FAILURES[call.status] then
       count_error(key, call.error and call.error.type or call.status)
     end
     if call.duplicate_of then
-      redis.call('HINCRBY', key, 'deduplicated', 1)
+      increment(key, 'deduplicated', 1)
     end
   end
 end

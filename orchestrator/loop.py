@@ -17,7 +17,7 @@ from toolrelay.ledger.turns import ClaimedRun, Ending, Response
 from toolrelay.records import ErrorInfo, RunStatus
 from toolrelay.settings import Settings
 
-from .decisions import act_on, ending_before_asking, limit_reached, question_for
+from .decisions import act_on, ending_before_asking, question_for
 from .model import Model, ModelError, Question, Reply
 from .narrator import Narrator
 from .spans import close_run_span, in_chat_span
@@ -68,9 +68,8 @@ class Loop:
         await self._commit(run, ending=ending, model_error=kind if by_model else None)
 
     async def _ask(self, run: ClaimedRun, question: Question) -> Reply:
-        narrator = Narrator(self._turns, run)
-        narrator.requested(question.model, closing=limit_reached(run) is not None)
-        async with narrator:
+        log.info("model.requested", model=question.model)  # The claim has put it in the trace.
+        async with Narrator(self._turns, run) as narrator:
             asking = self._model.ask(
                 question,
                 on_retry=narrator.retrying,

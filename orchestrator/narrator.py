@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import structlog
 
@@ -27,10 +27,6 @@ class Narrator:
         self._writer: asyncio.Task[None] | None = None
         self._hurry = asyncio.Event()
 
-    def requested(self, model: str, *, closing: bool) -> None:
-        log.info("model.requested", model=model)
-        self._add("model.requested", model=model, closing=closing or None)
-
     def retrying(self, retry: Retrying) -> None:
         details = {"attempt": retry.attempt, "error_type": retry.error_type, "delay": retry.delay}
         log.warning("model.retrying", **details)
@@ -42,8 +38,8 @@ class Narrator:
         else:
             self._add("model.delta", text=text)
 
-    async def __aenter__(self) -> None:
-        pass
+    async def __aenter__(self) -> Self:
+        return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """Wait until everything is written, so that the turn's commit comes after it."""

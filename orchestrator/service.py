@@ -218,6 +218,8 @@ class Service:
             admitted = admit(caller, request, format, catalog, self.settings)
             run = replace(admitted, idempotency=once, trace=open_run_span(traceparent))
             with self._signals.attention(run.id) as flag:
+                if run.turn is None:
+                    self._signals.expect_ready_run()
                 run_id = await self.ledger.runs.create(run)
                 if run_id == run.id:
                     return await self._await_new_run(run, flag, wait)

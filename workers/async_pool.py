@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 from celery.concurrency.base import BasePool
 
+from toolrelay.ledger.work import ENCLOSURE_HEADER, Enclosure
 from toolrelay.tools.loading import Toolbox
 
 from .job import LocalJob
@@ -22,20 +23,24 @@ log = structlog.get_logger()
 DEFAULT_CONCURRENCY = 100
 _WATCH_SECONDS = 0.5
 
+_Callback = Callable[[Any], None]
+
 
 class _CeleryPool(BasePool):
-    submit: Callable[[str, Callable[[Any], None]], None]
+    submit: Callable[[str, Enclosure | None, _Callback], None]
 
     def on_apply(
         self,
+        _tracer: object,
+        args: tuple[Any, ...],
         *_: Any,
-        correlation_id: str,
         accept_callback: Callable[[int, float], None],
-        callback: Callable[[Any], None],
+        callback: _Callback,
         **__: Any,
     ) -> None:
+        _task_name, call_id, headers, *_body = args
         accept_callback(os.getpid(), time.monotonic())
-        self.submit(correlation_id, callback)
+        self.submit(call_id, headers[ENCLOSURE_HEADER].get_secret_value(), callback)
 
 
 class AsyncPool:
@@ -57,6 +62,7 @@ class AsyncPool:
         self._patience = patience
         self._runtime = Runtime(toolbox, max_result_bytes=max_result_bytes)
         self._loop = asyncio.get_running_loop()
+        self._done: list[_Callback] = []
 
     def attach(self, celery_pool: Any, hub: Any) -> None:
         celery_pool.submit = self._submit
@@ -71,10 +77,19 @@ class AsyncPool:
         if self.capacity:  # Or else the lifespans were never entered, or their loop is blocked.
             await asyncio.wait([asyncio.wrap_future(self._runtime.stop())], timeout=timeout)
 
-    def _submit(self, call_id: str, on_success: Callable[[Any], None]) -> None:
-        # Celery's books may be touched only on its own thread, which this also wakes.
-        done = partial(self._hub.call_soon, on_success, (False, None, 0.0))
-        self._loop.call_soon_threadsafe(self._owner.take, call_id, LocalJob(self._runtime), done)
+    def _submit(self, call_id: str, enclosed: Enclosure | None, on_success: _Callback) -> None:
+        job, done = LocalJob(self._runtime), partial(self._on_done, on_success)
+        self._loop.call_soon_threadsafe(self._owner.take, call_id, job, done, enclosed)
+
+    def _on_done(self, on_success: _Callback) -> None:
+        if not self._done:
+            self._loop.call_soon(self._tell_celery)
+        self._done.append(on_success)
+
+    def _tell_celery(self) -> None:
+        """Its books may be touched only on its own thread, which is dear to wake for each call."""
+        done, self._done = self._done, []
+        self._hub.call_soon(_mark_done, done)
 
     async def _watch(self) -> None:
         """Take no calls while the tools' loop is blocked, and give up if it stays so."""
@@ -100,3 +115,8 @@ class AsyncPool:
             if not self.capacity:
                 self.capacity = self.concurrency
                 self._owner.wake()
+
+
+def _mark_done(callbacks: list[_Callback]) -> None:
+    for on_success in callbacks:
+        on_success((False, None, 0.0))

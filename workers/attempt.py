@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import structlog
 
 from toolrelay.ledger.attempts import Attempts
-from toolrelay.ledger.work import Assignment, Claim, Grant, Lease, Standing
+from toolrelay.ledger.work import Assignment, Claim, Enclosure, Grant, Lease, Standing
 from toolrelay.outcome import Outcome
 from toolrelay.records import FAILURES, CallStatus, Policy, Progress, ToolSpec
 from toolrelay.tools.text import shorten
@@ -49,10 +49,13 @@ class Station:
 
 
 class Attempt:
-    def __init__(self, call_id: str, job: Job, station: Station) -> None:
+    def __init__(
+        self, call_id: str, enclosed: Enclosure | None, job: Job, station: Station
+    ) -> None:
         self.lingering = False
         """The ledger has heard all that it must, but the user's code runs on."""
         self._call_id = call_id
+        self._enclosed = enclosed
         self._job = job
         self._station = station
         self._ledger = station.ledger
@@ -68,7 +71,7 @@ class Attempt:
         station = self._station
         if station.draining:
             return await self._ledger.hand_over(self._call_id)
-        call = await self._ledger.read(self._call_id, station.versions)
+        call = await self._ledger.read(self._call_id, station.versions, self._enclosed)
         # The sweep republishes a call that is slow to be claimed. Its hooks get one slot here.
         if call is None or (call.call_id, call.revision) in station.preparing:
             return None

@@ -1,6 +1,5 @@
 """Kombu's Redis transport, without its redelivery and with a pop that fits the free slots."""
 
-import json
 from collections.abc import Callable
 from queue import Empty
 from time import monotonic
@@ -8,15 +7,24 @@ from typing import Any
 
 import structlog
 from kombu.transport import redis as kombu_redis
+from pydantic import Secret
+from pydantic_core import from_json
 from redis.connection import Connection, parse_url
 
-from toolrelay.ledger.work import BROKER_PREFIX
+from toolrelay.ledger.work import BROKER_PREFIX, ENCLOSURE_HEADER
 
 log = structlog.get_logger()
 
 POP_SECONDS = 1
 # Small enough that one worker of several does not walk off with a whole burst.
 _MAX_BATCH = 32
+
+
+def _sealed(message: dict[str, Any]) -> dict[str, Any]:
+    """Celery logs a message's headers, and an enclosure holds the caller's context."""
+    headers = message["headers"]
+    headers[ENCLOSURE_HEADER] = Secret(headers.get(ENCLOSURE_HEADER))
+    return message
 
 
 # The published stubs leave out the methods that a transport is meant to override.
@@ -77,7 +85,7 @@ class Channel(_RedisChannel):  # type: ignore[misc]
         self._queue_cycle.rotate(queue)
         for message in messages:
             try:
-                self.connection._deliver(json.loads(message), queue)
+                self.connection._deliver(_sealed(from_json(message)), queue)
             except (ValueError, KeyError, TypeError, AttributeError):
                 log.warning("worker.message_unreadable", queue=queue)
         return True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Protocol
 
-from toolrelay.ledger.work import Assignment, Grant
+from toolrelay.ledger.work import Assignment, Enclosure, Grant
 from toolrelay.outcome import Outcome
 from toolrelay.records import Policy, Progress
 
@@ -62,7 +62,9 @@ class Job(Protocol):
 class Owner(Protocol):
     """The worker, as a pool sees it. To be called on the control loop."""
 
-    def take(self, call_id: str, job: Job, done: Callable[[], object]) -> None: ...
+    def take(
+        self, call_id: str, job: Job, done: Callable[[], object], enclosed: Enclosure | None = None
+    ) -> None: ...
 
     def wake(self) -> None:
         """The pool's capacity has grown."""

@@ -10,7 +10,7 @@ import structlog
 from toolrelay.collector import tune_collector
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.errors import Unavailable
-from toolrelay.ledger.work import PROBE
+from toolrelay.ledger.work import PROBE, Enclosure
 from toolrelay.records import WorkerInfo
 from toolrelay.settings import Settings
 from toolrelay.tools.loading import Toolbox
@@ -109,8 +109,10 @@ class Worker:
         log.info("worker.stopped", worker=self._info.name, exit_code=self._code)
         return self._code
 
-    def take(self, call_id: str, job: Job, done: Callable[[], object]) -> None:
-        attempt = Attempt(call_id, job, self._station)
+    def take(
+        self, call_id: str, job: Job, done: Callable[[], object], enclosed: Enclosure | None = None
+    ) -> None:
+        attempt = Attempt(call_id, enclosed, job, self._station)
         self._attempts[attempt] = asyncio.create_task(self._attempt(call_id, attempt, job, done))
 
     def wake(self) -> None:

@@ -5,9 +5,9 @@ import pytest
 from celery import Celery
 from kombu import Connection
 
-from tests.ledger.desk import spec
+from tests.ledger.desk import CRASHED, spec
 from toolrelay.ledger.errors import Conflict
-from toolrelay.ledger.work import BROKER_PREFIX, TASK_NAME
+from toolrelay.ledger.work import BROKER_PREFIX, ENCLOSURE_HEADER, TASK_NAME
 from toolrelay.records import WorkerInfo
 
 
@@ -40,9 +40,50 @@ def test_the_envelope_says_what_celerys_own_send_task_says(desk, url):
         theirs.content_type,
         theirs.content_encoding,
     )
+    del ours.headers[ENCLOSURE_HEADER]
     assert ours.headers.items() <= theirs.headers.items()
     for name in ("correlation_id", "delivery_mode", "priority", "delivery_info"):
         assert ours.properties[name] == theirs.properties[name]
+
+
+def enclosures(desk):
+    listed = reversed(desk.redis.lrange("tr:celery:default", 0, -1))
+    return [json.loads(message)["headers"].get(ENCLOSURE_HEADER) for message in listed]
+
+
+def test_an_enclosed_assignment_is_the_one_that_a_worker_would_read(desk):
+    arguments = '{"n": 12345678901234567890, "none": [], "text": "\\ud800 é/\\""}'
+    (id,) = desk.start(spec(), arguments=arguments, context={"user": {"roles": []}})
+    (enclosed,) = enclosures(desk)
+    read = desk.attempts.read(id, {"work": "1"})
+    assert (read.arguments, read.context) == (arguments, {"user": {"roles": []}})
+    desk.redis.flushdb()
+    assert enclosed is not None
+    assert desk.attempts.read(id, {"work": "1"}, enclosed) == read
+
+
+def test_nothing_is_enclosed_for_a_large_call_or_one_with_hooks_or_a_second_time(desk):
+    desk.start(spec(), arguments=json.dumps({"text": "x" * 1024}))
+    desk.start(spec(), context={"text": "x" * 1024})
+    desk.start(spec("asks", approval=True), spec("once", dedupe=True))
+    (id,) = desk.start(spec())
+    desk.attempts.hand_over(id)
+    assert [each is not None for each in enclosures(desk)] == [False] * 4 + [True, False]
+
+
+@pytest.mark.parametrize("fate", ["started", "cancelled", "forgotten"])
+def test_a_stale_enclosure_starts_and_ends_nothing(desk, fate):
+    (id,) = desk.start(spec())
+    (enclosed,), bid = enclosures(desk), desk.bid(id)
+    if fate == "started":
+        desk.claim(id)
+    elif fate == "cancelled":
+        desk.calls.cancel(id, tenant=None, by="someone")
+    else:
+        desk.redis.flushdb()
+    stale = desk.attempts.read(id, {"work": "another"}, enclosed)
+    assert desk.attempts.claim(bid).stale
+    assert desk.attempts.refuse(stale, CRASHED).stale
 
 
 def test_a_mere_backlog_is_never_republished(desk):

@@ -9,7 +9,7 @@ from ..outcome import Outcome
 from ..records import CallStatus, Policy
 from .codec import encode_outcome
 from .store import Store, ms, present
-from .work import Assignment, Claim, Grant, Lease, Renewal, Standing
+from .work import Assignment, Claim, Enclosure, Grant, Lease, Renewal, Standing
 
 _RENEWAL_BATCH = 250
 _RATE_UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000}
@@ -19,16 +19,16 @@ class Attempts:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def read(self, call_id: str, versions: Mapping[str, str]) -> Assignment | None:
-        """None unless the call is ready for a worker: the message was a duplicate, or is stale.
+    async def read(
+        self, call_id: str, versions: Mapping[str, str], enclosed: Enclosure | None = None
+    ) -> Assignment | None:
+        """None where the call is known not to be ready: the message was a duplicate, or is stale.
 
         `versions` maps the name of each tool that this worker has to its version.
         """
-        row = await self._store.insist("read_assignment", id=call_id)
-        if row is None:
+        call = enclosed or await self._store.insist("read_assignment", id=call_id)
+        if call is None:
             return None
-        stored, tenant, conversation_id, arguments, context, trace, validated = row
-        call = from_json(stored)
         policy, better_worker = None, False
         if versions.get(call["tool"]) != call["version"]:
             policy, better_worker = await self._store.insist("read_version", id=call_id)
@@ -38,16 +38,16 @@ class Attempts:
             run_id=call_id.partition(".")[0],
             tool_call_id=call["tool_call_id"],
             iteration=call["iteration"],
-            tenant=tenant,
-            conversation_id=conversation_id,
+            tenant=call["tenant"],
+            conversation_id=call["conversation_id"],
             tool=call["tool"],
-            arguments=arguments,
-            context=from_json(context),
+            arguments=call["arguments"],
+            context=from_json(call["context"]),
             revision=call.get("revision", 0),
             approved=approved,
             edited=edited,
-            approved_arguments=validated if approved and not edited else None,
-            trace=trace,
+            approved_arguments=call.get("validated") if approved and not edited else None,
+            trace=call.get("trace"),
             other_policy=Policy.model_validate_json(policy) if policy else None,
             better_worker=bool(better_worker),
         )

@@ -26,8 +26,8 @@ class _Command(NamedTuple):
     """For an FCALL, which has one argument and one reply for each of its callers."""
 
     def answer(self, value: object) -> None:
-        listed = self.function is not None and isinstance(value, list)
-        for reply, own in zip(self.replies, value if listed else repeat(value), strict=False):
+        values = value if self.function and isinstance(value, list) else repeat(value)
+        for reply, own in zip(self.replies, values, strict=False):
             if reply.done():
                 continue
             if isinstance(own, Exception):

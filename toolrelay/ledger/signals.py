@@ -41,6 +41,10 @@ class Signals:
         """Set when the run's trace grows."""
         return self._watch(_EVENTS + run_id, "")
 
+    def expect_ready_run(self) -> None:
+        """Call this just before making one: a claim then shares its round trip, and its fsync."""
+        self._wake(_READY, None)
+
     def wake_all(self) -> None:
         for channel in self._flags:
             self._wake(channel, None)

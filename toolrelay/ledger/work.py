@@ -12,6 +12,10 @@ TASK_NAME = "toolrelay.call"
 BROKER_PREFIX = "tr:celery:"
 """Celery's `global_keyprefix`: a queue's messages are in the list of this name plus its own."""
 
+ENCLOSURE_HEADER = "assignment"
+Enclosure = dict[str, Any]
+"""A copy of its `Assignment`, which the first message of a small call has under that header."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Assignment:

@@ -16,6 +16,10 @@ if not claim or claim.token ~= args.token then
       run.status = run.status == 'queued' and 'running' or run.status
       save_run(run)
       set_deadline('run', run.id, now + args.lease)
+      -- Otherwise the step only ends the run: see ending_before_asking in decisions.py.
+      if run.model and not run.failure and not run.direct then
+        emit(run, 'model.requested', { model = run.model, iteration = run.iterations + 1 })
+      end
       table.insert(claim.ids, run.id)
     end
   end

@@ -7,7 +7,5 @@ if not call or not is_ready(call) then
   return false
 end
 local _, key = split_id(call.id)
-local fields = redis.call(
-  'HMGET', keys.run .. run.id, 'call:' .. key, 'arguments:' .. key, 'context', 'trace', 'validated:' .. key
-)
-return { fields[1], run.tenant, run.conversation_id, unpack(fields, 2) }
+local row = redis.call('HMGET', keys.run .. run.id, 'arguments:' .. key, 'context', 'trace', 'validated:' .. key)
+return assignment(call, run, { arguments = row[1], context = row[2], trace = row[3] or nil, validated = row[4] or nil })

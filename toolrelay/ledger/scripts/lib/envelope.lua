@@ -1,14 +1,26 @@
 -- A Celery message (protocol 2, as kombu's Redis transport stores it) that says "look at this call".
 -- Call ids and queue names hold nothing that JSON must escape.
 
-local function envelope(queue, number, call_id)
+-- What a worker needs in order to validate a call. `fields` holds the JSON text of `arguments`,
+-- `context` and any `validated`, and any `trace`.
+local function assignment(call, run, fields)
+  fields.tool, fields.version, fields.revision = call.tool, call.version, call.revision
+  fields.tool_call_id, fields.iteration = call.tool_call_id, call.iteration
+  fields.approved, fields.edited = call.approved, call.edited
+  fields.tenant, fields.conversation_id = run.tenant, run.conversation_id
+  return cjson.encode(fields)
+end
+
+-- An `enclosed` assignment saves the worker a round trip. It may be stale, which the claim finds.
+local function envelope(queue, number, call_id, enclosed)
   return '{"body":"[[\\"' .. call_id .. '\\"],{},'
     .. '{\\"callbacks\\":null,\\"errbacks\\":null,\\"chain\\":null,\\"chord\\":null}]",'
     .. '"content-encoding":"utf-8","content-type":"application/json",'
-    .. '"headers":{"lang":"py","task":"toolrelay.call","id":"' .. call_id .. '"},'
     .. '"properties":{"correlation_id":"' .. call_id .. '","delivery_mode":2,"priority":0,'
     .. '"delivery_info":{"exchange":"","routing_key":"' .. queue .. '"},'
-    .. '"delivery_tag":"' .. queue .. ':' .. number .. '"}}'
+    .. '"delivery_tag":"' .. queue .. ':' .. number .. '"},'
+    .. '"headers":{"lang":"py","task":"toolrelay.call","id":"' .. call_id
+    .. (enclosed and '","assignment":' .. enclosed or '"') .. '}}'
 end
 
 local function envelope_number(message)

@@ -110,10 +110,10 @@ end
 
 -- Send a call towards a worker. Behind a long line it would only come back, and meanwhile crowd
 -- the queue's other tools; so it joins the line at once, unless dedupe or a person may settle it.
-local function dispatch(call)
+local function dispatch(call, enclosed)
   if not call.screened and redis.call('ZCARD', keys.held .. call.tool) >= LONG_LINE then
     hold(call)
   else
-    enqueue(call)
+    enqueue(call, now, enclosed)
   end
 end

@@ -1,6 +1,8 @@
 -- Adding a turn's calls to a run.
 -- uses: settle
 
+local MAX_ENCLOSED_BYTES = 1024
+
 local function new_call(run, key, fields, position)
   local call = fields
   call.id = run.id .. '.' .. key
@@ -41,6 +43,13 @@ local function add_call(run, asked, tool, position)
   return call
 end
 
+-- Not where a stale message would run approval hooks, nor where a backlog would take much memory.
+local function enclosure(call, run, arguments, context, trace)
+  if not call.screened and #arguments + #context + #call.tool_call_id <= MAX_ENCLOSED_BYTES then
+    return assignment(call, run, { arguments = arguments, context = context, trace = trace or nil })
+  end
+end
+
 -- `turn` is { message, note, tools, calls }: see encode_turn in codec.py.
 local function add_turn(run, turn)
   run.iterations = run.iterations + 1
@@ -63,12 +72,14 @@ local function add_turn(run, turn)
     ordered_keys[i] = asked.key
   end
   fields['keys:' .. run.iterations] = calls[1] and table.concat(ordered_keys, ' ')
+  local stored = fields.context and { fields.context, fields.trace }
+    or redis.call('HMGET', keys.run .. run.id, 'context', 'trace')
   for i, call in ipairs(calls) do
     if turn.calls[i].refusal then
       settle(call, turn.calls[i].refusal)
     else
       emit_call(call, 'call.queued', { queue = call.queue })
-      dispatch(call)
+      dispatch(call, enclosure(call, run, turn.calls[i].arguments, stored[1], stored[2]))
     end
   end
 end

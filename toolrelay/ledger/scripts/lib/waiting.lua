@@ -27,12 +27,12 @@ local function vacate(call)
 end
 
 -- `queued_at` is given where the call has been waiting for a worker all along.
-local function enqueue(call, queued_at)
+local function enqueue(call, queued_at, enclosed)
   vacate(call)
   call.status, call.queued_at = 'queued', queued_at or now
   local number = redis.call('HINCRBY', keys.queues, call.queue, 1)
   redis.call('ZADD', keys.ready .. call.queue, number, call.id)
-  redis.call('LPUSH', keys.messages .. call.queue, envelope(call.queue, number, call.id))
+  redis.call('LPUSH', keys.messages .. call.queue, envelope(call.queue, number, call.id, enclosed))
   set_deadline('call', call.id, call.queued_at + call.queue_timeout)
 end
 

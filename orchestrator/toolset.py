@@ -8,7 +8,7 @@ from typing import Any, Literal
 from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import NewCall
 from toolrelay.outcome import Outcome
-from toolrelay.records import CallStatus, ToolSpec
+from toolrelay.records import CallStatus, ToolSpec, tool_definition
 from toolrelay.tools.checking import check_arguments
 from toolrelay.tools.errors import InvalidArguments
 
@@ -49,11 +49,11 @@ def list_names(tools: Mapping[str, ToolSpec]) -> str:
 
 
 def definition(spec: ToolSpec, format: Format) -> dict[str, Any]:
-    function = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+    chat = tool_definition(spec)
     if format == "responses":
         # That API is strict unless told not to be, and strict schemas have no optional parameters.
-        return {"type": "function", **function, "strict": False}
-    return {"type": "function", "function": function}
+        return {"type": "function", **chat["function"], "strict": False}
+    return chat
 
 
 def invalid(error_type: str, message: str) -> Outcome:

@@ -222,6 +222,12 @@ class ToolSpec(Policy):
     version: str = Field(description="A digest of the schema and the options.")
 
 
+def tool_definition(spec: ToolSpec) -> dict[str, Any]:
+    """What the model sees, in the form of Chat Completions' `tools`."""
+    function = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+    return {"type": "function", "function": function}
+
+
 class ToolInfo(ToolSpec):
     """A tool in the catalog."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from toolrelay.records import Message, ToolSpec
+from toolrelay.records import Message, tool_definition
 
 from .records import Question
 from .untrusted import as_object
@@ -17,7 +17,7 @@ def build_body(question: Question, strip: Collection[str]) -> dict[str, Any]:
     body: dict[str, Any] = {"model": question.model, "messages": messages}
     body |= {k: v for k, v in question.params.items() if v is not None and k not in _OURS}
     if question.tools:
-        body["tools"] = [_definition(tool) for tool in question.tools]
+        body["tools"] = [tool_definition(tool) for tool in question.tools]
         if question.tool_choice is not None:
             body["tool_choice"] = question.tool_choice
     else:
@@ -45,11 +45,6 @@ def _with_missing_replies(messages: list[Message]) -> list[Message]:
         silent = role == "assistant" and not (message.get("content") or message.get("tool_calls"))
         mended.append({**message, "content": _NO_REPLY} if silent else message)
     return mended
-
-
-def _definition(tool: ToolSpec) -> dict[str, Any]:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
 
 
 def _strip_message(message: Message, strip: Collection[str]) -> Message:

@@ -9,7 +9,7 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ..jsontext import digest
-from ..records import ToolSpec
+from ..records import ToolSpec, tool_definition
 from .canonical import canonical
 from .docstrings import read_docstring
 from .errors import ToolDefinitionError
@@ -52,12 +52,7 @@ class Tool(Generic[P, R]):
     @property
     def definition(self) -> dict[str, Any]:
         """What the model sees, in the form of Chat Completions' `tools`."""
-        function = {
-            "name": self.spec.name,
-            "description": self.spec.description,
-            "parameters": copy.deepcopy(self.spec.parameters),
-        }
-        return {"type": "function", "function": function}
+        return copy.deepcopy(tool_definition(self.spec))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)

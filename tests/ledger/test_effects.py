@@ -168,6 +168,28 @@ def test_the_first_decision_wins(desk, approved):
     assert desk.types(id).count("call.decided") == 1
 
 
+def test_an_edit_sent_again_is_the_same_decision_whatever_the_order_of_its_keys(desk):
+    (id,) = desk.start(ASK)
+    desk.claim(id)
+    approval = {"tenant": None, "approved": True, "by": "ana"}
+    for arguments in ({"b": 1, "a": 2}, {"a": 2, "b": 1}):
+        assert list(desk.calls.decide(id, arguments=arguments, **approval).arguments) == ["b", "a"]
+    for other in (None, {"a": 2, "b": 2}):
+        with pytest.raises(Conflict, match="other arguments"):
+            desk.calls.decide(id, arguments=other, **approval)
+
+
+def test_twins_are_each_asked_about_and_run_once(desk):
+    first, second = desk.start(*[spec(dedupe=True, approval=True)] * 2)
+    for id in (first, second):
+        assert desk.claim(id).waiting_for == "approval"
+    for id in (first, second):
+        desk.calls.decide(id, tenant=None, approved=True, by="ana")
+    desk.work(first)
+    assert desk.claim(second).status == "succeeded"
+    assert (desk.call(second).duplicate_of, desk.call(second).attempts) == (first, [])
+
+
 def test_a_claim_read_before_a_decision_cannot_undo_it(desk):
     (id,) = desk.start(ASK)
     slow = desk.bid(id)

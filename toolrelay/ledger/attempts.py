@@ -32,7 +32,7 @@ class Attempts:
         policy, better_worker = None, False
         if versions.get(call["tool"]) != call["version"]:
             policy, better_worker = await self._store.insist("read_version", id=call_id)
-        approved, edited = call.get("approved", False), call.get("edited", False)
+        approved, edited = call.get("approved", False), "edited" in call
         return Assignment(
             call_id=call_id,
             run_id=call_id.partition(".")[0],

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from ..jsontext import dumps
+from ..jsontext import digest, dumps
 from ..records import Call, CallPage
 from .codec import decode_call
 from .ids import call_key
@@ -60,10 +60,10 @@ class Calls:
         arguments: dict[str, Any] | None = None,
     ) -> Call:
         """The first decision wins. Repeating it is harmless, and another raises `Conflict`."""
-        edited = None if arguments is None else dumps(arguments)
-        return await self._on_call(
-            "decide_call", call_id, tenant, approved=approved, by=by, reason=reason, edited=edited
-        )
+        decision: dict[str, Any] = {"approved": approved, "by": by, "reason": reason}
+        if arguments is not None:
+            decision |= {"arguments": dumps(arguments), "edited": digest(arguments)}
+        return await self._on_call("decide_call", call_id, tenant, **decision)
 
     async def cancel(
         self, call_id: str, *, tenant: str | None, by: str, reason: str | None = None

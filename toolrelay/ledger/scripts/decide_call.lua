@@ -1,5 +1,5 @@
 -- Approve or deny. The first decision wins, and repeating it changes nothing.
--- In:  id, tenant, approved, by, reason, edited (arguments)
+-- In:  id, tenant, approved, by, reason, and with an edit: arguments, edited (their digest)
 -- Out: the call's row
 -- Flags: allow-oom
 
@@ -9,8 +9,7 @@ if not call then
 end
 
 if call.status ~= 'awaiting_approval' then
-  local edited = call.edited and get_field(call, 'arguments')
-  if args.approved and call.approved and edited ~= args.edited then
+  if args.approved and call.approved and call.edited ~= args.edited then
     return conflict('This call was already approved, with other arguments.')
   elseif args.approved and call.approved or not args.approved and call.status == 'denied' then
     return call_row(call.id)
@@ -27,8 +26,8 @@ emit_call(call, 'call.decided', {
   edited = args.edited and true,
 })
 if args.approved then
-  call.approved, call.edited = true, args.edited and true
-  set_field(call, 'arguments', args.edited)
+  call.approved, call.edited = true, args.edited
+  set_field(call, 'arguments', args.arguments)
   dispatch(call)
 else
   local denial = with_reason('A person denied this call, so it was not run.', args.reason)

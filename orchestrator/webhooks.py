@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from standardwebhooks.webhooks import Webhook as Signer
 
 from toolrelay.errors import ToolrelayError
+from toolrelay.hosts import unproxied
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.errors import NotFound, Unavailable
 from toolrelay.ledger.runs import Webhook
@@ -76,7 +77,11 @@ class Courier:
         # After this long, a delivery whose sender has died is due again.
         hold = _TIMEOUT_SECONDS + self._settings.lease_seconds
         limits = httpx2.Limits(max_connections=None)  # Each host has a limit of its own.
-        client = httpx2.AsyncClient(timeout=None, limits=limits, follow_redirects=False)
+        allowed = self._settings.webhook_hosts  # Each is a host, with or without a port.
+        direct = unproxied([*allowed, *(name.rpartition(":")[0] for name in allowed)])
+        client = httpx2.AsyncClient(
+            timeout=None, limits=limits, follow_redirects=False, mounts=direct
+        )
         async with client, asyncio.TaskGroup() as sending:
             while True:
                 try:

@@ -1,5 +1,6 @@
 """Telling this machine's addresses from the rest."""
 
+from collections.abc import Iterable
 from ipaddress import ip_address
 
 
@@ -10,3 +11,9 @@ def is_this_machine(host: str) -> bool:
     except ValueError:
         return host.rstrip(".").rpartition(".")[2] == "localhost"
     return address.is_loopback or address.is_unspecified
+
+
+def unproxied(hosts: Iterable[str]) -> dict[str, None]:
+    """httpx2's `mounts` that keep a proxy from those of these hosts that are this machine."""
+    local = filter(is_this_machine, hosts)
+    return {f"all://[{host}]" if ":" in host else f"all://{host}": None for host in local}

@@ -12,6 +12,7 @@ import httpx2
 import openai
 
 from toolrelay.errors import ToolrelayError
+from toolrelay.hosts import unproxied
 from toolrelay.settings import Settings
 
 from .failures import (
@@ -56,6 +57,7 @@ class Endpoint:
             http_client=openai.DefaultAioHttpClient(
                 auth=(url.username, url.password) if url.userinfo else None,
                 limits=httpx2.Limits(max_connections=settings.model_concurrency + 1),
+                mounts=unproxied([url.host]),
                 event_hooks={"response": [_raise_if_refused]},
             ),
         )

@@ -190,3 +190,12 @@ def test_a_reply_that_trickles_for_ever_times_out():
     seen = ask(RawReply(chunks=chunks()), model_timeout_seconds=0.2, model_attempts=1)
     assert seen.error.type == "model_timeout"
     assert "TOOLRELAY_MODEL_TIMEOUT_SECONDS" in seen.error.message
+
+
+def test_a_model_on_this_machine_is_not_reached_through_a_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        seen = ask("Hello")
+    assert (seen.error, len(seen.requests)) == (None, 1)

@@ -1,5 +1,6 @@
 import base64
 import json
+import socket
 import threading
 from pathlib import Path
 
@@ -17,8 +18,11 @@ SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 @pytest.fixture(scope="module")
 def stack():
     env = {"TOOLRELAY_WEBHOOK_HOSTS": "127.0.0.1", "TOOLRELAY_WEBHOOK_SECRET": SECRET}
-    with LocalStack(Path(__file__).with_name("tools.py"), env=env) as stack:
-        yield stack
+    with socket.socket() as closed:  # A receiver on this machine is not reached through a proxy.
+        closed.bind(("127.0.0.1", 0))
+        env |= {"http_proxy": f"http://127.0.0.1:{closed.getsockname()[1]}", "no_proxy": ""}
+        with LocalStack(Path(__file__).with_name("tools.py"), env=env) as stack:
+            yield stack
 
 
 def call(stack, url, *names, **options):

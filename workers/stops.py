@@ -29,12 +29,12 @@ def cut_off(reason: Stop | None, answer: Answer | None, *, timeout: float) -> Ou
             status, error_type = CallStatus.CANCELLED, "cancelled"
             content = message = "The call was cancelled."
         case Stop.REVOKED:
-            error_type, message = "LeaseRevoked", "The worker did not renew its lease in time."
+            error_type, message = "lease_revoked", "The worker did not renew its lease in time."
         case Stop.SHUTDOWN:
-            error_type = "WorkerShutdown"
+            error_type = "worker_shutdown"
             message = "The worker had to stop before the tool did. See --drain-timeout."
         case None:
-            error_type = "ProcessDied"
+            error_type = "process_died"
             message = "The process that ran the tool died. See the worker's log."
     if harmless and reason is not Stop.CANCELLED:
         content = "The tool could not be started. Nothing was done."
@@ -54,7 +54,7 @@ def unprepared(answer: Answer | None, *, patience: float) -> Outcome:
     return Outcome(
         status=CallStatus.FAILED,
         content="The tool failed before it started. Nothing was done.",
-        error_type="ProcessDied" if died else "HookTimeout",
+        error_type="process_died" if died else "hook_timeout",
         error_message=f"A validator or an approval hook {problem}.",
         harmless=True,
     )

@@ -60,16 +60,16 @@ def circular():
 @pytest.mark.parametrize(
     ("subject", "error_type"),
     [
-        (returning(object()), "ResultNotSerializable"),
-        (returning(b"\xff"), "ResultNotSerializable"),
-        (returning("\ud800"), "ResultNotSerializable"),
-        (returning(circular()), "ResultNotSerializable"),
-        (returning({"rows": itertools.count()}), "ResultNotSerializable"),
-        (returning("é" * 600_000), "ResultTooLarge"),
-        (returning([[["x"] * 2000] * 2000] * 2000), "ResultTooLarge"),
-        (returning(1, render=lambda result: result), "RenderFailed"),
-        (returning(object(), render=lambda result: result), "RenderFailed"),
-        (returning(object(), render=lambda result: "é" * 600_000), "ResultTooLarge"),
+        (returning(object()), "result_not_serializable"),
+        (returning(b"\xff"), "result_not_serializable"),
+        (returning("\ud800"), "result_not_serializable"),
+        (returning(circular()), "result_not_serializable"),
+        (returning({"rows": itertools.count()}), "result_not_serializable"),
+        (returning("é" * 600_000), "result_too_large"),
+        (returning([[["x"] * 2000] * 2000] * 2000), "result_too_large"),
+        (returning(1, render=lambda result: result), "render_failed"),
+        (returning(object(), render=lambda result: result), "render_failed"),
+        (returning(object(), render=lambda result: "é" * 600_000), "result_too_large"),
     ],
 )
 def test_an_unusable_result_fails_and_the_model_learns_that_the_tool_ran(subject, error_type):
@@ -86,7 +86,7 @@ def test_a_huge_result_is_refused_without_being_serialised():
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert outcome.error_type == "ResultTooLarge"
+    assert outcome.error_type == "result_too_large"
     assert peak < 10_000_000
 
 
@@ -197,7 +197,7 @@ def test_call_tool_reads_no_settings(monkeypatch):
     monkeypatch.setenv("TOOLRELAY_MAX_RESULT_BYTES", "1024")
     subject = returning("x" * 2000)
     assert call_tool(subject).status == "succeeded"
-    assert call_tool(subject, max_result_bytes=1024).error.type == "ResultTooLarge"
+    assert call_tool(subject, max_result_bytes=1024).error.type == "result_too_large"
 
 
 def refund_under(approval):

@@ -105,7 +105,7 @@ def test_a_redirect_is_not_followed(service):
 def test_reading_stops_at_the_limit(service):
     answer = {"body": "x", "times": MAX_RESPONSE_BYTES + 1}
     call = call_tool(tool_for(service.url), answer)
-    assert (call.status, call.error.type) == ("failed", "ResultTooLarge")
+    assert (call.status, call.error.type) == ("failed", "result_too_large")
     assert "The tool ran" in call.content
     assert call_tool(tool_for(service.url), {**answer, "status": 400}).status == "tool_error"
 

@@ -106,7 +106,7 @@ def test_a_fingerprint_is_never_a_dedupe_key():
 @pytest.mark.parametrize("context", [{}, {"customer": None}])
 def test_a_missing_context_value_fails_the_call_rather_than_share_a_key(context):
     call = call_tool(tool(pay, dedupe=ACROSS), {"order": 1}, context=context)
-    assert (call.status, call.error.type, call.attempts) == ("failed", "MissingContext", [])
+    assert (call.status, call.error.type, call.attempts) == ("failed", "missing_context", [])
     assert "customer" in call.error.message
 
 

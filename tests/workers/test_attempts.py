@@ -233,8 +233,8 @@ def test_a_hostile_tool_fails_its_own_call_only(bench, tool):
         "interrupt": "KeyboardInterrupt",
         "stop_iteration": "StopIteration" if tool == "misbehave" else "RuntimeError",
         "cancelled_error": "CancelledError",
-        "unserialisable": "ResultNotSerializable",
-        "huge": "ResultTooLarge",
+        "unserialisable": "result_not_serializable",
+        "huge": "result_too_large",
     }
     neighbour, spot = bench.hold("hold_async")
 
@@ -275,14 +275,14 @@ class TestPrefork:
 
     def test_a_hook_that_kills_every_child_fails_its_call(self, bench):
         call = bench.call("pay", amount=3)
-        assert (call.status, call.error.type, call.attempts) == ("failed", "ProcessDied", [])
+        assert (call.status, call.error.type, call.attempts) == ("failed", "process_died", [])
 
     def test_a_dead_child_loses_its_call_without_waiting_for_a_lease(self, bench, worker):
         neighbour, spot = bench.hold("hold")
         hows = ["segfault", "hard_exit"] * SLOTS
         for call in [bench.start("misbehave", how=how) for how in hows]:
             call = bench.ended(call)
-            assert (call.status, call.error.type, call.in_doubt) == ("lost", "ProcessDied", True)
+            assert (call.status, call.error.type, call.in_doubt) == ("lost", "process_died", True)
             assert len(call.attempts) == 1
         assert "in misbehave" in worker.logs()
         wait_for(lambda: "SIGSEGV" in worker.logs())

@@ -89,7 +89,7 @@ def test_a_worker_that_is_full_of_code_that_will_not_stop_exits(bench, stack):
 
     assert worker.wait() == 1
     hook = bench.ended(hook)
-    assert (hook.status, hook.error.type, hook.attempts) == ("failed", "HookTimeout", [])
+    assert (hook.status, hook.error.type, hook.attempts) == ("failed", "hook_timeout", [])
 
 
 def test_a_blocked_loop_holds_up_no_lease_and_ends_the_worker_if_it_lasts(bench, stack):
@@ -107,6 +107,6 @@ def test_a_blocked_loop_holds_up_no_lease_and_ends_the_worker_if_it_lasts(bench,
     assert bench.ended(plain).status == "succeeded"
 
     assert worker.wait() == 1
-    assert bench.ended(culprit).error.type == "WorkerShutdown"
+    assert bench.ended(culprit).error.type == "worker_shutdown"
     bystander = bench.client.get_call(bystander.id)
     assert (bystander.status, bystander.attempts) == ("queued", [])

@@ -36,7 +36,7 @@ def test_sigterm_drains_until_a_second_signal_cuts_the_rest_off(bench, stack, po
 
     assert worker.wait(20) == 0
     stuck = bench.client.get_call(stuck.id)
-    assert (stuck.status, stuck.error.type, stuck.in_doubt) == ("lost", "WorkerShutdown", True)
+    assert (stuck.status, stuck.error.type, stuck.in_doubt) == ("lost", "worker_shutdown", True)
     for call in (newcomer, unclaimed):
         assert bench.client.get_call(call.id).status == "queued"
         bench.client.cancel_call(call.id)

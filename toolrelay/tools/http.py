@@ -118,7 +118,7 @@ async def _post(
     except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
         raise CutOff(
             CallStatus.LOST,
-            "ConnectionLost",
+            "connection_lost",
             f"The connection broke after the request was sent ({type(error).__name__}).",
         ) from None
     text = body.decode(response.encoding or "utf-8", errors="replace")

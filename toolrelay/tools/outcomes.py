@@ -28,7 +28,7 @@ def from_result(
     tool: Tool[..., Any], value: object, *, context: Mapping[str, Any], max_bytes: int
 ) -> Outcome:
     """The outcome of a tool that returned. Runs the author's `render`, and never raises."""
-    error_type = "ResultNotSerializable"
+    error_type = "result_not_serializable"
     try:
         render = tool._behaviour.render
         try:
@@ -42,7 +42,7 @@ def from_result(
         if render is None:
             content = value if isinstance(value, str) else result
         else:
-            error_type = "RenderFailed"
+            error_type = "render_failed"
             content = _render(render, value)
             if (result := result or _encode(content, max_bytes)) is None:
                 return _too_large(max_bytes)
@@ -103,7 +103,7 @@ def _too_large(limit: int, remedy: str = ", or raise TOOLRELAY_MAX_RESULT_BYTES"
     return Outcome(
         status=CallStatus.FAILED,
         content=f"{_DID_RUN} Its result was too large to keep. If it only reads, ask for less.",
-        error_type="ResultTooLarge",
+        error_type="result_too_large",
         error_message=f"The result is over {limit:,} bytes. Return less, such as a link to the "
         f"data{remedy}.",
     )

@@ -89,7 +89,7 @@ def dedupe_key(
         return Outcome(
             status=CallStatus.FAILED,
             content="The tool cannot be used in this conversation. Nothing was done.",
-            error_type="MissingContext",
+            error_type="missing_context",
             error_message=f"{tool.name} is deduplicated by {', '.join(missing)}, which the run's "
             "context lacks. Pass it in `context`.",
             harmless=True,

@@ -11,13 +11,15 @@ Cost = dict[str, float]
 async def backlog(trial: Trial) -> None:
     costs = {}
     async with trial.rig() as rig:
+        # The calls that fill the slots are counted, or their cost would inflate the smaller case.
+        stalled = await rig.queue("capacity")
         for calls in (trial.sized(1000), 10 * trial.sized(1000)):
+            meter = rig.meter()
             async with rig.workers_busy():
-                meter = rig.meter()
                 runs = await rig.api.submit("mirror", calls)
                 await reaches("queued calls", lambda: rig.queue("depth"), calls)
             await rig.api.collect(runs)
-            costs[f"a backlog of {calls:,}"] = meter.ms_per_call(calls)
+            costs[f"a backlog of {calls:,}"] = meter.ms_per_call(stalled + calls)
     _judge(trial, costs)
 
 

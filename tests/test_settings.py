@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs import read_page
 from toolrelay.envfile import variables_for_tools
 from toolrelay.errors import ToolrelayError
 from toolrelay.settings import VARIABLES, Settings, load_settings
@@ -114,7 +115,7 @@ def test_a_named_file_must_exist_but_dotenv_need_not_be_a_file(load, monkeypatch
 
 
 def test_the_docs_list_every_setting_with_its_default(load):
-    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
+    page = read_page("docs/settings.md")
     rows = dict(re.findall(r"^\| `([A-Z_]+)` \| (?:`(.*?)`|none) \|", page, re.MULTILINE))
     assert rows.keys() == VARIABLES.keys()
     documented = load("".join(f"{name}={default}\n" for name, default in rows.items()))

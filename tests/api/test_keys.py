@@ -1,10 +1,10 @@
 """The keys file and TOOLRELAY_API_KEY, as people save them and as they get them wrong."""
 
 import re
-from pathlib import Path
 
 import pytest
 
+from tests.docs import read_page
 from toolrelay.errors import ToolrelayError
 from toolrelay.orchestrator.api.keys import load_keyring
 from toolrelay.orchestrator.caller import Caller
@@ -126,6 +126,6 @@ def test_with_no_key_setting_there_are_no_keys(load):
 
 
 def test_the_example_in_the_docs_is_a_keys_file(load):
-    page = (Path(__file__).parents[2] / "docs" / "security.md").read_text()
+    page = read_page("docs/security.md")
     [example] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     assert len(load(example).keys) == example.count("[[keys]]")

@@ -1,6 +1,5 @@
 import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import openai
 import pytest
@@ -8,11 +7,12 @@ from openai.types.responses import ResponseFunctionToolCall, ResponseReasoningIt
 
 from tests.cli import desk
 from tests.cli.desk import asking
+from tests.docs import python_blocks
 from toolrelay import APIError, ToolrelayError
 from toolrelay.demo.script import script as demo_script
 from toolrelay.testing import LocalStack, ScriptedModel
 
-GUIDE = (Path(__file__).parents[2] / "docs/client.md").read_text()
+GUIDE = python_blocks("docs/client.md")
 ADD = ("add", {"a": 1, "b": 2})
 REFUND = ("refund", {"order": "A", "amount": 5})
 
@@ -149,11 +149,11 @@ def test_the_fleet_can_be_read(client):
     assert (worst.name, worst.failure_rate) == ("crash", 1)
 
 
-@pytest.mark.parametrize("number", range(GUIDE.count("```python")))
+@pytest.mark.parametrize("number", range(len(GUIDE)))
 def test_each_example_in_the_guide_runs(number, stack, model, monkeypatch, capsys):
     monkeypatch.setenv("TOOLRELAY_URL", stack.url)
     monkeypatch.setenv("TOOLRELAY_MODEL", "scripted")
     monkeypatch.setenv("OPENAI_BASE_URL", model.url)
     monkeypatch.setenv("OPENAI_API_KEY", "none")
-    exec(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)[number], {})
+    exec(GUIDE[number], {})
     assert re.search(r"Paris is \d+|= 391|ORD-1002 is cancelled", capsys.readouterr().out)

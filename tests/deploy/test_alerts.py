@@ -3,6 +3,7 @@ import subprocess
 import yaml
 
 from tests.deploy.prometheus import DEPLOY, needs
+from tests.docs import read_page
 
 FOLDER = DEPLOY / "prometheus"
 
@@ -18,5 +19,5 @@ def test_every_alert_fires_in_a_unit_test_and_is_in_the_guide():
     cases = yaml.safe_load((FOLDER / "alerts.test.yml").read_text())["tests"]
     checks = [check for case in cases for check in case["alert_rule_test"]]
     assert {check["alertname"] for check in checks if check["exp_alerts"]} == alerts
-    guide = (DEPLOY.parent / "docs/operating.md").read_text()
+    guide = read_page("docs/operating.md")
     assert [alert for alert in alerts if alert not in guide] == []

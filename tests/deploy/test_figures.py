@@ -19,6 +19,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.deploy.prometheus import DEPLOY, needs, prometheus
+from tests.docs import read_page
 from tests.waiting import wait_for
 from toolrelay import Client, tool
 from toolrelay.ledger import Ledger
@@ -227,7 +228,7 @@ def test_the_page_gives_the_mix(fleet):
 
 def test_the_guide_lists_every_metric(fleet):
     served = re.findall(r"^# TYPE (\w+)", scrape(fleet.urls[0]), re.M)
-    guide = (DEPLOY.parent / "docs/operating.md").read_text()
+    guide = read_page("docs/operating.md")
     listed = re.findall(r"^\| `(\w+)` \| (?:counter|gauge|histogram) ", guide, re.M)
     assert sorted(served) == sorted(f"toolrelay_{name}" for name in listed)
 

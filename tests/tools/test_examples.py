@@ -1,10 +1,8 @@
-import re
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import pytest
 
@@ -108,11 +106,3 @@ def test_the_report_gives_progress_and_stops_when_cancelled():
     context = ToolContext(cancel=cancel, on_progress=lambda *_: cancel.set())
     with pytest.raises(ToolError, match="stopped"):
         demo.build_report("sales", context, seconds=300)
-
-
-def test_the_guides_code_runs_as_one_module(tmp_path, monkeypatch):
-    guide = (Path(__file__).parents[2] / "docs/tools.md").read_text()
-    module = tmp_path / "tools_guide.py"
-    module.write_text("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)))
-    monkeypatch.syspath_prepend(tmp_path)
-    assert {"search_notes", "get_product", "resize_image"} < load_tools([str(module)]).tools.keys()

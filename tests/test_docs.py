@@ -1,0 +1,62 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.docs import ROOT, python_blocks, read_page
+from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
+from toolrelay.tools.loading import load_tools
+
+GUIDES = ["examples/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+
+
+def prose(name):
+    return re.sub(r"```.*?```", "", read_page(name), flags=re.DOTALL)
+
+
+def anchors(name):
+    headings = re.findall(r"^#+ (.+)", prose(name), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", ["README.md", *GUIDES])
+def test_every_link_leads_somewhere(name):
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", prose(name)):
+        path, _, anchor = link.partition("#")
+        target = (ROOT / name).parent / path if path else ROOT / name
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_leads_to_every_page():
+    assert [name for name in GUIDES if f"]({name})" not in read_page("README.md")] == []
+
+
+def test_the_readmes_program_gets_one_refund_from_its_tool_and_a_model_that_asks_twice(tmp_path):
+    def script(request):
+        refund = ToolCall("refund", {"order_id": "ORD-7", "cents": 2000})
+        return refund if request.turn < 2 else request.results[-1]
+
+    tool, program = python_blocks("README.md")
+    (shop := tmp_path / "shop.py").write_text(tool)
+    with LocalStack(shop, model=ScriptedModel(script)) as stack:
+        printed = subprocess.check_output(
+            [sys.executable, "-c", program], env={"TOOLRELAY_URL": stack.url}, cwd=tmp_path
+        )
+        attempts = [len(call.attempts) for call in stack.client.calls().calls]
+    assert b"Refunded 2000 cents of ORD-7 to ana." in printed
+    assert sorted(attempts) == [0, 1]
+
+
+def test_the_testing_guides_tests_pass(tmp_path):
+    (tmp_path / "test_guide.py").write_text("\n".join(python_blocks("docs/testing.md")))
+    assert b"2 passed" in subprocess.check_output([sys.executable, "-m", "pytest"], cwd=tmp_path)
+
+
+def test_the_tool_guides_code_runs_as_one_module(tmp_path, monkeypatch):
+    module = tmp_path / "tools_guide.py"
+    module.write_text("\n".join(python_blocks("docs/tools.md") + python_blocks("docs/workers.md")))
+    monkeypatch.syspath_prepend(tmp_path)
+    tools = load_tools([str(module)]).tools.keys()
+    assert {"search_notes", "get_product", "resize_image", "count_rows"} < tools

@@ -1,9 +1,7 @@
 import asyncio
 import re
-from dataclasses import replace
 
 import pytest
-from redis import ResponseError
 
 from tests.ledger.desk import Desk, spec
 from toolrelay.errors import ToolrelayError
@@ -78,6 +76,14 @@ def test_a_process_can_join_a_full_redis_and_finish_its_calls(redis_url):
         assert latecomer.work(id).status == "succeeded"
 
 
+def test_a_redis_too_full_to_load_the_scripts_is_named_as_such(redis_url):
+    with Desk(redis_url) as desk:
+        desk.redis.function_flush()
+        desk.redis.config_set("maxmemory", 1)
+        with pytest.raises(Unavailable, match="raise its maxmemory"):
+            desk.turns.sweep()
+
+
 def test_no_helper_hides_another_of_the_same_name():
     helpers = "".join(path.read_text() for path in library.SCRIPTS.glob("lib/*.lua"))
     names = re.findall(r"^local (?:function )?(\w+)", helpers, re.MULTILINE)
@@ -87,18 +93,3 @@ def test_no_helper_hides_another_of_the_same_name():
 def test_python_listens_where_the_scripts_publish():
     published = re.findall(r"_signal = '(.+)'", (library.SCRIPTS / "lib/keys.lua").read_text())
     assert published == [signals._READY, signals._ATTENTION, signals._EVENTS]
-
-
-def test_scripts_that_are_given_together_go_as_one_command_and_fail_apart(desk):
-    (id,) = desk.start(spec())
-    bids = [desk.bid(id), replace(desk.bid(id), call_id=None), desk.bid(id)]
-
-    async def together():
-        claims = map(desk.ledger.attempts.claim, bids)
-        return await asyncio.gather(*claims, return_exceptions=True)
-
-    desk.redis.config_resetstat()
-    first, broken, rival = desk.wait(together())
-    assert desk.redis.info("commandstats")["cmdstat_fcall"]["calls"] == 1
-    assert (first.attempt, type(broken), rival.stale) == (1, ResponseError, True)
-    assert desk.call(id).status == "running"

@@ -81,7 +81,8 @@ def test_a_stale_enclosure_starts_and_ends_nothing(desk, fate):
         desk.calls.cancel(id, tenant=None, by="someone")
     else:
         desk.redis.flushdb()
-    stale = desk.attempts.read(id, {"work": "another"}, enclosed)
+    assert desk.attempts.read(id, {"work": "another"}, enclosed) is None
+    stale = desk.attempts.read(id, {"work": "1"}, enclosed)
     assert desk.attempts.claim(bid).stale
     assert desk.attempts.refuse(stale, CRASHED).stale
 

@@ -26,6 +26,8 @@ class Attempts:
 
         `versions` maps the name of each tool that this worker has to its version.
         """
+        if enclosed and versions.get(enclosed["tool"]) != enclosed["version"]:
+            enclosed = None  # This worker's version may have hooks, which no stale call should run.
         call = enclosed or await self._store.insist("read_assignment", id=call_id)
         if call is None:
             return None

@@ -136,6 +136,8 @@ class SharedConnection:
         address = where.get("path") or f"{where['host']}:{where['port']}"
         if isinstance(error, exceptions.AuthenticationError):
             return f"Redis at {address} refused the password: correct it in TOOLRELAY_REDIS_URL."
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return f"Redis at {address} is too full to load the scripts: raise its maxmemory."
         if isinstance(error, exceptions.ResponseError):
             return f"Redis at {address} refused a command ({error}): use a 7.0 or later primary."
         cause = str(error).rstrip(".") or f"no answer in {TIMEOUT_SECONDS:g} s"

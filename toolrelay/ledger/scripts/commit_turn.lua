@@ -8,8 +8,6 @@ local run, response = load_run(args.id), args.response
 if not run or run.token ~= args.token then
   return reply({ committed = false })
 end
-drop_run_lease(run)
-run.takeovers = nil
 
 if response then
   for name, total in pairs(run.usage) do
@@ -29,6 +27,9 @@ if args.turn then
   add_turn(run, args.turn)
 end
 
+-- Only now: had the turn failed half-way, its orchestrator would need the token to end the run.
+drop_run_lease(run)
+run.takeovers = nil
 if args.ending then
   end_run(run, args.ending)
 elseif run.open == 0 then

@@ -1,5 +1,6 @@
 -- Retire a queue and its last known tools.
 -- In:  queue
+-- Out: not_found, or conflict while it has a worker or calls
 -- Flags: allow-oom
 
 local queue = args.queue

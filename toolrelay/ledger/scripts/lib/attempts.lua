@@ -17,7 +17,8 @@ local function backoff(call, outcome)
   if outcome.retry_after or outcome.status == 'lost' then
     return outcome.retry_after or 0 -- A lost call has already waited out a lease.
   end
-  local jitter = 0.5 + now_us % 1000 / 2000
+  -- From the token: the calls of a batch share one reading of the clock.
+  local jitter = 0.5 + tonumber(string.sub(redis.sha1hex(last_attempt(call).token), 1, 4), 16) / 2 ^ 17
   return math.floor(math.min(FIRST_BACKOFF * 2 ^ (#call.attempts - 1), MAX_BACKOFF) * jitter)
 end
 

@@ -67,6 +67,13 @@ local function set_retained(run)
   end
 end
 
+-- Lua's `unpack` fails past about 8,000 values, and a batch may change more than that.
+local function write_all(command, key, values)
+  for first = 1, #values, 1000 do
+    redis.call(command, key, unpack(values, first, math.min(first + 999, #values)))
+  end
+end
+
 local function write_run(run, changed)
   -- `live` counts calls that have not ended; `pending`, webhooks and lingering threads.
   local idle = run.ended_at and run.live == 0 and run.pending == 0 or nil
@@ -82,10 +89,10 @@ local function write_run(run, changed)
     fields[#fields + 1] = name
     fields[#fields + 1] = value
   end
-  redis.call('HSET', keys.run .. run.id, unpack(fields))
+  write_all('HSET', keys.run .. run.id, fields)
 
   if changed.events[1] then
-    redis.call('RPUSH', keys.events .. run.id, unpack(changed.events))
+    write_all('RPUSH', keys.events .. run.id, changed.events)
     redis.call('PUBLISH', keys.events_signal .. run.id, '')
   end
   if retention_changed then

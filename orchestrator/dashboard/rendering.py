@@ -1,8 +1,6 @@
 """Templates into responses."""
 
 import hashlib
-import json
-import re
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -12,6 +10,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from toolrelay.display import inert
 from toolrelay.jsontext import digest
 
 from ..caller import Caller
@@ -28,13 +27,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-
-# Controls, lone surrogates, and characters that reorder text or take no room, which could hide
-# part of what a person approves.
-_INVISIBLE = re.compile(
-    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069"
-    r"\ufeff\ud800-\udfff\U000e0000-\U000e007f]"
-)
 
 
 def url(*segments: str, **query: object) -> str:
@@ -64,10 +56,7 @@ def render(
 
 
 def _spell_out(value: object) -> object:
-    """As JSON spells them, so that arguments in a form still parse to what they were."""
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], value)
-    return value
+    return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 _templates = Environment(

@@ -8,7 +8,8 @@ import typer
 
 from toolrelay.cli import app
 from toolrelay.cli.options import read_values, seconds
-from toolrelay.cli.text import duration, inert
+from toolrelay.cli.text import duration
+from toolrelay.display import inert
 
 
 @pytest.fixture(autouse=True)

@@ -145,7 +145,7 @@ def test_a_paused_tool_holds_its_calls_until_it_is_resumed(page, stack):
 
 
 def test_what_anyone_wrote_stays_text_and_fits_a_phone(page, ask):
-    text = '</textarea></title>"><img src=x id=injected>\u202e' + "w" * 300
+    text = '</textarea></title>"><img src=x id=injected>\u202e\xad\u3164\U000e0100' + "w" * 300
     run = ask(
         ["echo", {"text": text}, text],
         ["echo", {"text": text, "fail": True}],
@@ -159,7 +159,7 @@ def test_what_anyone_wrote_stays_text_and_fits_a_phone(page, ask):
     for path in paths:
         response = page.goto(path)
         assert response.ok, path
-        assert "\u202e" not in response.text(), path
+        assert not set("\u202e\xad\u3164\U000e0100") & set(response.text()), path
         assert page.locator("main img").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
 

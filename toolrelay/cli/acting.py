@@ -95,7 +95,8 @@ def forget(
     as_json: AsJSON = False,
 ) -> None:
     """Retire a queue that has no worker, and its tools."""
-    from .text import inert, print_json
+    from ..display import inert
+    from .text import print_json
 
     with connect() as client:
         client.forget_queue(queue)

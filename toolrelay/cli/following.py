@@ -7,10 +7,11 @@ from rich.live import Live
 from rich.text import Text
 
 from ..client import Client
+from ..display import inert
 from ..records import Call, CallStatus, Run
 from .approving import ask, print_request
 from .board import Board, ended_lines
-from .text import block, inert, line, make_console, print_hint, print_line
+from .text import block, line, make_console, print_hint, print_line
 from .timeline import summary
 
 

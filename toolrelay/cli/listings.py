@@ -7,6 +7,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ..display import FAILING_RATE, percentage
 from ..records import CallPage, CallStatus, Check, QueueInfo, RunPage, ToolInfo, ToolStats
 from .text import (
     age,
@@ -155,7 +156,7 @@ def _rate(rate: float | None) -> Text:
         return Text("-", "dim")
     if rate == 0:
         return Text("0%", "green")
-    return Text("<0.1%" if rate < 0.001 else f"{rate:.1%}", "red" if rate >= 0.05 else "yellow")
+    return Text(percentage(rate), "red" if rate >= FAILING_RATE else "yellow")
 
 
 def _print_next(cursor: str | None) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rich.text import Text
 
-from .text import block, colour, inert
+from ..display import inert
+from .text import block, colour
 
 _LEVELS = {"debug": "dim", "warning": "yellow", "error": "red", "critical": "red"}
 _FIRST = ("tool", "status")

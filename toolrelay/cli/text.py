@@ -1,26 +1,15 @@
 """Putting text and figures on a terminal, without letting the text take it over."""
 
 import json
-import re
 from datetime import UTC, datetime
 
 from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.text import Text
 
+from ..display import inert
 from ..records import Call, CallStatus
 
-_UNSAFE = re.compile(
-    # C0 and C1 controls but tab and newline; line separators; lone surrogates; annotation marks.
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufff9-\ufffb"
-    # Unicode's Default_Ignorable_Code_Point: unseen, so it could hide part of what is approved.
-    r"\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b\u200e\u200f\u202a-\u202e"
-    r"\u2060-\u206f\u3164\ufe00-\ufe0d\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3"
-    r"\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
-    # Emoji and some scripts need the other four of those, but not after ASCII or piled up.
-    r"|(?<=[\x00-\x7f\u200c\u200d])[\u200c\u200d\ufe0e\ufe0f](?!\u20e3)"
-    r"|(?<=[\ufe0e\ufe0f])[\u200c\ufe0e\ufe0f]"
-)
 _LONGEST_LINE = 500
 
 _LOOKS = {
@@ -49,11 +38,6 @@ def make_console(*, stderr: bool = False) -> Console:
     if not console.is_terminal:
         console.width = max(console.width, 160)
     return console
-
-
-def inert(text: str) -> str:
-    """The text with each control character spelled out as JSON spells it."""
-    return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def block(text: str, style: str = "") -> Text:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from toolrelay.display import FAILING_RATE
 from toolrelay.ledger.stats import Point
 from toolrelay.records import SUCCESSES, Call, QueueInfo, ToolInfo, ToolStats
 
 from . import charts, words
 
-FAILING_RATE = 0.05
 _BACKLOG_SECONDS = 5
 _EDGE_STEPS = 3
 """A few clean steps at either end of a window may be chance, and prove no start or end."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from toolrelay.display import percentage
 from toolrelay.records import FAILURES, Call
 
 Tone = Literal["good", "bad", "warn", "busy", "quiet"]
@@ -41,14 +42,7 @@ def count(number: float, noun: str = "") -> str:
 
 
 def percent(share: float | None) -> str:
-    """Never rounded to 0% or 100%, which mean none and all."""
-    if share is None:
-        return _NOTHING
-    if 0 < share < 0.001:
-        return "<0.1%"
-    if 0.999 < share < 1:
-        return ">99.9%"
-    return f"{share * 100:.1f}".removesuffix(".0") + "%"
+    return _NOTHING if share is None else percentage(share)
 
 
 def millis(ms: float | None) -> str:

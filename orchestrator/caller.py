@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from toolrelay.errors import ToolrelayError
+
 Scope = Literal["run", "approve", "operate"]
+
+
+class Forbidden(ToolrelayError):
+    """The caller's key does not allow this."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -24,13 +24,13 @@ from toolrelay.tools.checking import check_arguments
 from toolrelay.tools.errors import InvalidArguments
 
 from .admission import Request, admit, idempotency
-from .caller import Caller
+from .caller import Caller, Forbidden
 from .engine import run_engine
 from .loop import log_calls
 from .model import Model
 from .requests import InvalidRequest, RunRequest, ToolCallsRequest
 from .spans import close_run_span, open_run_span
-from .toolset import Format, definition, select
+from .toolset import Format, definition, matches, select
 
 log = structlog.get_logger()
 
@@ -165,9 +165,9 @@ class Service:
         reason: str | None = None,
         arguments: dict[str, Any] | None = None,
     ) -> Call:
+        call = await self._call_to_run(caller, call_id)
         if arguments is not None:
             # The worker validates edits too, but by then a slip would have spent the decision.
-            call = await self.ledger.calls.read(call_id, tenant=caller.sees)
             spec = (await self.ledger.catalog.read()).tools.get(call.tool)
             try:
                 if spec and call.status == CallStatus.AWAITING_APPROVAL:
@@ -183,6 +183,16 @@ class Service:
             reason=reason,
             arguments=arguments,
         )
+
+    async def retry(self, caller: Caller, call_id: str) -> Call:
+        await self._call_to_run(caller, call_id)
+        return await self.ledger.calls.retry(call_id, tenant=caller.sees)
+
+    async def _call_to_run(self, caller: Caller, call_id: str) -> Call:
+        call = await self.ledger.calls.read(call_id, tenant=caller.sees)
+        if caller.tools is not None and not matches(call.tool, caller.tools):
+            raise Forbidden("This needs a key whose `tools` include the call's tool.")
+        return call
 
     async def probe(self, queue: str) -> Call:
         """Send one call through a queue and back."""

@@ -111,7 +111,7 @@ async def cancel_call(request: KeyedRequest, call_id: Segment, body: Reason | No
 @router.post("/v1/calls/{call_id}/retry", responses=refusals(409), openapi_extra=needs("operate"))
 async def retry_call(request: KeyedRequest, call_id: Segment) -> Call:
     """Run an ended call again under its idempotency key. Asking twice gives the same new call."""
-    return await request.service.ledger.calls.retry(call_id, tenant=request.caller.sees)
+    return await request.service.retry(request.caller, call_id)
 
 
 @router.post("/v1/calls/{call_id}/resolve", responses=refusals(409), openapi_extra=needs("operate"))

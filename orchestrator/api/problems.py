@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from toolrelay.ledger.errors import Backlogged, Conflict, Full, KeyReused, NotFound
 
+from ..caller import Forbidden
 from ..requests import InvalidRequest
 from .openai_errors import error_response, speaks_openai
 
@@ -82,6 +83,8 @@ def refusal_for(error: Exception) -> Refusal:
         case KeyReused():
             errors = [FieldError(field="Idempotency-Key", message=str(error))]
             return Refusal(422, "idempotency_key_reused", str(error), errors=errors)
+        case Forbidden():
+            return Refusal(403, "forbidden", str(error))
         case NotFound():
             return Refusal(404, "not_found", str(error))
         case Conflict():

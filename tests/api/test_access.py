@@ -15,6 +15,7 @@ KEYS = {
     "approve": 'tenant = "shop"\nscopes = ["approve"]',
     "operate": 'tenant = "ops"\nscopes = ["operate"]',
     "stranger": 'tenant = "bank"\nscopes = ["run", "approve"]',
+    "clerk": 'tenant = "shop"\nscopes = ["approve", "operate"]\ntools = ["who*"]',
     "kiosk": 'tenant = "shop"\nscopes = ["run"]\ntools = ["who*"]\n'
     'context = { customer = "pinned-context-value" }',
 }
@@ -198,6 +199,16 @@ def test_a_key_is_held_to_its_tools_and_its_context(as_):
     ]
     run = run_tool(kiosk, "whoami", context={"customer": "someone else", "zone": "UTC"})
     assert run["calls"][0]["result"] == {"customer": "pinned-context-value", "zone": "UTC"}
+
+
+def test_a_key_cannot_approve_or_retry_its_way_to_another_tool(as_):
+    def act(action, tool, arguments=None):
+        (call,) = run_tool(as_["run"], tool, arguments)["calls"]
+        return as_["clerk"].post(f"/v1/calls/{call['id']}/{action}")
+
+    assert problem(act("approve", "refund", {"cents": 1}), 403)["type"] == "forbidden"
+    assert problem(act("retry", "crash"), 403)["type"] == "forbidden"
+    assert act("retry", "whoami").status_code == 200
 
 
 def test_no_secret_or_context_value_reaches_a_log_or_an_error_even_at_debug_level(stack, as_):

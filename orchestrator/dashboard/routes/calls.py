@@ -125,7 +125,7 @@ async def cancel(visit: Visit, call_id: Segment) -> Response:
 @router.post("/calls/{call_id}/retry")
 async def retry(visit: Visit, call_id: Segment) -> Response:
     visit.require("operate")
-    again = await visit.service.ledger.calls.retry(call_id, tenant=visit.caller.sees)
+    again = await visit.service.retry(visit.caller, call_id)
     return go(url("calls", again.id))
 
 

@@ -9,13 +9,13 @@ from toolrelay.ledger.codec import Turn
 from toolrelay.ledger.ids import new_run_id
 from toolrelay.ledger.runs import Idempotency, NewRun
 from toolrelay.ledger.transcript import Plan
-from toolrelay.records import Message, ToolSpec
+from toolrelay.records import Format, Message, ToolSpec
 from toolrelay.settings import Settings
 
 from .caller import Caller
 from .model import read_calls
 from .requests import InvalidRequest, RunRequest, ToolCallsRequest
-from .toolset import Format, list_names, screen, select
+from .toolset import list_names, screen, select
 from .webhooks import check_webhook
 
 Request = RunRequest | ToolCallsRequest

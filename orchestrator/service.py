@@ -18,7 +18,7 @@ from toolrelay.ledger.runs import NewRun
 from toolrelay.ledger.signals import Signals
 from toolrelay.ledger.transcript import Plan
 from toolrelay.ledger.work import PROBE
-from toolrelay.records import Call, CallStatus, Event, Run, RunStatus, ToolInfo
+from toolrelay.records import Call, CallStatus, Event, Format, Run, RunStatus, ToolInfo, is_at_rest
 from toolrelay.settings import Settings
 from toolrelay.tools.checking import check_arguments
 from toolrelay.tools.errors import InvalidArguments
@@ -30,7 +30,7 @@ from .loop import log_calls
 from .model import Model
 from .requests import InvalidRequest, RunRequest, ToolCallsRequest
 from .spans import close_run_span, open_run_span
-from .toolset import Format, definition, matches, select
+from .toolset import definition, matches, select
 
 log = structlog.get_logger()
 
@@ -270,7 +270,7 @@ class Service:
             woken = wait > 0 and not self._stopping and await _set_within(flag, deadline - clock())
             flag.clear()
             run = await self.ledger.runs.read(run_id, tenant=tenant)
-            if not woken or run.ended or run.status == RunStatus.AWAITING_APPROVAL:
+            if not woken or is_at_rest(run):
                 return run
 
 

@@ -3,18 +3,16 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import NewCall
 from toolrelay.outcome import Outcome
-from toolrelay.records import CallStatus, ToolSpec, tool_definition
+from toolrelay.records import CallStatus, Format, ToolSpec, tool_definition
 from toolrelay.tools.checking import check_arguments
 from toolrelay.tools.errors import InvalidArguments
 
 from .model import RequestedCall
-
-Format = Literal["chat", "responses"]
 
 _MAX_NAME_CHARS = 64
 _MAX_NAMES_LISTED = 50

@@ -2,12 +2,15 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Message = dict[str, Any]
 """One OpenAI Chat Completions message."""
+
+Format = Literal["chat", "responses"]
+"""OpenAI's Chat Completions or Responses API."""
 
 
 class _OpenEnum(StrEnum):
@@ -163,6 +166,11 @@ class Run(RunSummary):
     )
 
 
+def is_at_rest(run: RunSummary) -> bool:
+    """Whether a wait for it is over: it has ended, or needs a person."""
+    return run.ended or run.status == RunStatus.AWAITING_APPROVAL
+
+
 class Event(BaseModel):
     """One step of a run's trace. Each type adds fields of its own."""
 
@@ -211,6 +219,12 @@ class Policy(BaseModel):
     max_concurrency: int | None = None
     rate_limit: str | None = None
     breaker: BreakerPolicy | None = None
+
+
+def read_rate(rate_limit: str) -> tuple[int, int]:
+    """So many calls, in so many seconds."""
+    count, _, unit = rate_limit.partition("/")
+    return int(count), {"s": 1, "m": 60, "h": 3600}[unit]
 
 
 class ToolSpec(Policy):

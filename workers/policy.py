@@ -1,8 +1,6 @@
 """The policy for a call that was made for another version of its tool."""
 
-from toolrelay.records import Policy
-
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
+from toolrelay.records import Policy, read_rate
 
 
 def stricter(ours: Policy, theirs: Policy | None) -> Policy:
@@ -28,5 +26,5 @@ def stricter(ours: Policy, theirs: Policy | None) -> Policy:
 
 
 def _per_second(rate: str) -> float:
-    count, _, unit = rate.partition("/")
-    return int(count) / _UNIT_SECONDS[unit]
+    count, seconds = read_rate(rate)
+    return count / seconds

@@ -1,13 +1,21 @@
 """Why a tool is stopped, and what is then reported of it."""
 
+from dataclasses import replace
 from enum import Enum, auto
 
 from toolrelay.outcome import Outcome
 from toolrelay.records import CallStatus
+from toolrelay.tools.outcomes import CUT_OFF, timed_out
 
 from .pool import Answer, Halt
 
-_CUT_OFF = "The tool was cut off before it answered."
+_NOT_STARTED = "The tool could not be started. Nothing was done."
+_CANCELLED = Outcome(
+    status=CallStatus.CANCELLED,
+    content="The call was cancelled.",
+    error_type="cancelled",
+    error_message="The call was cancelled.",
+)
 
 
 class Stop(Enum):
@@ -19,31 +27,28 @@ class Stop(Enum):
 
 def cut_off(reason: Stop | None, answer: Answer | None, *, timeout: float) -> Outcome:
     """The outcome of an invocation that gave none in time. With no reason, its process died."""
-    harmless = answer is Halt.NEVER_BEGAN
-    status, content = CallStatus.LOST, _CUT_OFF
     match reason:
         case Stop.TIMEOUT:
-            status, error_type = CallStatus.TIMED_OUT, "timeout"
-            content = message = f"The tool did not finish within {timeout:g} s."
+            outcome = timed_out(timeout)
         case Stop.CANCELLED:
-            status, error_type = CallStatus.CANCELLED, "cancelled"
-            content = message = "The call was cancelled."
+            outcome = _CANCELLED
         case Stop.REVOKED:
-            error_type, message = "lease_revoked", "The worker did not renew its lease in time."
+            outcome = _lost("lease_revoked", "The worker did not renew its lease in time.")
         case Stop.SHUTDOWN:
-            error_type = "worker_shutdown"
             message = "The worker had to stop before the tool did. See --drain-timeout."
+            outcome = _lost("worker_shutdown", message)
         case None:
-            error_type = "process_died"
             message = "The process that ran the tool died. See the worker's log."
-    if harmless and reason is not Stop.CANCELLED:
-        content = "The tool could not be started. Nothing was done."
+            outcome = _lost("process_died", message)
+    if answer is not Halt.NEVER_BEGAN:
+        return outcome
+    content = outcome.content if reason is Stop.CANCELLED else _NOT_STARTED
+    return replace(outcome, content=content, harmless=True)
+
+
+def _lost(error_type: str, message: str) -> Outcome:
     return Outcome(
-        status=status,
-        content=content,
-        error_type=error_type,
-        error_message=message,
-        harmless=harmless,
+        status=CallStatus.LOST, content=CUT_OFF, error_type=error_type, error_message=message
     )
 
 

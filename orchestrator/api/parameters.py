@@ -2,20 +2,20 @@
 
 import re
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import Path, Query
 from pydantic import AfterValidator
 from pydantic_core import PydanticCustomError
+
+from toolrelay import records
 
 from ..requests import MAX_NAME_CHARS
 
 Segment = Annotated[str, Path(max_length=MAX_NAME_CHARS)]
 Filter = Annotated[str | None, Query(min_length=1, max_length=MAX_NAME_CHARS)]
 Limit = Annotated[int, Query(ge=1, le=200)]
-Format = Annotated[
-    Literal["chat", "responses"], Query(description="OpenAI's Chat Completions or Responses API.")
-]
+Format = Annotated[records.Format, Query(description="OpenAI's Chat Completions or Responses API.")]
 
 
 def one_of(statuses: type[StrEnum]) -> AfterValidator:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import Header, Query, Response
 from pydantic import AfterValidator, BaseModel
 
-from toolrelay.records import Event, Run, RunPage, RunStatus
+from toolrelay.records import Event, Run, RunPage, RunStatus, is_at_rest
 
 from ..requests import MAX_NAME_CHARS, RunRequest, ToolCallsRequest
 from .access import READERS, KeyedRequest, keyed_router, needs, run_for
@@ -103,7 +103,7 @@ async def read_run(
 ) -> Run:
     """A run, with its calls."""
     run = await request.service.read_run(request.caller, run_id, wait=wait or 0)
-    response.status_code = 200 if wait is None or _is_at_rest(run) else 202
+    response.status_code = 200 if wait is None or is_at_rest(run) else 202
     return run_for(request.caller, run)
 
 
@@ -138,9 +138,5 @@ async def cancel_run(request: KeyedRequest, run_id: Segment) -> Run:
 
 
 def _announce(response: Response, run: Run, wait: float | None) -> None:
-    response.status_code = 200 if wait is not None and _is_at_rest(run) else 202
+    response.status_code = 200 if wait is not None and is_at_rest(run) else 202
     response.headers["Location"] = f"/v1/runs/{run.id}"
-
-
-def _is_at_rest(run: Run) -> bool:
-    return run.ended or run.status == RunStatus.AWAITING_APPROVAL

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -13,6 +13,7 @@ from ..records import (
     CallPage,
     Check,
     Event,
+    Format,
     QueueInfo,
     Run,
     RunPage,
@@ -21,8 +22,6 @@ from ..records import (
     WorkerInfo,
 )
 from .link import Link, Plan, segment
-
-Format = Literal["chat", "responses"]
 
 _DOCTOR_SECONDS = 60
 

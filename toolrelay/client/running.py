@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from pydantic import BaseModel
 
 from ..errors import ToolrelayError
-from ..records import Run, RunStatus
+from ..records import Run, RunStatus, is_at_rest
 from .errors import APIError
 from .link import Link, Plan, plain, segment
 
@@ -169,7 +169,7 @@ def _submit(
         held=held,
     )
     run = link.read(Run, response.content)
-    if run.ended or run.status == RunStatus.AWAITING_APPROVAL or not _hold(deadline):
+    if is_at_rest(run) or not _hold(deadline):
         return run
     return (yield from wait(link, run.id, max_wait=deadline - time.monotonic()))
 

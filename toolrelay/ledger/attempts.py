@@ -6,13 +6,12 @@ from typing import Any
 from pydantic_core import from_json
 
 from ..outcome import Outcome
-from ..records import CallStatus, Policy
+from ..records import CallStatus, Policy, read_rate
 from .codec import encode_outcome
 from .store import Store, ms, present
 from .work import Assignment, Claim, Enclosure, Grant, Lease, Renewal, Standing
 
 _RENEWAL_BATCH = 250
-_RATE_UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000}
 
 
 class Attempts:
@@ -137,8 +136,8 @@ class Attempts:
 def _limits(policy: Policy) -> dict[str, object]:
     if policy.rate_limit is None:
         return present(concurrency=policy.max_concurrency)
-    count, _, unit = policy.rate_limit.partition("/")
-    return present(concurrency=policy.max_concurrency, rate=int(count), per=_RATE_UNIT_MS[unit])
+    count, seconds = read_rate(policy.rate_limit)
+    return present(concurrency=policy.max_concurrency, rate=count, per=ms(seconds))
 
 
 def _standing(reply: dict[str, Any]) -> Standing:

@@ -1,12 +1,12 @@
 """A run's plan and messages. Each message is stored once, so a run grows linearly."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from ..records import Message
+from ..records import Format, Message
 from .ids import call_key
 
 _UNFINISHED = "The run ended while this call was still running. It may or may not take effect."
@@ -30,7 +30,7 @@ class Plan(BaseModel):
     stream: bool = False
     given_ids: list[str] = []
     """Without a model: the caller's own ids, which need not be unique, in call order."""
-    format: Literal["chat", "responses"] = "chat"
+    format: Format = "chat"
 
 
 class Transcript:

@@ -17,6 +17,7 @@ from ..outcome import Outcome
 from ..records import Attempt, Call, CallStatus, ErrorInfo, Progress
 from ..settings import Settings
 from ..tools import Tool, ToolContext, steps
+from ..tools.outcomes import timed_out
 
 _CUT_OFF = (CallStatus.TIMED_OUT, CallStatus.LOST)
 
@@ -111,11 +112,7 @@ async def _call(
         return _end(call, tool, attempt.result())
     cancel.set()
     attempt.cancel()
-    message = f"The tool did not finish within {tool.spec.timeout:g} s."
-    late = Outcome(
-        status=CallStatus.TIMED_OUT, content=message, error_type="timeout", error_message=message
-    )
-    return _end(call, tool, late)
+    return _end(call, tool, timed_out(tool.spec.timeout))
 
 
 async def _attempt(

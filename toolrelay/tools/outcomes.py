@@ -18,6 +18,7 @@ from .text import cut_for_model, redact, shorten
 MAX_RESULT_DEPTH = 64
 MAX_MESSAGE_CHARS = 1_000
 MAX_TRACEBACK_CHARS = 16_000
+CUT_OFF = "The tool was cut off before it answered."
 
 # A traceback starts in the author's code, past the frames that only lead there.
 _CALLERS = ("toolrelay.workers", "toolrelay.testing", "toolrelay.tools", "concurrent.futures")
@@ -85,7 +86,7 @@ def from_exception(
         content = "The tool failed before it started. Nothing was done."
     elif isinstance(error, CutOff):
         status, error_type = error.status, error.error_type
-        content = "The tool was cut off before it answered."
+        content = CUT_OFF
     else:
         content = "The tool failed with an internal error."
     return Outcome(
@@ -96,6 +97,13 @@ def from_exception(
         traceback=_traceback(error, context),
         harmless=isinstance(error, Retry) or not began,
         retry_after=getattr(error, "after", None) if isinstance(error, Retry) else None,
+    )
+
+
+def timed_out(seconds: float) -> Outcome:
+    message = f"The tool did not finish within {seconds:g} s."
+    return Outcome(
+        status=CallStatus.TIMED_OUT, content=message, error_type="timeout", error_message=message
     )
 
 

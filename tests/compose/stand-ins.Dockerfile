@@ -5,7 +5,7 @@
 FROM toolrelay-stand-in/debian AS python
 RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-venv \
     && apt-get clean && ln -s /usr/bin/python3 /usr/local/bin/python
-# A machine behind a package cache trusts that cache's certificate, and so must pip in a build.
+# pip in a build must trust the certificates that the host does, such as a proxy's.
 COPY ca-certificates.crt /etc/ssl/host.crt
 ENV PIP_CERT=/etc/ssl/host.crt LANG=C.UTF-8
 

@@ -38,7 +38,8 @@ def wheel(clone):
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def program(request, clone, wheel, tmp_path_factory):
-    source = wheel.as_uri() if request.param == "wheel" else f"git+{clone.as_uri()}"
+    # The pip that comes with Python 3.11 refuses a git URL without a host.
+    source = wheel.as_uri() if request.param == "wheel" else f"git+file://localhost{clone}"
     venv = tmp_path_factory.mktemp(request.param)
     run(sys.executable, "-m", "venv", venv)
     pins = clone / "constraints.txt"

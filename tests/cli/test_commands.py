@@ -187,7 +187,7 @@ def test_runs_are_listed_a_page_at_a_time(cli, client):
 
 def test_a_failure_leads_from_stats_to_its_traceback_and_a_retry(cli, client):
     failed, fine = client.run(asking("crash", ADD), tools=["*"]).calls
-    assert re.search(r"crash .*100\.0%.*KeyError(.|\n)*add(.|\n)*default", cli("stats").out)
+    assert re.search(r"crash .*100%.*KeyError(.|\n)*add(.|\n)*default", cli("stats").out)
 
     listed = cli("calls", "--failed", "--error-type", "KeyError", "--since", "1h").out
     assert (failed.id in listed, fine.id in listed) == (True, False)

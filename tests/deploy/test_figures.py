@@ -203,7 +203,7 @@ def test_the_command_gives_the_mix_as_json_and_as_a_table(fleet):
 
     table = stats_command(fleet.urls[1])
     rows = re.findall(r"^(\S+) +([1-9]\d*) +([\d.]+%|-) ", table, re.M)
-    shown = {1: "100.0%", 0.3: "30.0%", 0: "0%", None: "-"}
+    shown = {1: "100%", 0.3: "30%", 0: "0%", None: "-"}
     assert {name: (int(calls), rate) for name, calls, rate in rows} == {
         name: (CALLS[name], shown[FAILURE_RATES.get(name)]) for name in CALLS
     }

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs import ROOT, read_page
 from toolrelay.local.ports import ReservedPort
-
-ROOT = Path(__file__).parents[2]
 
 
 def find_compose():
@@ -42,7 +41,7 @@ def inspect(container):
 
 def documented(first_line):
     """The block of docs/deploying.md that starts with this comment."""
-    page = (ROOT / "docs/deploying.md").read_text()
+    page = read_page("docs/deploying.md")
     (block,) = re.findall(rf"^```\w+\n(# {re.escape(first_line)}\n.*?)^```", page, re.M | re.S)
     return block
 

@@ -118,6 +118,7 @@ class PreforkPool:
                         self._owner.take(message.call_id, child, partial(child.send, Order.DONE))
                     else:
                         child.hear(message)
+            child.kill()  # It has said why it cannot start, and waits.
         except (EOFError, OSError):
             pass
         finally:

@@ -62,6 +62,7 @@ def test_a_lifespan_that_raises_stops_the_worker_before_it_is_listed(bench, stac
     with pytest.raises(ToolrelayError, match="ended with code 1") as failure:
         stack.start_worker(pool=pool, name="doomed", env={"LIFESPAN": "raises"})
     assert str(failure.value).endswith("raised ConnectionError: no database")
+    assert "SIGKILL" not in str(failure.value)
     assert "doomed" not in bench.listed()
 
 

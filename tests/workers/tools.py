@@ -1,6 +1,7 @@
 """Tools for the workers' tests: patient ones, and hostile ones."""
 
 import asyncio
+import atexit
 import contextvars
 import ctypes
 import enum
@@ -51,6 +52,10 @@ async def suspend(spot):
         mark(spot, "cancelled")
         raise
     return "done"
+
+
+if os.environ.get("LIFESPAN") == "raises":
+    atexit.register(time.sleep, 0.5)  # A slow exit, in which other threads can have the last word.
 
 
 @asynccontextmanager

@@ -12,6 +12,7 @@ import structlog
 from pydantic_core import to_json
 from standardwebhooks.webhooks import Webhook as Signer
 
+from toolrelay.certificates import distrust
 from toolrelay.errors import ToolrelayError
 from toolrelay.hosts import unproxied
 from toolrelay.ledger import Ledger
@@ -134,7 +135,8 @@ class Courier:
         except TimeoutError:
             return False, f"No answer in {_TIMEOUT_SECONDS} s", False
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            return False, type(error).__name__, False  # Its text may quote a token in the URL.
+            # Not its text, which may quote a token in the URL.
+            return False, distrust(error) or type(error).__name__, False
         return 200 <= status < 300, f"HTTP {status}", status == 410
 
     async def _payload(self, delivery: Delivery) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import aiohttp
 import httpx2
 import openai
 
+from toolrelay.certificates import distrust
 from toolrelay.errors import ToolrelayError
 from toolrelay.hosts import unproxied
 from toolrelay.settings import Settings
@@ -110,6 +111,9 @@ class Endpoint:
         except Refused as refused:
             raise explain(refused, self._secrets, datetime.now(UTC)) from None
         except (openai.APIConnectionError, aiohttp.ClientError) as error:
+            if why := distrust(error):
+                message = f"Could not connect to the model at {self._address}. {why}"
+                raise ModelError(ErrorType.UNREACHABLE, message) from None
             # aiohttp may quote the URL, whose query can hold a key in an escaped form.
             reason = quote(re.sub(r"\?\S+", "", str(error.__cause__ or error)), self._secrets)
             raise ModelError(

@@ -1,17 +1,13 @@
 """A worker behind TLS and a password, on a network that falls silent and a Redis that fills."""
 
-import asyncio
-import ssl
-import threading
-from contextlib import suppress
 from urllib.parse import quote
 
 import pytest
 import redis
-import trustme
 from kombu.exceptions import OperationalError
 from pydantic import SecretStr
 
+from tests.tls import Authority, TlsFront
 from tests.waiting import wait_for
 from tests.workers.bench import ENV, TOOLS, log_lines
 from toolrelay.settings import Settings
@@ -19,40 +15,6 @@ from toolrelay.testing import LocalStack
 from toolrelay.workers.celery_config import create_app
 
 PASSWORD = "p@ss/word#1"
-
-
-class TlsProxy:
-    def __init__(self, redis_port, authority):
-        self._redis_port = redis_port
-        self._era = 0
-        self._loop = asyncio.new_event_loop()
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        authority.issue_cert("127.0.0.1").configure_cert(context)
-        listening = asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=context)
-        self._server = self._loop.run_until_complete(listening)
-        port = self._server.sockets[0].getsockname()[1]
-        self.url = f"rediss://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/0"
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-
-    def fall_silent(self):
-        """Every open connection stays open, and carries nothing more."""
-        self._era += 1
-
-    def close(self):
-        self._loop.call_soon_threadsafe(self._server.close)
-
-    async def _serve(self, reader, writer):
-        era = self._era
-
-        async def pump(source, sink):
-            with suppress(OSError):
-                while data := await source.read(65536):
-                    if era == self._era:
-                        sink.write(data)
-            sink.close()
-
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._redis_port)
-        await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +26,11 @@ def stack():
 
 @pytest.fixture(scope="module")
 def proxy(stack, tmp_path_factory):
-    authority = trustme.CA()
-    proxy = TlsProxy(stack.redis.port, authority)
-    proxy.authority = tmp_path_factory.mktemp("tls") / "ca.pem"
-    authority.cert_pem.write_to_path(proxy.authority)
-    yield proxy
-    proxy.close()
+    authority = Authority(tmp_path_factory.mktemp("tls"))
+    with TlsFront(stack.redis.port, authority) as proxy:
+        proxy.url = f"rediss://:{quote(PASSWORD, safe='')}@127.0.0.1:{proxy.port}/0"
+        proxy.authority = authority.pem
+        yield proxy
 
 
 @pytest.fixture(scope="module")

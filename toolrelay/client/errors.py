@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import httpx2
 from pydantic import BaseModel, ValidationError
 
+from ..certificates import distrust
 from ..errors import ToolrelayError
 from ..retry_after import read_retry_after
 
@@ -67,9 +68,12 @@ def refusal(response: httpx2.Response, address: str) -> APIError:
 
 def silence(cause: httpx2.RequestError, address: str) -> APIError:
     reason = str(cause).rstrip(".") or type(cause).__name__
-    error = APIError(
-        f"No answer from an orchestrator at {address} ({reason}): "
-        "start one with `toolrelay dev` or `toolrelay serve`, or set TOOLRELAY_URL."
-    )
+    if why := distrust(cause):
+        error = APIError(f"Could not connect to the orchestrator at {address}. {why}")
+    else:
+        error = APIError(
+            f"No answer from an orchestrator at {address} ({reason}): "
+            "start one with `toolrelay dev` or `toolrelay serve`, or set TOOLRELAY_URL."
+        )
     error.__cause__ = cause
     return error

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, Unpack
+from ssl import SSLContext
+from typing import Any, Unpack
 from urllib.parse import urlsplit
 
+from ..certificates import distrust
 from ..hosts import is_this_machine
 from ..jsontext import dumps
 from ..records import CallStatus, Policy
@@ -16,9 +18,6 @@ from .definition import Tool, tool
 from .errors import CutOff, ResultTooLarge, Retry, ToolDefinitionError, ToolError
 from .options import Options
 from .text import shorten
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
 
 MAX_RESPONSE_BYTES = 16 * 2**20
 MAX_RETRY_AFTER_SECONDS = 3600
@@ -110,7 +109,8 @@ async def _post(
                         raise ResultTooLarge(MAX_RESPONSE_BYTES)
                     break
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        raise Retry(f"Could not connect to the service: {str(error) or 'timed out'}") from None
+        why = distrust(error) or str(error) or "It took too long."
+        raise Retry(f"Could not connect to the service. {why}") from None
     except httpx2.TimeoutException:
         raise CutOff(
             CallStatus.TIMED_OUT, "timeout", f"The service did not answer within {timeout:g} s."
@@ -126,7 +126,7 @@ async def _post(
 
 
 @cache
-def _tls() -> "SSLContext":
+def _tls() -> SSLContext:
     import httpx2
 
     return httpx2.create_ssl_context()

@@ -217,6 +217,14 @@ def test_the_default_preview_shows_every_argument_however_long_one_is():
     assert long.preview.endswith('…, to="elsewhere")')
 
 
+@pytest.mark.parametrize("dedupe", [False, True])
+def test_a_hook_does_not_get_the_tools_idempotency_key_as_it_would_not_on_a_worker(dedupe):
+    approval = Approval(preview=lambda _, ctx: ctx.idempotency_key)
+    call = call_tool(returning(1, approval=approval, dedupe=dedupe))
+    assert call.status == "succeeded"
+    assert call.preview != call.idempotency_key
+
+
 def test_approval_hooks_get_validated_arguments_and_the_context_and_may_be_async():
     async def preview(arguments, ctx):
         return f"{arguments['cents']} to {ctx.values['user']}"

@@ -82,19 +82,19 @@ async def _call(
     key = steps.dedupe_key(tool, arguments, tenant="test", conversation_id=run_id, context=values)
     if isinstance(key, Outcome):
         return _end(call, tool, key)
-    call.idempotency_key = key or call.idempotency_key
 
     cancel = threading.Event()
-    context = ToolContext(
+    context = partial(
+        ToolContext,
         values,
         state=state,
         run_id=run_id,
         tool_call_id=call.tool_call_id,
-        idempotency_key=call.idempotency_key,
         cancel=cancel,
         on_progress=report,
     )
-    preview = await steps.review(tool, arguments, context)
+    # As on a worker, where the hooks run before the claim that settles the tool's key.
+    preview = await steps.review(tool, arguments, context(idempotency_key=key or call.id))
     if isinstance(preview, Outcome):
         return _end(call, tool, preview)
     if preview is not None:
@@ -106,7 +106,8 @@ async def _call(
 
     call.started_at = datetime.now(UTC)
     deadline = time.monotonic() + tool.spec.timeout
-    attempt = asyncio.create_task(_attempt(tool, arguments, context, max_bytes))
+    granted = context(idempotency_key=call.idempotency_key)
+    attempt = asyncio.create_task(_attempt(tool, arguments, granted, max_bytes))
     done, _ = await asyncio.wait([attempt], timeout=tool.spec.timeout)
     if done and time.monotonic() < deadline:  # An async tool that blocks holds up the timer.
         return _end(call, tool, attempt.result())

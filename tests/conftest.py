@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import redis
@@ -6,6 +7,11 @@ import redis
 from tests.audit import keys_without_expiry
 from toolrelay.local.environment import isolated_environment
 from toolrelay.local.redis_server import RedisServer
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,7 +9,9 @@ import structlog
 from kombu.transport import redis as kombu_redis
 from pydantic import Secret
 from pydantic_core import from_json
+from redis.client import PubSub
 from redis.connection import Connection, parse_url
+from redis.exceptions import OutOfMemoryError
 
 from toolrelay.ledger.work import BROKER_PREFIX, ENCLOSURE_HEADER
 
@@ -18,6 +20,7 @@ log = structlog.get_logger()
 POP_SECONDS = 1
 # Small enough that one worker of several does not walk off with a whole burst.
 _MAX_BATCH = 32
+_RESUBSCRIBE_SECONDS = 1
 
 
 def _sealed(message: dict[str, Any]) -> dict[str, Any]:
@@ -44,6 +47,8 @@ class Channel(_RedisChannel):  # type: ignore[misc]
     vacancies: Callable[[], int] | None = None
     """How many messages may be taken now. Asked only while no pop is outstanding."""
     from_transport_options = (*kombu_redis.Channel.from_transport_options, "redis_url", "vacancies")
+
+    _subscribe_at = 0.0
 
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
         """Read the URL as the ledger does. Kombu's way has other options, and trusts any peer."""
@@ -97,6 +102,23 @@ class Channel(_RedisChannel):  # type: ignore[misc]
             self._expires.pop(queue, None)
         else:
             super()._queue_bind(exchange, routing_key, pattern, queue)
+
+    def _size(self, queue: str) -> int:
+        """Declaring a queue measures it. Kombu does so in a transaction, refused when full."""
+        with self.conn_or_acquire() as client:
+            return int(client.llen(queue))
+
+    def _subscribe(self) -> None:
+        if monotonic() >= self._subscribe_at:
+            super()._subscribe()
+
+    def _receive_one(self, subscription: PubSub) -> Any:
+        """A full Redis 8 refuses to subscribe. Remote control can wait for room; calls cannot."""
+        try:
+            return super()._receive_one(subscription)
+        except OutOfMemoryError:
+            self._in_listen, self._subscribe_at = None, monotonic() + _RESUBSCRIBE_SECONDS
+            return None
 
     def close(self) -> None:
         if self.vacancies is not None:

@@ -2,12 +2,15 @@ import asyncio
 import re
 
 import pytest
+from pydantic import SecretStr
 
 from tests.ledger.desk import Desk, spec
+from tests.waiting import wait_for
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import library, signals
 from toolrelay.ledger.errors import Unavailable
 from toolrelay.local.redis_server import RedisServer
+from toolrelay.settings import Settings
 
 
 def test_thousands_of_tasks_share_one_connection(desk):
@@ -74,6 +77,31 @@ def test_a_process_can_join_a_full_redis_and_finish_its_calls(redis_url):
     with Desk(redis_url) as latecomer:
         latecomer.specs = desk.specs
         assert latecomer.work(id).status == "succeeded"
+
+
+def test_waiters_hear_from_a_redis_too_full_to_take_a_subscription(redis_url):
+    async def wait_through_it(desk):
+        bells = signals.Signals(Settings(redis_url=SecretStr(redis_url)))
+        listening = asyncio.create_task(bells.listen())
+        with bells.attention("run") as ended:
+            await ended.wait()
+            desk.redis.config_set("maxmemory", 1)
+            with bells.events("run") as grown:
+                await grown.wait()
+                ended.clear()
+                desk.redis.publish(signals._ATTENTION, "run")
+                await ended.wait()
+
+                desk.redis.config_set("maxmemory", 0)
+                channels = await asyncio.to_thread(
+                    wait_for, lambda: len(found := desk.redis.pubsub_channels()) == 3 and found
+                )
+        listening.cancel()
+        return channels
+
+    with Desk(redis_url) as desk:
+        channels = desk.wait(asyncio.wait_for(wait_through_it(desk), 30))
+    assert set(channels) == {signals._READY, signals._ATTENTION, signals._EVENTS + "run"}
 
 
 def test_a_redis_too_full_to_load_the_scripts_is_named_as_such(redis_url):

@@ -16,6 +16,7 @@ _ATTENTION = "tr:signal:attention"
 _EVENTS = "tr:signal:events:"
 
 _PING_SECONDS = 2.0
+_POLL_SECONDS = 0.5
 
 
 class Signals:
@@ -82,6 +83,10 @@ class Signals:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._receive(redis))
                     tasks.create_task(self._subscribe(redis))
+            except* exceptions.OutOfMemoryError:
+                # A full Redis 8 refuses to subscribe, yet runs go on: poll until it has room.
+                self.wake_all()
+                await asyncio.sleep(_POLL_SECONDS)
             except* (exceptions.RedisError, OSError):
                 await asyncio.sleep(0.2)
             finally:

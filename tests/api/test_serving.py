@@ -130,6 +130,27 @@ def test_near_the_memory_limit_new_runs_get_503_and_accepted_ones_finish(stack, 
     assert run_tool(http, "echo")["status"] == "completed"
 
 
+def test_past_the_memory_limit_a_run_is_followed_to_its_end_on_new_connections(
+    stack, http, tmp_path
+):
+    path = start_gated(http, tmp_path / "open").headers["location"]
+    with Redis.from_url(stack.redis_url) as redis, ThreadPoolExecutor(1) as thread:
+        redis.config_set("maxmemory", 1)
+        try:
+            redis.client_kill_filter(_type="normal")
+            redis.client_kill_filter(_type="pubsub")
+            wait_for(lambda: http.get(path).status_code == 200)
+            waiting = thread.submit(http.get, path + "?wait=60")
+            with http.stream("GET", path + "/events") as stream:
+                events = (frame["event"] for frame in frames(stream.iter_lines()))
+                assert "call.started" in events
+                (tmp_path / "open").touch()
+                assert list(events)[-1] == "run.finished"
+            assert waiting.result().json()["calls"][0]["result"] == "through"
+        finally:
+            redis.config_set("maxmemory", 0)
+
+
 def test_doctor_warns_of_a_redis_that_could_forget_and_of_having_no_model(stack, http):
     with Redis.from_url(stack.redis_url) as redis:
         redis.config_set("appendfsync", "everysec")

@@ -13,6 +13,7 @@ import trustme
 from redis import Redis
 
 from tests.api.wire import DESK, calling, connect, frames, problem, run_tool
+from tests.redis_faults import drop_other_clients, past_its_memory_limit
 from tests.waiting import wait_for
 from toolrelay.local.ports import ReservedPort
 from toolrelay.testing import LocalStack
@@ -134,21 +135,20 @@ def test_past_the_memory_limit_a_run_is_followed_to_its_end_on_new_connections(
     stack, http, tmp_path
 ):
     path = start_gated(http, tmp_path / "open").headers["location"]
-    with Redis.from_url(stack.redis_url) as redis, ThreadPoolExecutor(1) as thread:
-        redis.config_set("maxmemory", 1)
-        try:
-            redis.client_kill_filter(_type="normal")
-            redis.client_kill_filter(_type="pubsub")
-            wait_for(lambda: http.get(path).status_code == 200)
-            waiting = thread.submit(http.get, path + "?wait=60")
-            with http.stream("GET", path + "/events") as stream:
-                events = (frame["event"] for frame in frames(stream.iter_lines()))
-                assert "call.started" in events
-                (tmp_path / "open").touch()
-                assert list(events)[-1] == "run.finished"
-            assert waiting.result().json()["calls"][0]["result"] == "through"
-        finally:
-            redis.config_set("maxmemory", 0)
+    with (
+        Redis.from_url(stack.redis_url) as redis,
+        ThreadPoolExecutor(1) as thread,
+        past_its_memory_limit(redis),
+    ):
+        drop_other_clients(redis)
+        wait_for(lambda: http.get(path).status_code == 200)
+        waiting = thread.submit(http.get, path + "?wait=60")
+        with http.stream("GET", path + "/events") as stream:
+            events = (frame["event"] for frame in frames(stream.iter_lines()))
+            assert "call.started" in events
+            (tmp_path / "open").touch()
+            assert list(events)[-1] == "run.finished"
+        assert waiting.result().json()["calls"][0]["result"] == "through"
 
 
 def test_doctor_warns_of_a_redis_that_could_forget_and_of_having_no_model(stack, http):

@@ -8,6 +8,7 @@ import psutil
 import pytest
 import redis
 
+from tests.redis_faults import drop_other_clients
 from tests.waiting import wait_for
 from tests.workers.bench import LEASE, gone, log_lines
 from toolrelay.ledger.work import BROKER_PREFIX
@@ -112,8 +113,7 @@ def test_a_full_worker_answers_pings_takes_no_more_and_repeats_nothing(bench, st
         (message,) = store.lrange(queue, 0, -1)
         twin = message.replace(waiting.id.encode(), held[0][0].id.encode())
         store.lpush(queue, twin, message)
-        store.client_kill_filter(_type="normal")
-        store.client_kill_filter(_type="pubsub")
+        drop_other_clients(store)
         wait_for(lambda: log_lines(worker, "worker.reconnected") and store.pubsub_numpat())
 
         command = ["-A", "toolrelay.workers.app", "inspect", "ping", "--timeout", "30"]

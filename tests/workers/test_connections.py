@@ -7,6 +7,7 @@ import redis
 from kombu.exceptions import OperationalError
 from pydantic import SecretStr
 
+from tests.redis_faults import drop_other_clients, past_its_memory_limit
 from tests.tls import Authority, TlsFront
 from tests.waiting import wait_for
 from tests.workers.bench import ENV, TOOLS, log_lines
@@ -61,18 +62,13 @@ def test_a_worker_finds_its_way_back_after_a_silent_drop(worker, bench, proxy):
 def test_accepted_calls_finish_on_a_full_redis_even_after_a_reconnect(worker, bench, stack):
     first, spot = bench.hold("hold")
     second = bench.start("echo", value=3)
-    with redis.Redis.from_url(stack.redis_url) as store:
-        store.config_set("maxmemory", 1)
-        try:
-            store.config_resetstat()
-            store.client_kill_filter(_type="normal")
-            store.client_kill_filter(_type="pubsub")
-            # The worker's last step in reconnecting. Redis 8 refuses it, and Redis 7 does not.
-            wait_for(lambda: "cmdstat_psubscribe" in store.info("commandstats"))
-            spot.let_go()
-            assert [bench.ended(call).result for call in (first, second)] == ["done", 3]
-        finally:
-            store.config_set("maxmemory", 0)
+    with redis.Redis.from_url(stack.redis_url) as store, past_its_memory_limit(store):
+        store.config_resetstat()
+        drop_other_clients(store)
+        # The worker's last step in reconnecting. Redis 8 refuses it, and Redis 7 does not.
+        wait_for(lambda: "cmdstat_psubscribe" in store.info("commandstats"))
+        spot.let_go()
+        assert [bench.ended(call).result for call in (first, second)] == ["done", 3]
     assert [line for line in log_lines(worker) if "maxmemory" in line.get("error", "")] == []
     assert wait_for(create_app(Settings(redis_url=SecretStr(stack.redis_url))).control.ping)
 

@@ -24,6 +24,7 @@ POP_SECONDS = 1
 # Small enough that one worker of several does not walk off with a whole burst.
 _MAX_BATCH = 32
 _RESUBSCRIBE_SECONDS = 1
+_NO_QUEUE = BROKER_PREFIX  # A queue's name cannot be empty, so this list always is.
 
 
 def _sealed(message: dict[str, Any]) -> dict[str, Any]:
@@ -61,6 +62,16 @@ class Channel(_RedisChannel):  # type: ignore[misc]
     _connected_to: str | None = None
 
     _dropped = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Kombu only pings. A replica answers that, and then refuses to give a worker messages."""
+        super().__init__(*args, **kwargs)
+        if self.vacancies is not None:
+            try:
+                self.client.execute_command("LMPOP", 1, _NO_QUEUE, "RIGHT")
+            except Exception:
+                self.close()
+                raise
 
     def check_connection(self) -> None:
         """Raises to have Celery start afresh, with new connections and a new event loop."""

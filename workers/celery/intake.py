@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -12,6 +13,7 @@ from celery.worker import state
 from celery.worker.consumer import Consumer
 from celery.worker.control import control_command, inspect_command
 from celery.worker.request import Request
+from redis.exceptions import AuthenticationError, ResponseError
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger.work import TASK_NAME
@@ -116,15 +118,29 @@ def _nothing() -> None:
 
 
 class _Consumer(Consumer):
+    _last_error = ""
+
     def ensure_connected(self, conn: Any) -> Any:
         """Try again at a short, even pace. Celery's pause grows to 30 s, with an error for each."""
-        conn.ensure_connection(interval_start=_RECONNECT_SECONDS, interval_step=0)
+        if self.restart_count:
+            # Without a pause, Celery logs a traceback when it restarts five times in a second.
+            time.sleep(_RECONNECT_SECONDS)
+        conn.ensure_connection(
+            self._on_failed_try, interval_start=_RECONNECT_SECONDS, interval_step=0
+        )
         if self.restart_count:
             log.info("worker.reconnected")
         return conn
 
+    def _on_failed_try(self, exc: Exception, _pause: float) -> None:
+        """A Redis that is back but refuses may need a person, so say each new reason once."""
+        if isinstance(exc, ResponseError | AuthenticationError) and str(exc) != self._last_error:
+            self._last_error = str(exc)
+            log.warning("worker.refused", error=self._last_error)
+
     def on_connection_error_after_connected(self, exc: BaseException) -> None:
-        log.warning("worker.disconnected", error=str(exc))
+        self._last_error = str(exc)
+        log.warning("worker.disconnected", error=self._last_error)
         connection: Any = self.connection
         self.connection = None
         connection.collect(socket_timeout=_RECONNECT_SECONDS)

@@ -24,6 +24,7 @@ OUR_OWN = {
         "_dropped",
         "check_connection",
     },
+    "_Consumer": {"_last_error", "_on_failed_try"},
 }
 """The names that a subclass adds. Every other name in it must override one of the library's."""
 

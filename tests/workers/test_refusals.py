@@ -1,10 +1,9 @@
 """A worker whose Redis takes connections, but will not hand over a message."""
 
-from contextlib import contextmanager
-
 import pytest
 import redis
 
+from tests.redis_faults import as_a_replica, short_of_replicas
 from tests.waiting import wait_for
 from tests.workers.bench import TOOLS, log_lines
 from toolrelay.testing import LocalStack
@@ -28,25 +27,6 @@ def store(stack):
 @pytest.fixture(scope="module")
 def worker(stack):
     return stack.start_worker(concurrency=1)
-
-
-@contextmanager
-def as_a_replica(store):
-    """Of itself, so that it never gets other data."""
-    store.replicaof("127.0.0.1", store.config_get("port")["port"])
-    try:
-        yield
-    finally:
-        store.replicaof("NO", "ONE")
-
-
-@contextmanager
-def short_of_replicas(store):
-    store.config_set("min-replicas-to-write", 1)
-    try:
-        yield
-    finally:
-        store.config_set("min-replicas-to-write", 0)
 
 
 def pops_refused(store):

@@ -24,7 +24,8 @@ POP_SECONDS = 1
 # Small enough that one worker of several does not walk off with a whole burst.
 _MAX_BATCH = 32
 _RESUBSCRIBE_SECONDS = 1
-_NO_QUEUE = BROKER_PREFIX  # A queue's name cannot be empty, so this list always is.
+# No queue has an empty name, so a pop from this list never takes a message.
+_NO_QUEUE = BROKER_PREFIX
 
 
 def _sealed(message: dict[str, Any]) -> dict[str, Any]:

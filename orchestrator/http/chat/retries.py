@@ -13,7 +13,7 @@ from ..headers import CONTEXT, CONVERSATION_ID, CUSTOMER, TOOLS
 
 _NUMBER = "x-stainless-retry-count"
 _TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout")
-_LIKENESS = (CONTEXT, CONVERSATION_ID, *_TIMEOUTS)
+_LIKENESS = (CONTEXT, CONVERSATION_ID, CUSTOMER, TOOLS, *_TIMEOUTS)
 _MAX_NUMBER = 1000
 _DEFAULT_TIMEOUT_SECONDS = 600
 _MAX_TIMEOUT_SECONDS = 86400
@@ -41,8 +41,6 @@ class RetryMatcher:
         timeout = next(filter(None, given), _DEFAULT_TIMEOUT_SECONDS)
         body = hashlib.sha256(await request.body()).hexdigest()
         likeness = [body, *map(headers.get, _LIKENESS)]
-        # Only when set, so that orchestrators of earlier releases compute the same likeness.
-        likeness += [f"{name}: {headers[name]}" for name in (CUSTOMER, TOOLS) if name in headers]
         return cls(
             request.service.lookups.numbered_request(
                 request.caller, likeness, number=number, seconds=timeout + _MARGIN_SECONDS

@@ -5,13 +5,22 @@ import random
 import time
 from collections import defaultdict
 
-from toolrelay import APIError, AsyncClient
+from toolrelay import APIError, AsyncClient, Call
 
 from .cluster import APIS, LEASE
 
 _RUNS_PER_CONVERSATION = 4
 _OPEN = ("queued", "running", "awaiting_approval")
 _GIVE_UP_SECONDS = 120
+
+
+def _without_revision(decision):
+    """An orchestrator of format 1 refuses the revision that the client's own methods send."""
+
+    def decide(client, call):
+        return client._perform(client._link.post(Call, f"/v1/calls/{call.id}/{decision}"))
+
+    return decide
 
 
 class Callers:
@@ -74,7 +83,7 @@ class Callers:
 
     async def read_everything(self, earlier):
         """The ids of every run that is listed. Then those runs and their traces, but `earlier`."""
-        children = not self._cluster.has_run_a_release
+        children = not self._cluster.has_run_format_1
         listed = {run.id for run in await self._list("runs", children=children)}
         ids = sorted(listed - earlier)
         runs = await asyncio.gather(*(self._ask(AsyncClient.get_run, id) for id in ids))
@@ -100,7 +109,7 @@ class Callers:
             metadata={"key": key},
             stream=number % 4 == 0,
             model=APIS[number % len(APIS)],
-            **{} if self._cluster.has_run_a_release else owner,
+            **{} if self._cluster.has_run_format_1 else owner,
         )
         if run:
             self.accepted[key].add(run.id)
@@ -114,13 +123,14 @@ class Callers:
             self.told += filter(None, [await self._ask(AsyncClient.get_run, id)])
 
     async def _decide(self, call):
-        # Given the call, a client sends the revision that it saw, which a release would refuse.
-        shown = call.id if self._cluster.has_run_a_release else call
+        deny, approve = AsyncClient.deny, AsyncClient.approve
+        if self._cluster.has_run_format_1:
+            deny, approve = _without_revision("deny"), _without_revision("approve")
         if random.Random(f"{self._seed}/{call.arguments['label']}").random() < 0.25:
-            await self._ask(AsyncClient.deny, shown)
+            await self._ask(deny, call)
         else:
             self.approvals.setdefault(call.id, time.time())
-            await self._ask(AsyncClient.approve, shown)
+            await self._ask(approve, call)
 
     async def _open_work(self):
         lists = [self._list(kind, status=status) for kind in ("runs", "calls") for status in _OPEN]

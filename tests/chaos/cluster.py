@@ -15,7 +15,7 @@ from .proxy import Proxy
 
 LEASE = 2.0
 APIS = ("chat", "responses", "anthropic")
-"""Each is also the name of a model. A release asks them all over Chat Completions."""
+"""Each is also the name of a model. Format 1 asks them all over Chat Completions."""
 
 _ROLES = ("orchestrator", "orchestrator", "async", "async", "prefork")
 _PREFORK_OPTIONS = ["--concurrency=4", "--pool=prefork", "--queues=default"]
@@ -73,8 +73,8 @@ class Cluster:
         await self._cleanup.aclose()
 
     @property
-    def has_run_a_release(self):
-        return any(member.installation is not TODAY for member in self.members)
+    def has_run_format_1(self):
+        return any(member.installation.ledger_format == 1 for member in self.members)
 
     async def start(self, installation=TODAY):
         for role in _ROLES:
@@ -117,7 +117,7 @@ class Cluster:
             if role == "orchestrator":
                 server = self._cleanup.enter_context(self._model.server_for(name))
                 env |= {"OPENAI_BASE_URL": server.url, "ANTHROPIC_BASE_URL": server.url}
-                if installation is TODAY:
+                if installation.ledger_format > 1:
                     env["TOOLRELAY_MODELS_FILE"] = str(self._models_file)
                 start, arguments = self._deployment.orchestrator, []
             else:

@@ -27,7 +27,7 @@ def test_a_large_result_is_printed_whole_and_unwrapped_below_the_other_fields():
 
 def test_large_arguments_are_shown_whole_before_an_approval():
     shown = printed(print_approval_prompt, call(arguments={"text": MEGABYTE}, preview="Send it"))
-    assert shown.startswith("t needs approval\nSend it\n")
+    assert shown.startswith("t needs approval (revision 0)\nSend it\n")
     assert MEGABYTE in shown
 
 
@@ -41,8 +41,7 @@ def test_the_board_keeps_a_long_answer_whole_and_draws_only_its_end():
     assert shown.count("\n") < 24
 
 
-def test_the_commands_for_an_older_orchestrators_call_name_no_revision():
-    assert decision_commands(call()) == "toolrelay approve r.c\ntoolrelay deny r.c"
+def test_the_commands_that_decide_a_call_name_its_revision():
     assert decision_commands(call(revision=0)).count("r.c --revision 0") == 2
 
 

@@ -75,8 +75,8 @@ def test_every_try_of_a_decision_by_id_names_the_revision_that_was_open(server, 
     assert sent == [None, *[{"revision": 3, "person": "Ada"}] * 3]
 
 
-@pytest.mark.parametrize("fields", [{"revision": 0}, {"revision": 3}, {}])
-def test_a_decision_about_a_call_names_its_revision_if_it_came_with_one(server, connect, fields):
+@pytest.mark.parametrize("fields", [{"revision": 0}, {"revision": 3}])
+def test_a_decision_about_a_call_names_its_revision(server, connect, fields):
     server.replies += [call(**fields), call()]
     client = connect(server.url)
     client.approve(client.get_call("r1.c"))

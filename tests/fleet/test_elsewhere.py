@@ -163,7 +163,7 @@ def test_a_question_reaches_the_caller_the_inbox_and_a_webhook(stack, http):
     [call] = run.awaiting
     assert (run.status, call.preview) == ("awaiting_input", "Which <b>account</b>?")
     assert "Which &lt;b&gt;account" in http.get("/inbox").text
-    # A client of the first release would ask again at once if this were answered early.
+    # Without `until=person`, a question does not end the wait.
     assert http.get(f"/v1/runs/{run.id}?wait=0.2").status_code == 202
     for wrong, status in ((stack.client.answer, 422), (stack.client.complete, 409)):
         with pytest.raises(APIError) as refused:

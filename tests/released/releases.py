@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
+from toolrelay.ledger.migrations import FORMAT
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -41,9 +43,10 @@ class Installation(NamedTuple):
     python: Path
     source: Path
     settings_module: str
+    ledger_format: int
 
 
-TODAY = Installation("today", Path(sys.executable), ROOT, "toolrelay.config.settings")
+TODAY = Installation("today", Path(sys.executable), ROOT, "toolrelay.config.settings", FORMAT)
 
 
 def install(release):
@@ -64,7 +67,9 @@ def install(release):
             pip = (python, "-m", "pip", "install", "--quiet")
             _run(*pip, "--constraint", source / "constraints.txt", source, *_NEEDED_BY_EXAMPLES)
             complete.touch()
-    return Installation(release.commit, python, source, release.settings_module)
+    return Installation(
+        release.commit, python, source, release.settings_module, release.ledger_format
+    )
 
 
 def _full_hash(release):

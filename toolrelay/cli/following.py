@@ -93,8 +93,7 @@ def _print_event(console: Console, board: Board, event: Event, call: Call | None
 
 def print_outcome(run: Run, *, with_answer: bool) -> None:
     console = make_console(stderr=True)
-    # An orchestrator of the first release sends no `awaiting`.
-    for call in run.awaiting or filter(needs_person, run.calls):
+    for call in run.awaiting:
         print_prompt(console, call)
         print_hint(decision_commands(call))
     if with_answer and run.output:

@@ -51,10 +51,5 @@ def _decide(
     path = f"/v1/calls/{segment(call if isinstance(call, str) else call.id)}/{decision}"
     if revision is None:
         shown = (yield from get_call(link, call)) if isinstance(call, str) else call
-        revision = revision_of(shown)
+        revision = shown.revision
     return (yield from link.post(Call, path, revision=revision, **body))
-
-
-def revision_of(call: Call) -> int | None:
-    """None if the orchestrator is too old to give revisions. It would refuse the field."""
-    return call.revision if "revision" in call.model_fields_set else None

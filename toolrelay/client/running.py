@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from secrets import token_hex
 from typing import Any, Literal, TypedDict, Unpack
 
-import httpx2
 from pydantic import BaseModel
 
 from ..errors import ToolrelayError
@@ -179,8 +178,7 @@ def wait(
     while True:
         seconds = _poll_seconds(deadline)
         try:
-            response = yield from _long_poll(
-                link,
+            response = yield from link.send(
                 "GET",
                 f"/v1/runs/{segment(run_id)}",
                 query={"wait": seconds, "until": None if until_ended else "person"},
@@ -217,8 +215,7 @@ def _submit(
     automatic = {"X-Toolrelay-Automatic-Key": "true"} if idempotency_key is None else {}
     deadline = _deadline(max_wait)
     seconds = _poll_seconds(deadline)
-    response = yield from _long_poll(
-        link,
+    response = yield from link.send(
         "POST",
         path,
         query={"wait": seconds or None, "until": "person" if seconds else None, "format": format},
@@ -230,18 +227,6 @@ def _submit(
     if is_at_rest(run, until_person=True) or not _poll_seconds(deadline):
         return run
     return (yield from wait(link, run.id, max_wait=deadline - time.monotonic()))
-
-
-def _long_poll(
-    link: Link, method: str, path: str, *, query: Mapping[str, object], **more: Any
-) -> Operation[httpx2.Response]:
-    """An orchestrator of the first release has no questions, and refuses `until`."""
-    try:
-        return (yield from link.send(method, path, query=query, **more))
-    except APIError as error:
-        if error.status != 422 or "until: This route takes" not in str(error):
-            raise
-    return (yield from link.send(method, path, query={**query, "until": None}, **more))
 
 
 def _deadline(max_wait: float | None) -> float:

@@ -6,7 +6,6 @@ from rich.console import Console, Group
 from rich.panel import Panel
 from rich.text import Text
 
-from ...client.decisions import revision_of
 from ...records import Call, CallStatus
 from .text import block, is_long, line, pretty, print_whole
 
@@ -18,9 +17,7 @@ def print_approval_prompt(
     # The preview describes the model's arguments, so it would mislead beside edited ones.
     parts = [block(call.preview, "bold")] if call.preview and edited is None else []
     parts.append(pretty(call.arguments if edited is None else edited))
-    title = Text.assemble(line(call.tool, "bold"), " needs approval")
-    if (revision := revision_of(call)) is not None:
-        title.append(f" (revision {revision})")
+    title = Text.assemble(line(call.tool, "bold"), f" needs approval (revision {call.revision})")
     if any(map(is_long, parts)):
         for part in (title, *parts):
             print_whole(console, part)
@@ -45,8 +42,7 @@ def print_prompt(console: Console, call: Call) -> None:
 
 def call_with_revision(call: Call) -> str:
     """The words to put after `toolrelay approve`, so that it decides only what was shown."""
-    revision = revision_of(call)
-    return call.id if revision is None else f"{call.id} --revision {revision}"
+    return f"{call.id} --revision {call.revision}"
 
 
 def decision_commands(call: Call) -> str:

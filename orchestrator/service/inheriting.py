@@ -13,6 +13,7 @@ from ..engine.toolset import select
 from .caller import Caller
 from .errors import Conflict, Forbidden, InvalidRequest
 from .inputs import ForkRequest, RunRequest
+from .utterances import is_from_user
 
 _FROM_THE_PLAN = (
     *("model", "instructions", "max_iterations", "max_tool_calls", "max_total_tokens"),
@@ -26,7 +27,7 @@ class Inheritance(NamedTuple):
     transcript: Transcript
     """Those earlier messages."""
     link: dict[str, Any]
-    """The field of the new run that names the earlier one."""
+    """The fields of the new run that say how it follows the earlier one."""
     given_files: list[FileInfo]
 
     def apply(self, run: NewRun) -> NewRun:
@@ -55,7 +56,8 @@ async def continuation(
     )
     fields["input"] = [*earlier.transcript.history(), *new]
     whole = RunRequest.model_construct(**fields)
-    return Inheritance(whole, earlier.transcript, {"previous_run_id": run.id}, earlier.given_files)
+    link = {"previous_run_id": run.id, "spoke": any(map(is_from_user, new))}
+    return Inheritance(whole, earlier.transcript, link, earlier.given_files)
 
 
 async def fork(

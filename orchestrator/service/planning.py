@@ -6,6 +6,7 @@ from typing import Any
 import httpx2
 
 from toolrelay.config.settings import Settings
+from toolrelay.jsontext import digest
 from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import Turn
 from toolrelay.ledger.ids import new_run_id
@@ -22,6 +23,7 @@ from ..providers import Models, read_calls
 from .caller import Caller
 from .errors import InvalidRequest
 from .inputs import RunRequest, StartBody, ToolCallsRequest
+from .utterances import said_in, text_of
 
 
 def plan_run(
@@ -32,7 +34,8 @@ def plan_run(
     settings: Settings,
     models: Models,
 ) -> NewRun:
-    turn = None
+    turn = scope = None
+    customer, context = caller.customer_for(body.customer), {**body.context, **caller.context}
     if isinstance(body, RunRequest):
         plan = _plan_with_model(caller, body, tools, models)
         title = _last_question(plan.input)
@@ -40,18 +43,23 @@ def plan_run(
         plan, turn = _plan_without_model(body, format, tools, settings)
         plan.allowed_tools, plan.default_model = caller.tools, models.default  # For sub-agents.
         title = ", ".join(call.tool for call in turn.calls)
+        if body.conversation_id is None:
+            scope = digest(caller.name, caller.tenant, customer, context)[:24]
     run_id = new_run_id()
     return NewRun(
         id=run_id,
         tenant=caller.tenant,
-        customer=caller.customer_for(body.customer),
+        customer=customer,
         low_priority=body.priority == "low",
         secrets=body.secrets,
         title=title_of(title),
         plan=plan,
         turn=turn,
-        context={**body.context, **caller.context},
+        context=context,
         conversation_id=body.conversation_id or run_id,
+        scope=scope,
+        said=said_in(plan.input),
+        spoke=isinstance(body, RunRequest) and isinstance(body.input, str),
         metadata=body.metadata,
         run_timeout=body.run_timeout,
         fail_fast=isinstance(body, RunRequest) and body.on_tool_failure == "fail",
@@ -178,8 +186,4 @@ def _webhook(address: str, settings: Settings) -> Webhook:
 
 
 def _last_question(messages: list[Message]) -> str:
-    content = next((m.get("content") for m in reversed(messages) if m["role"] == "user"), "")
-    if isinstance(content, list):
-        texts = (part.get("text") for part in content if isinstance(part, dict))
-        return " ".join(text for text in texts if isinstance(text, str))
-    return content if isinstance(content, str) else ""
+    return next((text_of(m) for m in reversed(messages) if m["role"] == "user"), "")

@@ -71,6 +71,7 @@ class Attempts:
             tenant=call["tenant"],
             customer=call.get("customer"),
             conversation_id=call["conversation_id"],
+            scope=call.get("scope"),
             tool=call["tool"],
             arguments=arguments,
             context=from_json(call["context"]),

@@ -84,6 +84,10 @@ class NewRun:
     plan: Plan
     context: dict[str, Any]
     conversation_id: str
+    scope: str | None = None
+    """This and the next two are described in lua/lib/fields.lua."""
+    said: str | None = None
+    spoke: bool = False
     metadata: dict[str, Any]
     turn: Turn | None = None
     """For a run without a model: the calls to make."""
@@ -158,6 +162,9 @@ class Runs:
                 title=run.title,
                 model=run.plan.model,
                 conversation_id=run.conversation_id,
+                scope=run.scope,
+                said=run.said,
+                spoke=run.spoke or None,
                 previous_run_id=run.previous_run_id,
                 forked_from=run.forked_from,
                 retention=ms(settings.retention_seconds),

@@ -29,6 +29,8 @@ class Assignment:
     tenant: str
     customer: str | None = None
     conversation_id: str
+    scope: str | None = None
+    """Shared by the runs of given calls that name no conversation: see lua/lib/fields.lua."""
     tool: str
     arguments: str
     """JSON text, unchecked: the model's, or a person's where `edited`."""

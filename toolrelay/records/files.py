@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 
 from .transcript import Message
 
+FILES_HEADING = "Files, which tools take by id:"
+
 
 class FileInfo(BaseModel):
     """What is known of a file, without its contents."""
@@ -26,7 +28,7 @@ class FileInfo(BaseModel):
 
 def telling_of(files: Sequence[FileInfo], messages: list[Message]) -> list[Message]:
     """The messages with a list of the files, where a continuation will have it too."""
-    text = "\n".join(["Files, which tools take by id:", *(f"- {file}" for file in files)])
+    text = "\n".join([FILES_HEADING, *(f"- {file}" for file in files)])
     match messages:
         case [*earlier, {"role": "user", "content": str(said)} as last]:
             return [*earlier, {**last, "content": f"{said}\n\n{text}"}]

@@ -14,7 +14,10 @@ local Agents = {}
 
 local MAX_TREE = 1000
 local CHECK_LEASES = 60
-local INHERITED = { 'tenant', 'customer', 'conversation_id', 'priority', 'secrets', 'retention', 'webhook_host' }
+local INHERITED = {
+  'tenant', 'customer', 'priority', 'secrets', 'retention', 'webhook_host',
+  'conversation_id', 'scope', 'said', 'heard_at', 'spoke',
+}
 
 -- The child's end settles the call. The deadline is only for a child whose record is lost.
 function Agents.wait(call)

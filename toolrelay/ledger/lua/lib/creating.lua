@@ -20,6 +20,9 @@ function Creating.store(new)
   run.status, run.created_at, run.position = 'queued', Batch.now, Index.position_at(Index.take_positions(1))
   run.iterations, run.call_count, run.events, run.transcript_bytes = 0, 0, 0, 0
   run.open, run.live, run.pending = 0, 0, 0
+  if run.said and not run.forked_from and not run.parent_call_id then
+    run.heard_at = Batch.now
+  end
   run.usage = { prompt_tokens = 0, completion_tokens = 0, total_tokens = 0 }
   Batch.loaded[run.id] = run
   Changes.of(run).fields = new.fields

@@ -13,6 +13,7 @@ function Envelope.assignment(call, run, fields)
   fields.approved, fields.asked_version = call.approved, call.asked_version
   fields.edited, fields.edited_earlier = call.edited, call.edited_earlier
   fields.tenant, fields.customer, fields.conversation_id = run.tenant, run.customer, run.conversation_id
+  fields.scope = run.scope
   fields.approved_by = call.approved and (call.decided_by_person or call.decided_by)
   return cjson.encode(fields)
 end

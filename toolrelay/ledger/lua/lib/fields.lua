@@ -13,6 +13,11 @@ DECLARED.run = {
   priority = 'string', -- 'low', or absent
   secrets = 'string', -- 'held' while its hash has them, and then 'gone'
   conversation_id = 'string!',
+  -- A sub-agent has its parent's values of the next four, since its task is not a user's message.
+  scope = 'string', -- given calls that name no conversation: a digest of key, tenant, customer and context
+  said = 'string', -- a digest of the number of user messages in its input, and of the last one
+  heard_at = 'number', -- with `said`, except in a fork: when the request came
+  spoke = 'boolean', -- the request brought a new user message, and not a history that may be sent again
   title = 'string',
   model = 'string', -- absent where the run only makes the calls that it was given
   position = 'string!', -- its place in the index

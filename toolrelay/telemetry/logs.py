@@ -4,14 +4,16 @@ import json
 import logging
 import reprlib
 import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import structlog
 from pydantic_core import to_json
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from ..completion_tokens import hide_tokens
 from ..config.settings import Settings
+from ..redaction import Secrets
+from .secrets_in_use import all_secrets, own_secrets
 
 # These say at INFO, for every call or request, what our own lines already say.
 _CHATTY = ("celery", "kombu", "httpx2", "httpcore2", "openai", "mcp", "uvicorn.access")
@@ -65,6 +67,16 @@ def _escaped(text: str) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
+def _hiding(find_secrets: Callable[[], Iterable[Secrets]], *, as_json: bool) -> Processor:
+    def hide(_logger: WrappedLogger, _method: str, rendered: object) -> str:
+        line = str(rendered)
+        for secrets in find_secrets():
+            line = secrets.hide_in_json(line) if as_json else secrets.hide(line)
+        return line
+
+    return hide
+
+
 def configure_logging(settings: Settings) -> None:
     """Send every record to stderr: readable on a terminal, one JSON object a line elsewhere."""
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
@@ -84,9 +96,10 @@ def configure_logging(settings: Settings) -> None:
         if readable
         else [structlog.processors.format_exc_info, _render_json]
     )
-    render.append(lambda _logger, _method, line: hide_tokens(str(line)))
+    # Our own lines are searched only for their own call's secrets, so that one run cannot blank
+    # out the lines about another by choosing its secrets.
     structlog.configure(
-        processors=[*enrich, *render],
+        processors=[*enrich, *render, _hiding(lambda: [own_secrets()], as_json=not readable)],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
@@ -96,7 +109,11 @@ def configure_logging(settings: Settings) -> None:
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[*enrich, structlog.stdlib.add_logger_name, _add_extra],
-            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
+            processors=[
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                *render,
+                _hiding(all_secrets, as_json=not readable),
+            ],
         )
     )
     logging.basicConfig(handlers=[handler], level=level, force=True)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, Protocol, TypedDict
 
-from ..completion_tokens import hide_tokens
+from ..redaction import Secrets
 from .execution.text import shorten
 
 MAX_PROGRESS_CHARS = 500
@@ -16,9 +17,19 @@ class Flag(Protocol):
     def is_set(self) -> bool: ...
 
 
-def to_redact(values: Mapping[str, Any], secrets: Mapping[str, str]) -> Mapping[str, Any]:
-    """What is kept out of errors and tracebacks."""
-    return {"values": values, "secrets": secrets} if secrets else values
+class Private(TypedDict, total=False):
+    """What is kept out of an exception's text. The secrets are kept out of all other text too."""
+
+    values: Mapping[str, Any]
+    secrets: Mapping[str, str]
+
+
+def to_redact(values: Mapping[str, Any], secrets: Mapping[str, str]) -> Private:
+    return {"values": values, "secrets": secrets}
+
+
+def secrets_of(private: Private) -> Secrets:
+    return Secrets(private.get("secrets", {}).values())
 
 
 class ToolContext:
@@ -97,7 +108,12 @@ class ToolContext:
         if fraction is not None:
             fraction = None if math.isnan(fraction) else min(1.0, max(0.0, float(fraction)))
         if self._on_progress is not None:
-            self._on_progress(shorten(hide_tokens(str(message)), MAX_PROGRESS_CHARS), fraction)
+            text = self._to_hide.hide(str(message))
+            self._on_progress(shorten(text, MAX_PROGRESS_CHARS), fraction)
+
+    @cached_property
+    def _to_hide(self) -> Secrets:
+        return Secrets(self.secrets.values())
 
     def __repr__(self) -> str:
         # Without the values, which would end up in logs.

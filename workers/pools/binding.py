@@ -4,25 +4,25 @@ They are validated again when the call comes back, perhaps by another version of
 default such as `uuid4` or `now` comes out differently each time.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from toolrelay.jsontext import dumps
 from toolrelay.records.outcome import Outcome
 from toolrelay.tools import Tool
+from toolrelay.tools.context import Private
 from toolrelay.tools.execution import steps
 from toolrelay.tools.execution.steps import Arguments
 from toolrelay.tools.schema.canonical import canonical
 
 
-def bind(tool: Tool[..., Any], arguments: Arguments, context: Mapping[str, Any]) -> str:
+def bind(tool: Tool[..., Any], arguments: Arguments, context: Private) -> str:
     """JSON for the ledger to keep: with every default, where those can be read back."""
     whole = _with_every_default(arguments)
     return whole if whole and restore(tool, whole, arguments, context) else arguments.text
 
 
 def restore(
-    tool: Tool[..., Any], bound: str, fresh: Arguments, context: Mapping[str, Any]
+    tool: Tool[..., Any], bound: str, fresh: Arguments, context: Private
 ) -> Arguments | None:
     """The arguments that were approved. None if they cannot be had again."""
     if bound == fresh.text:

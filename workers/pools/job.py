@@ -16,6 +16,7 @@ from structlog.contextvars import bind_contextvars
 from toolrelay.ledger.work import Assignment, Grant
 from toolrelay.records import Policy, Progress
 from toolrelay.records.outcome import Outcome
+from toolrelay.telemetry.secrets_in_use import SecretsInUse
 from toolrelay.tools import Tool, ToolContext
 from toolrelay.tools.context import to_redact
 from toolrelay.tools.execution import steps
@@ -58,6 +59,7 @@ class LocalJob:
     def prepare(self, assignment: Assignment, policy: Policy, listener: Listener) -> None:
         self._assignment, self._policy, self._listener = assignment, policy, listener
         self._private = to_redact(assignment.context, assignment.secrets)
+        self._secrets = SecretsInUse(assignment.secrets.values()) if assignment.secrets else None
         self._tool = self._runtime.toolbox.tools[assignment.tool]
         self._start(self._validate)
 
@@ -195,6 +197,8 @@ class LocalJob:
         if not gate.acquire(blocking=False):
             return
         bind_contextvars(**log_fields(self._assignment))
+        if self._secrets:
+            self._secrets.enter()
         try:
             answer = step()
         except BaseException as error:

@@ -1,21 +1,22 @@
 """Turning what a tool returned or raised into an `Outcome`."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...completion_tokens import hide_tokens
 from ...jsontext import dumps
 from ...records import CallStatus
 from ...records.outcome import Asking, Delegation, Outcome
+from ...redaction import Secrets
 from ...store.names import MAX_FILES
+from ..context import Private, secrets_of
 from ..definition import Tool
 from ..errors import CutOff, Failure, ResultTooLarge, Retry, ToolError
 from ..files import Exchange, File
 from ..questions import MAX_CHOICE_CHARS, MAX_QUESTION_CHARS, Question
 from .results import Presented, encode_result
-from .text import cut_for_model, redact, shorten
+from .text import cut_for_model, redact, redactor, shorten
 
 MAX_MESSAGE_CHARS = 1_000
 MAX_TRACEBACK_CHARS = 16_000
@@ -33,7 +34,7 @@ def from_result(
     tool: Tool[..., Any],
     value: object,
     *,
-    context: Mapping[str, Any],
+    context: Private,
     max_bytes: int,
     exchange: Exchange,
 ) -> Outcome:
@@ -41,7 +42,8 @@ def from_result(
 
     If the outcome has files, `with_files_copied` must follow.
     """
-    if handed_on := _handed_on(tool, value):
+    secrets = secrets_of(context)
+    if handed_on := _handed_on(tool, value, secrets):
         return handed_on
     error_type, render = "result_not_serializable", tool._behaviour.render
     shown = value if isinstance(value, str) else None
@@ -71,9 +73,11 @@ def from_result(
     if refusal := _refuse_files(exchange):
         return refusal
 
-    whole, result = None, hide_tokens(result)
+    # Before any cut, which could leave the start of a secret.
+    clean = secrets.hide_in_json(result)
+    whole, result, content = None, clean, clean if content is result else secrets.hide(content)
     if limit > max_bytes and len(result.encode()) > max_bytes:
-        whole = exchange.add(_as_file(value, result))
+        whole = exchange.add(_as_file(value, result, secrets))
         result = dumps(whole.as_result())
     files = tuple({info.id: info for info in exchange.returned.values()}.values())
     text = cut_for_model(content, tool._behaviour.max_result_chars, whole.id if whole else None)
@@ -85,19 +89,20 @@ def from_result(
     return Outcome(status=CallStatus.SUCCEEDED, content=text, result=result, files=files)
 
 
-def _handed_on(tool: Tool[..., Any], value: object) -> Outcome | None:
+def _handed_on(tool: Tool[..., Any], value: object, secrets: Secrets) -> Outcome | None:
     """The outcome of a tool that leaves its call to a job, a person or a sub-agent."""
     going_on = partial(Outcome, status=CallStatus.SUCCEEDED, content="")
     if isinstance(value, Question):
-        text = shorten(hide_tokens(value.text), MAX_QUESTION_CHARS)
-        choices = dict.fromkeys(shorten(each, MAX_CHOICE_CHARS) for each in value.choices or ())
+        text = shorten(secrets.hide(value.text), MAX_QUESTION_CHARS)
+        shown = map(secrets.hide, value.choices or ())
+        choices = dict.fromkeys(shorten(each, MAX_CHOICE_CHARS) for each in shown)
         return going_on(question=Asking(text, tuple(choices) or None, value.timeout))
     if isinstance(value, Delegation):
-        return going_on(child=value)
+        return going_on(child=value.model_copy(update={"task": secrets.hide(value.task)}))
     return going_on(deferred=True) if value is None and tool.spec.deferred else None
 
 
-def with_files_copied(outcome: Outcome, exchange: Exchange, context: Mapping[str, Any]) -> Outcome:
+def with_files_copied(outcome: Outcome, exchange: Exchange, context: Private) -> Outcome:
     """This blocks for as long as it takes to copy the outcome's files to the workspace."""
     try:
         exchange.copy_returned()
@@ -106,11 +111,11 @@ def with_files_copied(outcome: Outcome, exchange: Exchange, context: Mapping[str
     return outcome
 
 
-def _as_file(value: object, result: str) -> File:
+def _as_file(value: object, result: str, secrets: Secrets) -> File:
     if isinstance(value, str):
-        return File(value.encode(errors="replace"), "result.txt")
+        return File(secrets.hide(value).encode(errors="replace"), "result.txt")
     if isinstance(value, bytes | bytearray | memoryview):
-        return File(value, "result")
+        return File(secrets.hide_in_bytes(bytes(value)), "result")
     return File(result.encode(), "result.json")
 
 
@@ -126,7 +131,7 @@ def _refuse_files(exchange: Exchange) -> Outcome | None:
     return None
 
 
-def _unusable(kind: str, why: str, error: BaseException, context: Mapping[str, Any]) -> Outcome:
+def _unusable(kind: str, why: str, error: BaseException, context: Private) -> Outcome:
     return Outcome(
         status=CallStatus.FAILED,
         content=f"{_DID_RUN} {why}",
@@ -138,7 +143,7 @@ def _unusable(kind: str, why: str, error: BaseException, context: Mapping[str, A
 
 
 def from_exception(
-    tool: Tool[..., Any], error: BaseException, *, context: Mapping[str, Any], began: bool = True
+    tool: Tool[..., Any], error: BaseException, *, context: Private, began: bool = True
 ) -> Outcome:
     """The outcome of a tool that raised or, unless it `began`, of a hook or validator that did."""
     if isinstance(error, ResultTooLarge):
@@ -146,12 +151,13 @@ def from_exception(
     error_type = shorten(type(error).__name__, 100)
     message = _message(error, context)
     if isinstance(error, ToolError):
-        text = _text(error) or "The tool declined, and gave no reason."
+        said = secrets_of(context).hide(_text(error))
+        text = said or "The tool declined, and gave no reason."
         return Outcome(
             status=CallStatus.TOOL_ERROR,
             content=cut_for_model(text, tool._behaviour.max_result_chars),
             error_type=error_type,
-            error_message=message,
+            error_message=shorten(said or error_type, MAX_MESSAGE_CHARS),
         )
 
     if isinstance(error, Failure):
@@ -227,7 +233,7 @@ def _text(error: BaseException) -> str:
         return ""
 
 
-def _message(error: BaseException, context: Mapping[str, Any]) -> str:
+def _message(error: BaseException, context: Private) -> str:
     text = _text(error) or type(error).__name__
     if isinstance(error, SystemExit):
         text = f"The tool called sys.exit({_text(error)})."
@@ -239,11 +245,12 @@ def _is_caller(package: object) -> bool:
     return any(f"{package}.".startswith(f"{caller}.") for caller in _CALLERS)
 
 
-def _traceback(error: BaseException, context: Mapping[str, Any]) -> str:
+def _traceback(error: BaseException, context: Private) -> str:
     frames = error.__traceback__
     while frames and frames.tb_next and _is_caller(frames.tb_frame.f_globals.get("__package__")):
         frames = frames.tb_next
     pieces = traceback.format_exception(type(error), error, frames, limit=-50)
-    text = "".join(shorten(redact(piece, context), 2 * MAX_MESSAGE_CHARS) for piece in pieces)
+    hide = redactor(context).hide
+    text = "".join(shorten(hide(piece), 2 * MAX_MESSAGE_CHARS) for piece in pieces)
     # The end says where it was raised, and what.
     return text if len(text) <= MAX_TRACEBACK_CHARS else "…" + text[1 - MAX_TRACEBACK_CHARS :]

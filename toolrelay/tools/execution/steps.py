@@ -13,7 +13,8 @@ from typing import Any
 from ...jsontext import digest, dumps
 from ...records import CallStatus
 from ...records.outcome import Outcome
-from ..context import ToolContext, to_redact
+from ...redaction import Secrets
+from ..context import Private, ToolContext, to_redact
 from ..definition import Tool
 from ..errors import InvalidArguments
 from ..options import Approval, Dedupe
@@ -43,9 +44,7 @@ MAX_PREVIEW_CHARS = 4_000
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
-def validate(
-    tool: Tool[..., Any], arguments: str, *, context: Mapping[str, Any]
-) -> Arguments | Outcome:
+def validate(tool: Tool[..., Any], arguments: str, *, context: Private) -> Arguments | Outcome:
     """Check JSON text from a model or a person. `context` is only kept out of errors."""
     try:
         return tool._parameters.validate(arguments)
@@ -154,7 +153,7 @@ async def review(
         return from_exception(
             tool, error, context=to_redact(context.values, context.secrets), began=False
         )
-    return shorten(preview, MAX_PREVIEW_CHARS)
+    return shorten(Secrets(context.secrets.values()).hide(preview), MAX_PREVIEW_CHARS)
 
 
 def is_async(tool: Tool[..., Any]) -> bool:

@@ -1,12 +1,9 @@
 """Making a tool's text fit to store: bounded, encodable, and free of context values."""
 
-import re
 from collections.abc import Iterator, Mapping
-from urllib.parse import quote, quote_plus
 
 from ...completion_tokens import hide_tokens
-
-REDACTED = "[redacted]"
+from ...redaction import Secrets
 
 
 def shorten(text: str, limit: int) -> str:
@@ -24,28 +21,13 @@ def cut_for_model(text: str, limit: int, whole_in: str | None = None) -> str:
     return shorten(text[:limit], limit) + (mark if len(text) > limit else "")
 
 
+def redactor(context: Mapping[str, object]) -> Secrets:
+    """For an exception's text: it takes out every value of the context, short ones too."""
+    return Secrets(_telling_values(context), shortest=3)
+
+
 def redact(text: str, context: Mapping[str, object]) -> str:
-    """Take out the context's values, also as `repr` and URLs spell them."""
-    text = hide_tokens(text)
-    found = {
-        spelling
-        for value in _telling_values(context)
-        for spelling in (
-            value,
-            repr(value)[1:-1],
-            quote(value, errors="replace"),
-            quote_plus(value, errors="replace"),
-        )
-        if spelling in text
-    }
-    if not found:
-        return text
-    # Longest first, as one value may hold another. A short one counts only as a whole word.
-    patterns = [
-        re.escape(value) if len(value) >= 8 else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
-        for value in sorted(found, key=len, reverse=True)
-    ]
-    return re.sub("|".join(patterns), REDACTED, text)
+    return redactor(context).hide(text)
 
 
 def _telling_values(value: object) -> Iterator[str]:

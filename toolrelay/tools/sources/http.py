@@ -20,6 +20,7 @@ from ..definition import Tool, tool
 from ..errors import CutOff, ResultTooLarge, Retry, ToolDefinitionError, ToolError
 from ..execution.text import shorten
 from ..options import Options
+from .credentials import hide_credentials
 
 MAX_RESPONSE_BYTES = 16 * 2**20
 MAX_RETRY_AFTER_SECONDS = 3600
@@ -51,6 +52,7 @@ def http_tool(
     fixed = dict(headers or {})
     for flaw in filter(None, [flaw_in_url(url), *starmap(flaw_in_header, fixed.items())]):
         raise ToolDefinitionError(f"Tool {name!r}: {flaw}")
+    hide_credentials(fixed, url)
     timeout = options.get("timeout", Policy().timeout)
     deferred = options.get("deferred")
 

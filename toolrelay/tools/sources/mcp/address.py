@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import ToolDefinitionError
+from ..credentials import hide_credentials
 from ..http import flaw_in_header, flaw_in_url
 from .variables import Template, fill, has_secret, read_template, read_text, unusable_secret
 
@@ -20,6 +21,10 @@ class Address:
     cwd: Path | None = None
     for_calls: dict[str, Template] = field(repr=False)
     for_listing: dict[str, str] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        hide_credentials(self.for_listing, self.url)
+        hide_credentials(_without_secrets(self.for_calls))
 
     def credentials(self, secrets: Mapping[str, str]) -> dict[str, str]:
         filled = {name: fill(template, secrets) for name, template in self.for_calls.items()}

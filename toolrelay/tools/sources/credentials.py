@@ -1,0 +1,45 @@
+"""Telling the credentials in a service's headers, environment and URL from its settings.
+
+A setting, such as a region or a media type, must stay in the results that mention it.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from ...redaction import add_configured
+
+_CREDENTIAL = re.compile(
+    r"auth(?!or(?!iz))|key|token|secret|pass|pwd|cookie|credential|sig|session|jwt|bearer|"
+    r"(?<![a-z])pat(?![a-z])"
+)
+_PLACE = re.compile(r"(file|path|dir|url|uri|host|sock)$")
+_SETTING = re.compile(r"(id|version|agent|type|name|org|organization|project|account)$")
+_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}")
+
+
+def hide_credentials(values: Mapping[str, str], url: str | None = None) -> None:
+    """Keep the credentials among these headers or variables out of results, errors and logs."""
+    found = [each for name, value in values.items() for each in _credentials(name.lower(), value)]
+    add_configured([*found, *_in_url(url or "")])
+
+
+def _credentials(name: str, value: str) -> Iterator[str]:
+    if "://" in value:
+        yield from _in_url(value)
+    if _PLACE.search(name):
+        return
+    looks_random = _RANDOM.search(value) and not value.startswith(("/", "http:", "https:"))
+    if _CREDENTIAL.search(name) or (looks_random and not _SETTING.search(name)):
+        yield value
+    if name == "cookie":
+        yield from (pair.partition("=")[2] for pair in value.split(";"))
+
+
+def _in_url(url: str) -> Iterator[str]:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        yield unquote(parts.password or "")
+        for name, value in parse_qsl(parts.query):
+            yield from _credentials(name.lower(), value)

@@ -41,7 +41,6 @@ x-follower: &follower
   environment:
     TOOLRELAY_REDIS_URL: "redis+sentinel://:${REDIS_PASSWORD:-toolrelay}@\
       sentinel-1,sentinel-2,sentinel-3/toolrelay/0?sentinel_password=${REDIS_PASSWORD:-toolrelay}"
-    TOOLRELAY_REDIS_WAIT_REPLICAS: ${TOOLRELAY_REDIS_WAIT_REPLICAS:-1}
 
 services:
   # The first primary. It keeps the volume, and so the data, that it had without this file.

@@ -20,6 +20,7 @@ x-toolrelay: &toolrelay
 x-settings: &settings
   TOOLRELAY_REDIS_URL: ${TOOLRELAY_REDIS_URL:-redis://:${REDIS_PASSWORD:-toolrelay}@redis:6379/0}
   TOOLRELAY_REDIS_WAIT_REPLICAS:
+  TOOLRELAY_REDIS_ALLOW_DATA_LOSS:
   # Set to nothing in .env, this and TOOLRELAY_DATABASE_URL keep everything in Redis.
   TOOLRELAY_STORE_URL: ${TOOLRELAY_STORE_URL-file:///store}
   TOOLRELAY_MAX_FILE_BYTES:

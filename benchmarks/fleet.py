@@ -52,5 +52,6 @@ class Fleet(ExitStack):
 
     def _start(self, *arguments: str, **env: str) -> Child:
         command = [str(self._python), "-m", "toolrelay", *arguments]
-        env = {"TOOLRELAY_REDIS_URL": self.redis.url, **self._env, **env}
+        redis = {"TOOLRELAY_REDIS_URL": self.redis.url, "TOOLRELAY_REDIS_ALLOW_DATA_LOSS": "true"}
+        env = {**redis, **self._env, **env}
         return self.enter_context(running(arguments[0], command, env=env, cwd=self._folder))

@@ -48,9 +48,8 @@ async def _serve(settings: Settings, keyring: Keyring, listener: socket.socket) 
         ledger = await stack.enter_async_context(
             Ledger(settings, wait=True, uses=("store", "database"))
         )
+        await ledger.require_durable()
         await ledger.storage.attach()
-        for warning in (await ledger.durability()).warnings:
-            log.warning("redis.not_durable", detail=warning)
         await stack.enter_async_context(run_engine(settings, ledger, signals, models))
         service = Service(settings, ledger, signals, models, shutdown)
         server = Server(create_app(settings, service, keyring), settings, shutdown)

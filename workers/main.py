@@ -82,9 +82,8 @@ def run_worker(
 
     async def serve() -> int:
         async with Ledger(settings, wait=True, uses=["store"]) as ledger:
+            await ledger.require_durable()
             await ledger.storage.attach()
-            for warning in (await ledger.durability()).warnings:
-                log.warning("redis.not_durable", detail=warning)
             worker = Worker(settings, ledger, toolbox, companion, options)
             _route_signals(worker)
             code = 1

@@ -123,7 +123,6 @@ class Worker:
             pool=self._pool.name,
             concurrency=self._pool.concurrency,
             tools=[],
-            wait_replicas=settings.redis_wait_replicas,
             started_at=datetime.now(UTC),
         )
 

@@ -155,9 +155,15 @@ def _durability(found: Durability, workers: list[WorkerInfo]) -> list[Check]:
         for worker in workers
         if worker.wait_replicas < found.wanted_replicas
     ]
-    return [Check(name="durability", status="warning", detail=text) for text in warnings] or [
-        Check(name="durability", status="ok", detail="Every write is synced, and none is evicted.")
-    ]
+    if warnings:
+        return [Check(name="durability", status="warning", detail=text) for text in warnings]
+    if found.hidden:
+        detail = f"Redis hides {', '.join(found.hidden)}. The settings that it shows are safe."
+    elif found.wanted_replicas:
+        detail = "Every change waits for a replica, and nothing is evicted."
+    else:
+        detail = "Every write is synced, and none is evicted."
+    return [Check(name="durability", status="ok", detail=detail)]
 
 
 def _damage(found: list[Damage]) -> list[Check]:

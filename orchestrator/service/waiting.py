@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from toolrelay.ledger import Ledger
+from toolrelay.ledger.errors import TooFewReplicas
 from toolrelay.ledger.signals import Signals
 from toolrelay.records import Run, Viewer, is_at_rest
 
@@ -46,7 +47,13 @@ class LongPolls:
             may_wait = seconds > 0 and not self._shutdown.begun
             woken = may_wait and await wait_for_flag(flag, deadline - clock())
             flag.clear()
-            run = await self._ledger.runs.read(run_id, tenant=tenant)
+            try:
+                run = await self._ledger.runs.read(run_id, tenant=tenant)
+            except TooFewReplicas:  # Its ending is held back. Each try waits a while for a replica.
+                if not may_wait or clock() >= deadline:
+                    raise
+                flag.set()
+                continue
             if not woken or is_at_rest(run, until_person=until_person):
                 return run
             del run  # It may be large, and the wait long.

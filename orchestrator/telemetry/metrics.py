@@ -94,7 +94,7 @@ def _durability(found: Durability) -> Iterator[Metric]:
     for name, text, value in (
         ("redis_replicas", "Replicas that are keeping up with the primary.", found.replicas),
         ("redis_wanted_replicas", "Replicas that each change waits for.", found.wanted_replicas),
-        ("redis_unsafe_settings", "Settings that undo the promise.", len(found.warnings)),
+        ("redis_unsafe_settings", "Settings that undo the promise.", len(found.flaws)),
     ):
         if value is not None:
             yield GaugeMetricFamily(f"toolrelay_{name}", text, value)

@@ -56,7 +56,7 @@ def test_an_unusable_url_is_named_without_its_password():
         ({}, None),
         ({"appendfsync": "everysec"}, "appendfsync everysec"),
         ({"appendonly": "no"}, "no append-only file"),
-        ({"maxmemory-policy": "allkeys-lru"}, "use noeviction"),
+        ({"maxmemory-policy": "allkeys-lru"}, "maxmemory-policy noeviction"),
     ],
 )
 def test_settings_that_void_the_promise_are_warned_of(tmp_path, config, warning):

@@ -20,7 +20,8 @@ class Settings(BaseSettings):
     )
 
     redis_url: SecretStr = SecretStr("redis://127.0.0.1:6379/0")
-    redis_wait_replicas: int = Field(default=0, ge=0, le=100)
+    redis_wait_replicas: int | None = Field(default=None, ge=0, le=100)
+    redis_allow_data_loss: bool = False
     store_url: SecretStr | None = None
     database_url: SecretStr | None = None
     lease_seconds: float = Field(default=10, ge=0.5, le=3600)

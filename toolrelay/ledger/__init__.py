@@ -4,6 +4,7 @@ Each change of state is one script in `lua/commands/`, which is safe to replay a
 The modules here are the typed boundary around them, one for each party that uses the ledger.
 """
 
+import asyncio
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Self
 
@@ -14,7 +15,7 @@ from .attempts import Attempts
 from .calls import Calls
 from .catalog import Catalog
 from .completions import Completions
-from .durability import Durability, read_durability
+from .durability import Durability, read_durability, require_durable
 from .eraser import Eraser
 from .erasures import Erasures
 from .files import Files
@@ -24,6 +25,7 @@ from .history import History
 from .journal import Journal
 from .long_stats import LongStats
 from .outbox import Outbox
+from .replicas import follow_replicas, note_replicas
 from .run_lookup import RunLookup
 from .runs import Runs
 from .scripts import Scripts
@@ -52,6 +54,7 @@ class Ledger:
     ) -> None:
         self._start_seconds = settings.redis_start_seconds if wait else 0
         self._scripts = scripts = Scripts(settings)
+        self._following: asyncio.Task[None] | None = None
         self.store: Store | None = None
         self.archive: Archive | None = None
         if "store" in uses and settings.store_url:
@@ -84,12 +87,16 @@ class Ledger:
     async def __aenter__(self) -> Self:
         try:
             await wait_for_redis(self._scripts, self._start_seconds)
+            await note_replicas(self._scripts)
         except BaseException:
             await self._scripts.close()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._following:
+            self._following.cancel()
+            await asyncio.wait([self._following])
         await self._scripts.close()
         if self.archive:
             self.archive.close()
@@ -105,6 +112,11 @@ class Ledger:
     def address(self) -> str:
         """The primary's, for messages."""
         return self._scripts.primary.address
+
+    async def require_durable(self) -> None:
+        """For a process that serves: refuse a Redis that can forget, and watch for replicas."""
+        await require_durable(self._scripts)
+        self._following = asyncio.create_task(follow_replicas(self._scripts))
 
     async def durability(self) -> Durability:
         return await read_durability(self._scripts)

@@ -124,7 +124,7 @@ class Attempts:
             id=claim.call_id,
             revision=claim.revision,
             stamp=claim.stamp,
-            waits=self._scripts.settings.redis_wait_replicas or None,
+            waits=self._scripts.wanted_replicas or None,
             token=claim.token,
             worker=claim.worker,
             version=policy.version if isinstance(policy, ToolSpec) else None,

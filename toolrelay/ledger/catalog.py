@@ -70,7 +70,8 @@ class Catalog:
     async def register(self, worker: WorkerInfo, specs: Sequence[ToolSpec]) -> None:
         """List a worker for one lease. `specs` are its tools on the queues that it serves."""
         offers = Offers()
-        listing = _Listing(**{**dict(worker), "tools": []}, offer=offers.add(specs))
+        fields = {**dict(worker), "tools": [], "wait_replicas": self._scripts.wanted_replicas}
+        listing = _Listing(**fields, offer=offers.add(specs))
         queues = _by_queue(offers, specs, worker.queues)
         await self._scripts.insist(
             "register_worker",
@@ -82,7 +83,8 @@ class Catalog:
 
     async def heartbeat(self, name: str, stuck: int = 0) -> bool:
         """List a worker for one more lease. False if it had been dropped: register again."""
-        return bool(await self._scripts.insist("renew_worker", name=name, stuck=stuck))
+        waits = self._scripts.wanted_replicas
+        return bool(await self._scripts.insist("renew_worker", name=name, stuck=stuck, waits=waits))
 
     async def deregister(self, name: str) -> None:
         await self._scripts.run("deregister_worker", name=name)

@@ -82,6 +82,8 @@ class SharedConnection:
         self._primary = primary
         self._prepare = prepare
         self._wait = wait
+        self._replicated_until = 0
+        """Redis's time at the last WAIT that succeeded since this connected."""
         self._url: str | None = None
         """This and `_redis` are set at the first command."""
         self._waiting: deque[_Command] = deque()
@@ -139,6 +141,7 @@ class SharedConnection:
                     await self._move()
                 async with transfer.while_progressing(self._has_moved):
                     if not reused:
+                        self._replicated_until = 0  # It may be another server now.
                         await self._redis.connect()
                         await self._prepare(self._send_alone)
                     if replayed and time.monotonic() > sent_at + REPLAY_SECONDS:
@@ -185,18 +188,26 @@ class SharedConnection:
             self._waiting.popleft().answer(value)
 
     async def _exchange_and_wait(self, batch: list[list[Word]], wait: Wait) -> None:
-        commands: list[list[Word]] = [*batch, _REPLICATED, ["WAIT", *wait]]
+        commands: list[list[Word]] = [*batch, ["TIME"], _REPLICATED, ["WAIT", *wait]]
         await transfer.send(self._redis, self._redis.pack_commands(commands))
-        *values, marked, replicas = [await self._read() for _ in commands]
-        for reply in (marked, replicas):
+        *values, now, marked, replicas = [await self._read() for _ in commands]
+        for reply in (now, marked, replicas):
             if isinstance(reply, Exception):
                 raise reply
         if replicas < wait.replicas:
             why = (
                 f"Redis at {self._primary.address} has {replicas} of the {wait.replicas} replicas "
-                "that TOOLRELAY_REDIS_WAIT_REPLICAS asks for: bring the others back."
+                "that each change waits for: bring the others back, or lower "
+                "TOOLRELAY_REDIS_WAIT_REPLICAS if they are gone for good."
             )
-            values = [TooFewReplicas(why)] * len(batch)
+            values = [
+                [TooFewReplicas(why, reply, self._replicated_until) for reply in value]
+                if isinstance(value, list)
+                else TooFewReplicas(why)
+                for value in values
+            ]
+        else:
+            self._replicated_until = int(now[0]) * 1000 + int(now[1]) // 1000
         for value in values:
             self._waiting.popleft().answer(value)
 

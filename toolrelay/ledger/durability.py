@@ -1,107 +1,155 @@
-"""Whether this Redis and its replicas can keep toolrelay's promise."""
+"""Whether this Redis can forget a write. Start-up, `doctor` and the alert share this one rule."""
 
 import asyncio
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from redis import exceptions
+import structlog
 
 from .connection import Send, SharedConnection
-from .errors import Unavailable
-from .health import read_info
-from .primary import Primary
-from .scripts import Scripts, pairs
-from .sentinel_url import join_address
+from .errors import Unavailable, Unfit
+from .health import read_config, read_info
+from .replicas import connect_to_replicas, note_replicas, replicas_in
+from .scripts import Scripts
+
+log = structlog.get_logger()
 
 _REPLICA_SECONDS = 1
-_MAX_LAG_SECONDS = 3
-"""A replica reports to its primary every second."""
+
+
+class Flaw(NamedTuple):
+    """A setting under which an accepted call could be forgotten."""
+
+    problem: str
+    lines: tuple[str, ...] = ()
+    """The lines of redis.conf that mend it. Without any, `problem` gives the remedy."""
+
+    def __str__(self) -> str:
+        return f"{self.problem} Set {' and '.join(self.lines)}." if self.lines else self.problem
 
 
 @dataclass(frozen=True, slots=True)
 class Durability:
-    warnings: list[str]
-    """One sentence for each setting under which an accepted call could be forgotten."""
+    flaws: list[Flaw]
+    """Each stops a process from starting, and fires the alert."""
+    advice: list[str]
+    """What an operator should know, though the rule allows it."""
+    hidden: list[str]
+    """The settings that Redis does not show. They are not held against it."""
     wanted_replicas: int
-    replicas: int | None = None
+    replicas: int | None
     """Those that are keeping up. None where Redis does not say."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*map(str, self.flaws), *self.advice]
 
 
 class _Server(NamedTuple):
     name: str
     info: dict[str, str]
-    fsync: str | None
+    settings: dict[str, str | None]
+    """None for one that is hidden."""
+
+
+_CHOOSE = Flaw(
+    "Redis has one replica, so choose whether to wait for it. With "
+    "TOOLRELAY_REDIS_WAIT_REPLICAS=1, a failover loses nothing, and work stops while the replica "
+    "is away. With TOOLRELAY_REDIS_WAIT_REPLICAS=0, work goes on, and a failover can repeat a side "
+    "effect. With a second replica there is no need to set TOOLRELAY_REDIS_WAIT_REPLICAS."
+)
+
+
+async def require_durable(scripts: Scripts) -> None:
+    """Raises `Unfit`, with every setting to change, unless the user has accepted the risk."""
+    found = await read_durability(scripts)
+    if found.flaws and not scripts.settings.redis_allow_data_loss:
+        raise Unfit(_refusal(scripts.primary.address, found.flaws))
+    for warning in found.warnings:
+        log.warning("redis.not_durable", detail=warning)
+
+
+def _refusal(address: str, flaws: list[Flaw]) -> str:
+    parts = [
+        f"Redis at {address} can forget writes, which would lose runs and repeat side effects.",
+        *(flaw.problem for flaw in flaws),
+    ]
+    if lines := list(dict.fromkeys(line for flaw in flaws for line in flaw.lines)):
+        parts += ["", "Put these lines in redis.conf:", "", *lines, ""]
+        # Restarted with a new `appendonly yes`, Redis would ignore its dump.rdb and start empty.
+        parts += ["Before Redis next restarts, also apply them to the running server:", ""]
+        parts += [f"redis-cli CONFIG SET {line}" for line in lines]
+    parts += ["", "If losing data is acceptable here, set TOOLRELAY_REDIS_ALLOW_DATA_LOSS=true."]
+    return "\n".join(parts)
 
 
 async def read_durability(scripts: Scripts) -> Durability:
-    wanted, sentinels = scripts.settings.redis_wait_replicas, scripts.primary.sentinels
+    has_had_replicas = await note_replicas(scripts)
+    wanted, sentinels = scripts.wanted_replicas, scripts.primary.sentinels
     primary = await _look_at("Redis", scripts.redis.send)
+    listed = replicas_in(primary.info)
+    looks = (_look_at_replica(*each) for each in connect_to_replicas(scripts, primary.info).items())
+    replicas = [replica for replica in await asyncio.gather(*looks) if replica]
+
+    flaws = [flaw for server in (primary, *replicas) for flaw in _eviction(server)]
+    # Replicas that are only away still count: nothing is relied on until one is back.
+    if not (wanted and (listed or sentinels or has_had_replicas or not primary.info)):
+        flaws += _lack_of_fsync(primary)
+    if len(listed) == 1 and not wanted and scripts.settings.redis_wait_replicas is None:
+        flaws.append(_CHOOSE)
+
+    advice = []
     if not primary.info:
-        unseen = (
-            "Redis does not allow INFO, so toolrelay cannot see whether it is durable or nearly "
-            "full: grant this user `+info +config|get`."
+        advice.append(
+            "Redis does not allow INFO, so toolrelay cannot see its replicas, or whether it is "
+            "nearly full: grant this user `+info`."
         )
-        return Durability([unseen], wanted)
-    warnings, listed = list(_flaws_of(primary)), _replicas_in(primary.info)
-    if (listed or sentinels) and not wanted:
-        warnings.append(
-            "Redis has replicas, and a failover to one that lags can repeat a side effect: "
-            "set TOOLRELAY_REDIS_WAIT_REPLICAS."
+    if sentinels and not wanted:
+        advice.append(
+            "TOOLRELAY_REDIS_WAIT_REPLICAS is 0, so a failover can repeat a side effect: unset it."
         )
-    if sentinels and wanted:  # Elsewhere, as in a managed service, replicas may be out of reach.
-        looks = (_look_at_replica(at, sentinels.of_server(at)) for at in listed)
-        replicas = [replica for replica in await asyncio.gather(*looks) if replica]
-        warnings += [flaw for replica in replicas for flaw in _flaws_of(replica)]
-        if wanted < len(listed) and len({r.info.get("slave_priority") for r in replicas}) > 1:
-            warnings.append(
-                "The replicas differ in replica-priority, so Sentinel may promote one that lags: "
-                "give them all the same."
-            )
-    return Durability(warnings, wanted, sum(listed.values()))
+    if 0 < wanted < len(listed) and len({r.info.get("slave_priority") for r in replicas}) > 1:
+        advice.append(
+            "The replicas differ in replica-priority, so Sentinel may promote one that lags: "
+            "give them all the same."
+        )
+    hidden = [name for name, value in primary.settings.items() if value is None]
+    return Durability(flaws, advice, hidden, wanted, sum(listed.values()) if primary.info else None)
 
 
-def _replicas_in(info: dict[str, str]) -> dict[str, bool]:
-    """Each replica's address, and whether it is keeping up."""
-    replicas = {}
-    for number in range(int(info.get("connected_slaves", 0))):
-        if line := info.get(f"slave{number}"):
-            of = dict(part.partition("=")[::2] for part in line.split(","))
-            keeps_up = of.get("state") == "online" and int(of.get("lag", 0)) <= _MAX_LAG_SECONDS
-            replicas[join_address(of.get("ip", ""), of.get("port", number))] = keeps_up
-    return replicas
+def _eviction(server: _Server) -> list[Flaw]:
+    if (policy := server.settings["maxmemory-policy"]) in (None, "noeviction"):
+        return []
+    problem = f"{server.name} has maxmemory-policy {policy}, so it drops keys when it is full."
+    return [Flaw(problem, ("maxmemory-policy noeviction",))]
 
 
-def _flaws_of(server: _Server) -> Iterator[str]:
-    name, info, fsync = server
-    if (policy := info.get("maxmemory_policy")) != "noeviction":
-        yield f"{name} has maxmemory-policy {policy}, and may drop runs when full: use noeviction."
-    if info.get("aof_enabled") != "1":
-        yield (
-            f"{name} has no append-only file, and forgets recent work if it restarts: "
-            "set appendonly yes and appendfsync always."
-        )
-    elif fsync is None:
-        yield f"{name} does not show its appendfsync setting: make sure that it is always."
-    elif fsync != "always":
-        yield (
-            f"{name} has appendfsync {fsync}, so a crash of its machine can repeat a side effect: "
-            "set appendfsync always."
-        )
+def _lack_of_fsync(server: _Server) -> list[Flaw]:
+    fsync = server.settings["appendfsync"]
+    always = () if fsync == "always" else ("appendfsync always",)
+    if server.settings["appendonly"] == "no":
+        problem = "Redis has no append-only file, and no replica that toolrelay waits for."
+        return [Flaw(problem, ("appendonly yes", *always))]
+    if fsync and always:
+        problem = f"Redis has appendfsync {fsync}, and no replica that toolrelay waits for."
+        return [Flaw(problem, always)]
+    return []
 
 
 async def _look_at(name: str, send: Send) -> _Server:
+    """Managed services hide CONFIG, and an access control list may hide INFO."""
     info = await read_info(send)
-    try:
-        fsync = pairs(await send("CONFIG", "GET", "appendfsync")).get("appendfsync")
-    except exceptions.ResponseError:  # Managed services disable CONFIG.
-        fsync = None
-    return _Server(name, info, fsync)
+    from_info = {
+        "maxmemory-policy": info.get("maxmemory_policy"),
+        "appendonly": {"0": "no", "1": "yes"}.get(info.get("aof_enabled", "")),
+        "appendfsync": None,
+    }
+    settings = {key: value or await read_config(send, key) for key, value in from_info.items()}
+    return _Server(name, info, settings)
 
 
-async def _look_at_replica(address: str, url: str) -> _Server | None:
+async def _look_at_replica(address: str, connection: SharedConnection) -> _Server | None:
     """None for one that is away, or is still taking its first copy."""
-    connection = SharedConnection(Primary(url), lambda _: asyncio.sleep(0))
     try:
         async with asyncio.timeout(_REPLICA_SECONDS):
             replica = await _look_at(f"The replica at {address}", connection.send)

@@ -20,6 +20,13 @@ class Full(Unavailable):
 class TooFewReplicas(Unavailable):
     """The primary may have made the change, but a failover could still undo it."""
 
+    def __init__(self, why: str, reply: object = None, replicated_until: int = 0) -> None:
+        super().__init__(why)
+        self.reply = reply
+        """What the primary answered."""
+        self.replicated_until = replicated_until
+        """The replicas have every change before this millisecond on that primary's clock."""
+
 
 class Backlogged(ToolrelayError):
     """Too many runs and calls are under way to take on another run."""

@@ -9,7 +9,7 @@ from redis import exceptions
 from .connection import Send
 from .errors import Unavailable, Unfit
 from .refusals import ACL
-from .scripts import Scripts
+from .scripts import Scripts, pairs
 
 log = structlog.get_logger()
 
@@ -39,13 +39,21 @@ async def wait_for_redis(scripts: Scripts, seconds: float) -> None:
         await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def read_info(send: Send) -> dict[str, str]:
+async def read_info(send: Send, *sections: str) -> dict[str, str]:
     """Empty if this user may not see it."""
     try:
-        lines = (await send("INFO")).splitlines()
+        lines = (await send("INFO", *sections)).splitlines()
     except exceptions.ResponseError:
         return {}
     return dict(line.split(":", 1) for line in lines if ":" in line)
+
+
+async def read_config(send: Send, name: str) -> str | None:
+    """None if this user may not see it, or if CONFIG is disabled, as in managed services."""
+    try:
+        return pairs(await send("CONFIG", "GET", name)).get(name)
+    except exceptions.ResponseError:
+        return None
 
 
 async def read_memory(scripts: Scripts) -> tuple[int, int] | None:

@@ -44,7 +44,7 @@ class History:
     async def read(self, reading: Callable[[Ask], Awaitable[_Answer]]) -> _Answer:
         """A reading of several pages starts again if the run moves in the middle of it."""
         try:
-            return await reading(self._scripts.run)
+            return await reading(self._scripts.show)
         except NotFound:
             if (archive := await self.archive()) is None:
                 raise
@@ -83,7 +83,7 @@ class History:
         rows: list[Row] = []
         size = 0
         for _ in range(_MAX_SCANS):
-            found, cursor = await self._scripts.run(
+            found, cursor = await self._scripts.show(
                 query, limit=limit - len(rows), cursor=cursor, **filters
             )
             rows += found

@@ -1,4 +1,4 @@
-"""With TOOLRELAY_REDIS_WAIT_REPLICAS, holds back each reply on which something outside will rely.
+"""Holds back each reply on which something outside will rely, until the replicas have it too.
 
 Replicas take changes in order, so waiting for one change also covers all that came before it.
 """
@@ -8,7 +8,6 @@ from typing import Any
 
 import structlog
 
-from ..config.settings import Settings
 from .connection import Send, SharedConnection, Wait
 from .errors import TooFewReplicas
 from .primary import Primary
@@ -38,10 +37,14 @@ class Replicated:
     """It has connections of its own, since a WAIT holds up all that is behind it."""
 
     def __init__(
-        self, primary: Primary, prepare: Callable[[Send], Awaitable[None]], settings: Settings
+        self,
+        primary: Primary,
+        prepare: Callable[[Send], Awaitable[None]],
+        replicas: int,
+        lease: float,
     ) -> None:
         # Short, since asking again is what keeps a claim's lease from running out.
-        wait = Wait(settings.redis_wait_replicas, round(min(1, settings.lease_seconds / 4) * 1000))
+        wait = Wait(replicas, round(min(1, lease / 4) * 1000))
         self._small = SharedConnection(primary, prepare, wait)
         self._bulk = SharedConnection(primary, prepare, wait)
         self._lacking = False

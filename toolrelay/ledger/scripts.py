@@ -12,13 +12,14 @@ from redis import exceptions
 from ..config.settings import Settings
 from ..jsontext import dumps
 from .connection import Send, SharedConnection
-from .errors import Conflict, Full, Outdated, ScriptFailed, Unavailable, not_found
+from .errors import Conflict, Full, Outdated, ScriptFailed, TooFewReplicas, Unavailable, not_found
 from .fence import put_up_fence
 from .library import ensure_loaded, library
 from .migrations import FORMAT, migrate
 from .primary import primary_at
 from .refusals import is_refusal
 from .replicated import RELIED_ON, Replicated
+from .shown import READS, latest_shown
 
 FULL = (
     "Redis is near its memory limit. Raise its `maxmemory`, delete old runs with "
@@ -64,10 +65,19 @@ class Scripts:
         self.redis = SharedConnection(primary, _prepare)
         self._leases = SharedConnection(primary, _prepare)
         self._bulk = SharedConnection(primary, _prepare)
-        waits = settings.redis_wait_replicas > 0
-        self._replicated = Replicated(primary, _prepare, settings) if waits else None
+        self._replicated: Replicated | None = None
+        self.wanted_replicas = 0
+        """How many replicas must have a change before it is relied on. replicas.py may raise it."""
+        chosen = settings.redis_wait_replicas
+        if wanted := (1 if primary.sentinels else 0) if chosen is None else chosen:
+            self.wait_for_replicas(wanted)
         self._lease = ms(settings.lease_seconds)
         self._migrating = asyncio.Lock()
+
+    def wait_for_replicas(self, count: int) -> None:
+        """Called at most once."""
+        self.wanted_replicas = count
+        self._replicated = Replicated(self.primary, _prepare, count, self.settings.lease_seconds)
 
     async def close(self) -> None:
         for connection in (self.redis, self._leases, self._bulk, self._replicated):
@@ -76,13 +86,29 @@ class Scripts:
 
     async def run(self, script: str, /, **arguments: object) -> Any:
         """Run a script with named arguments. A reply in text is JSON; an array is left as it is."""
+        return await self._run(script, arguments, waits=script in RELIED_ON)
+
+    async def show(self, script: str, /, **arguments: object) -> Any:
+        """Like `run`, for a reply that goes to a caller: an ending waits until replicas have it."""
+        reply = await self.run(script, **arguments)
+        if not (self._replicated and script in READS and latest_shown(reply)):
+            return reply
         try:
-            reply = await self._call(script, arguments)
+            # Read again, since a WAIT on another connection might reach another primary.
+            return await self._run(script, arguments, waits=True)
+        except TooFewReplicas as error:
+            if isinstance(error.reply, list) and latest_shown(error.reply) < error.replicated_until:
+                return error.reply
+            raise
+
+    async def _run(self, script: str, arguments: dict[str, object], *, waits: bool) -> Any:
+        try:
+            reply = await self._call(script, arguments, waits)
         except exceptions.ResponseError as error:
             if not str(error).startswith("OLDFORMAT"):
                 raise self._translate(script, error) from None
             await self._migrate()
-            return await self.run(script, **arguments)
+            return await self._run(script, arguments, waits=waits)
         if not isinstance(reply, str):
             return reply
         match answer := from_json(reply):
@@ -106,21 +132,23 @@ class Scripts:
                 # Well within the lease that holders are given to come back after an outage.
                 pause = min(pause * 2, self.settings.lease_seconds / 10)
 
-    async def _call(self, script: str, arguments: dict[str, object]) -> Any:
+    async def _call(self, script: str, arguments: dict[str, object], waits: bool) -> Any:
         max_reply = _MAX_SMALL_REPLY if script in library().queries else None
         try:
-            return await self._send(script, self._encode(max_reply=max_reply, **arguments))
+            return await self._send(script, self._encode(max_reply=max_reply, **arguments), waits)
         except exceptions.ResponseError as error:
             if not str(error).startswith("TOOLARGE"):
                 raise
-        return await self._send(script, self._encode(**arguments), _BULK_REPLY)
+        return await self._send(script, self._encode(**arguments), waits, _BULK_REPLY)
 
-    def _send(self, script: str, encoded: bytes, reply_bytes: int = 0) -> Awaitable[Any]:
+    def _send(
+        self, script: str, encoded: bytes, waits: bool, reply_bytes: int = 0
+    ) -> Awaitable[Any]:
         function = library().function(script)
         bulk = len(encoded) > _MAX_SMALL_ARGUMENT or reply_bytes > _MAX_SMALL_REPLY
         if script in _LEASE_SCRIPTS:
             return self._leases.call(function, encoded)
-        if self._replicated and script in RELIED_ON:
+        if self._replicated and waits:
             return self._replicated.call(
                 script, function, encoded, bulk=bulk, reply_bytes=reply_bytes
             )

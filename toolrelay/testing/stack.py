@@ -30,7 +30,8 @@ class LocalStack:
         model: Started and stopped with the stack, unless it is running already.
         env: Variables for every process. They inherit no toolrelay, OpenAI or OpenTelemetry
             setting, and read no `.env`.
-        redis_config: redis.conf settings, such as `{"maxmemory": "8mb"}`.
+        redis_config: redis.conf settings, such as `{"maxmemory": "8mb"}`. They are accepted
+            even if Redis can then lose data.
     """
 
     redis: RedisServer
@@ -58,6 +59,8 @@ class LocalStack:
             directory = Path(cleanup.enter_context(TemporaryDirectory(prefix="toolrelay-")))
             self.redis = cleanup.enter_context(RedisServer(directory, self._redis_config))
             env = {**isolated_environment(), "PYTHONPATH": _import_path()}
+            if self._redis_config:
+                env["TOOLRELAY_REDIS_ALLOW_DATA_LOSS"] = "true"
             if self._model is not None:
                 if not _is_running(self._model):
                     cleanup.enter_context(self._model)

@@ -1,5 +1,5 @@
 -- List a worker for one more lease.
--- In:  name, stuck
+-- In:  name, stuck, waits (for how many replicas)
 -- Out: whether it is still listed
 
 local Batch = require('batch')
@@ -15,6 +15,7 @@ return function(args)
     return false
   end
   local listing = string.gsub(stored, '"stuck":%d+', '"stuck":' .. args.stuck, 1)
+  listing = string.gsub(listing, '"wait_replicas":%d+', '"wait_replicas":' .. args.waits, 1)
   if listing ~= stored then
     Db.call('HSET', Keys.workers, args.name, listing)
   end

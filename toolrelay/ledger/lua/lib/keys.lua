@@ -6,6 +6,7 @@ local Keys = {
   formats = 'tr:formats', -- hash: for each format, the oldest whose processes may share it
   deadlines = 'tr:deadlines', -- sorted set of `kind:id` by time; see lib/timers.lua
   sweep = 'tr:sweep', -- hash: when the last sweep was, and until when leases are safe
+  had_replicas = 'tr:had-replicas', -- a mark; see commands/note_replicas.lua
 
   run = 'tr:run:', -- hash of a run and its calls; see lib/records.lua
   transcript = 'tr:transcript:', -- hash; see lib/transcript.lua
@@ -87,6 +88,8 @@ local Keys = {
   erasure = 'tr:erasure:', -- hash; see commands/create_erasure.lua for this and the next two
   erasures = 'tr:erasures',
   erasing = 'tr:erasing:',
+  rewrite_owed = 'tr:rewrite-owed', -- see commands/claim_rewrite.lua for this and the next
+  rewrite_pause = 'tr:rewrite-pause',
   tombstone = 'tr:tombstone:', -- a mark, for a run that was erased a short while ago
 
   damage = 'tr:damage', -- list of the latest reports; see lib/damage.lua

@@ -1,0 +1,13 @@
+-- Remember for good that the primary has had two replicas. See replicas.py.
+-- In:  several, if it has them now
+-- Out: whether it ever has
+
+local Db = require('db')
+local Keys = require('keys')
+
+return function(args)
+  if args.several then
+    Db.call('SET', Keys.had_replicas, 1, 'NX')
+  end
+  return Db.call('EXISTS', Keys.had_replicas) == 1
+end

@@ -19,6 +19,7 @@ from toolrelay.ledger.errors import NotFound, Unavailable
 from toolrelay.ledger.webhooks import Delivery
 from toolrelay.net.certificates import distrust
 from toolrelay.net.hosts import unproxied
+from toolrelay.records.visibility import without_exception
 
 log = structlog.get_logger()
 
@@ -127,6 +128,6 @@ class WebhookSender:
         data: dict[str, object] = {"run": run}
         if call_id := event.details.get("call_id"):
             call = await self._ledger.calls.read(call_id, tenant=None)
-            data["call"] = call.model_copy(update={"traceback": None})
+            data["call"] = without_exception(call)
         kind = "call.in_doubt" if event.details.get("in_doubt") else event.type
         return {"type": kind, "timestamp": event.at, "data": data}

@@ -112,15 +112,14 @@ class Admission:
                     self._signals.expect_ready_run()
                 run_id = await self._ledger.runs.create(run)
                 if run_id == run.id:
-                    return caller.redact_run(await _poll_new_run(run, poll, wait))
+                    return await _poll_new_run(run, poll, wait)
         except (InvalidRequest, Full, NotFound):
             # A repeat gets its run even if a tool or the earlier run has gone, or Redis has filled.
             first = once and await self._ledger.runs.find(caller.tenant, once)
             if not first:
                 raise
             run_id = first
-        found = await self._polls.read(run_id, caller.viewer, wait, until_person=until_person)
-        return caller.redact_run(found)
+        return await self._polls.read(run_id, caller.viewer, wait, until_person=until_person)
 
     async def _plan(
         self, caller: Caller, body: StartBody, format: Format, size: int | None

@@ -1,15 +1,17 @@
 """Who is asking, and every rule about what they may see and do.
 
 Each public method of the service takes a `Caller` and names its scopes with `@requires`. It gives
-`caller.viewer` to the ledger, and passes each call that it returns through `redact_call`.
+`caller.viewer` to the ledger, and `@requires` takes what is only for operators out of its answer.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import wraps
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
 
-from toolrelay.records import Call, Customer, Run, Viewer
+from toolrelay.records import Call, CallPage, Customer, Run, Viewer
+from toolrelay.records.visibility import without_exception
 
 from ..engine.toolset import matches
 from .errors import Forbidden
@@ -69,15 +71,6 @@ class Caller:
         if self.tools is not None and not matches(tool, self.tools):
             raise Forbidden("This needs a key whose `tools` include the call's tool.")
 
-    def redact_call(self, call: Call) -> Call:
-        """The call as this caller may see it. Tracebacks are for operators."""
-        if call.traceback is None or "operate" in self.scopes:
-            return call
-        return call.model_copy(update={"traceback": None})
-
-    def redact_run(self, run: Run) -> Run:
-        return run.model_copy(update={"calls": [self.redact_call(call) for call in run.calls]})
-
 
 def requires(
     *any_of: Scope,
@@ -85,22 +78,47 @@ def requires(
     [Callable[Concatenate[_Part, Caller, _Arguments], _Result]],
     Callable[Concatenate[_Part, Caller, _Arguments], _Result],
 ]:
-    """Make a method raise `Forbidden` unless its caller has one of these scopes."""
+    """Make a method raise `Forbidden` unless its caller has one of these scopes.
+
+    Unless the caller may `operate`, the calls that it returns lose their exceptions.
+    """
 
     def decorate(
         method: Callable[Concatenate[_Part, Caller, _Arguments], _Result],
     ) -> Callable[Concatenate[_Part, Caller, _Arguments], _Result]:
+        is_async = inspect.iscoroutinefunction(method)
+
         @wraps(method)
         def checked(
             part: _Part, caller: Caller, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
         ) -> _Result:
             caller.check_scope(*any_of)
-            return method(part, caller, *args, **kwargs)
+            answer = partial(method, part, caller, *args, **kwargs)
+            if is_async and "operate" not in caller.scopes:
+                return cast(_Result, _answer_without_exceptions(answer))
+            return answer()
 
         _SCOPES[checked] = any_of
         return checked
 
     return decorate
+
+
+async def _answer_without_exceptions(answer: Callable[[], Any]) -> object:
+    return _without_exceptions(await answer())
+
+
+def _without_exceptions(value: object) -> object:
+    match value:
+        case Call():
+            return without_exception(value)
+        case Run() | CallPage():
+            lists = {name: items for name, items in value if isinstance(items, list) and items}
+            calls = {name: items for name, items in lists.items() if isinstance(items[0], Call)}
+            return value.model_copy(update={n: _without_exceptions(c) for n, c in calls.items()})
+        case list():
+            return [_without_exceptions(item) for item in value]
+    return value
 
 
 def scopes_for(operation: Operation) -> tuple[Scope, ...]:

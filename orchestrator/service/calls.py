@@ -28,8 +28,7 @@ class Calls:
 
     @requires(*READERS)
     async def read(self, caller: Caller, call_id: str) -> Call:
-        call = await self._ledger.calls.read(call_id, tenant=caller.viewer)
-        return caller.redact_call(call)
+        return await self._ledger.calls.read(call_id, tenant=caller.viewer)
 
     @requires(*READERS)
     async def page(
@@ -48,7 +47,7 @@ class Calls:
         limit: int = 50,
         cursor: str | None = None,
     ) -> CallPage:
-        page = await self._ledger.calls.page(
+        return await self._ledger.calls.page(
             tenant=caller.viewer,
             customer=customer,
             tool=tool,
@@ -62,7 +61,6 @@ class Calls:
             limit=limit,
             cursor=cursor,
         )
-        return CallPage(calls=[caller.redact_call(call) for call in page.calls], next=page.next)
 
     @requires("approve")
     async def approve(
@@ -179,7 +177,7 @@ class Calls:
 
 
 def logged(caller: Caller, action: str, call: Call) -> Call:
-    """Log what the caller did, and give the call as the caller may see it."""
+    """Log what the caller did to the call."""
     log.info(
         "call.decided",
         action=action,
@@ -190,7 +188,7 @@ def logged(caller: Caller, action: str, call: Call) -> Call:
         tool_call_id=call.tool_call_id,
         tool=call.tool,
     )
-    return caller.redact_call(call)
+    return call
 
 
 def _reason_not_to_retry(call: Call) -> str | None:

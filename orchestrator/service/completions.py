@@ -3,15 +3,17 @@
 import hmac
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from toolrelay.completion_tokens import digest_of, hide_tokens, split_token
+from toolrelay.completion_tokens import digest_of, split_token
 from toolrelay.config.settings import Settings
 from toolrelay.jsontext import dumps
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.completions import Deferred
 from toolrelay.records import Call, CallStatus, FileInfo
 from toolrelay.records.outcome import Outcome
+from toolrelay.redaction import Secrets
 from toolrelay.tools.execution.outcomes import MAX_MESSAGE_CHARS, NO_TEXT
 from toolrelay.tools.execution.text import cut_for_model, shorten
 
@@ -37,8 +39,7 @@ class Completions:
         if call is None or not hmac.compare_digest(call.digest, digest_of(secret)):
             raise NotFound("No call has this completion token. Its run may have expired.")
         with suppress(Conflict):  # Its tool has asked a person, so nothing waits for the job.
-            outcome = self._succeeded(call, await read_result(), ())
-            await self._ledger.completions.complete(call, outcome, by=None)
+            await self._end(call, partial(self._succeeded, call, await read_result(), ()), by=None)
 
     @requires("run", "operate")
     async def complete(
@@ -48,19 +49,14 @@ class Completions:
         tenant, customer, _ = call.owner
         viewer = tenant if caller.customer is None else caller.own
         found = (await take_files(self._ledger, viewer, customer, files))[1] if files else []
-        return await self._end(caller, call, self._succeeded(call, result, found))
+        report = partial(self._succeeded, call, result, found)
+        return logged(caller, "complete", await self._end(call, report, by=caller.name))
 
     @requires("run", "operate")
     async def fail(self, caller: Caller, call_id: str, error: str, *, happened: bool) -> Call:
         call = await self._find(caller, call_id)
-        said = "The job failed, and has had some or all of its effect: " * happened + error
-        outcome = Outcome(
-            status=CallStatus.FAILED if happened else CallStatus.TOOL_ERROR,
-            content=call.note + cut_for_model(said, call.max_chars),
-            error_type="job_failed",
-            error_message=shorten(hide_tokens(error), MAX_MESSAGE_CHARS),
-        )
-        return await self._end(caller, call, outcome)
+        report = partial(_failed, call, error, happened)
+        return logged(caller, "complete", await self._end(call, report, by=caller.name))
 
     @requires("run", "approve")
     async def answer(
@@ -81,19 +77,25 @@ class Completions:
         caller.check_tool(call.tool)
         return call
 
-    async def _end(self, caller: Caller, call: Deferred, outcome: Outcome) -> Call:
-        ended = await self._ledger.completions.complete(call, outcome, by=caller.name)
-        return logged(caller, "complete", ended)
+    async def _end(
+        self, call: Deferred, report: Callable[[Secrets], Outcome], *, by: str | None
+    ) -> Call:
+        as_sent = report(Secrets()) if call.secrets.spellings else None
+        outcome = report(call.secrets)
+        return await self._ledger.completions.complete(call, outcome, by=by, as_sent=as_sent)
 
-    def _succeeded(self, call: Deferred, value: Any, files: Sequence[FileInfo]) -> Outcome:
-        result = hide_tokens(dumps(value))
+    def _succeeded(
+        self, call: Deferred, value: Any, files: Sequence[FileInfo], secrets: Secrets
+    ) -> Outcome:
+        result = secrets.hide_in_json(dumps(value))
         if not self._ledger.files.has_store and len(result.encode()) > self._max_result_bytes:
             raise TooLarge(
                 f"The result is over {self._max_result_bytes:,} bytes, which is "
                 "TOOLRELAY_MAX_RESULT_BYTES. The call still waits: send less, or set "
                 "TOOLRELAY_STORE_URL."
             )
-        text = cut_for_model(value if isinstance(value, str) else result, call.max_chars)
+        shown = secrets.hide(value) if isinstance(value, str) else result
+        text = cut_for_model(shown, call.max_chars)
         if files:
             text += f"\n[Files: {'; '.join(map(str, files))}]"
         return Outcome(
@@ -102,3 +104,14 @@ class Completions:
             result=result,
             files=tuple(files),
         )
+
+
+def _failed(call: Deferred, error: str, happened: bool, secrets: Secrets) -> Outcome:
+    error = secrets.hide(error)
+    said = "The job failed, and has had some or all of its effect: " * happened + error
+    return Outcome(
+        status=CallStatus.FAILED if happened else CallStatus.TOOL_ERROR,
+        content=call.note + cut_for_model(said, call.max_chars),
+        error_type="job_failed",
+        error_message=shorten(error, MAX_MESSAGE_CHARS),
+    )

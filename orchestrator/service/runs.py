@@ -35,8 +35,7 @@ class Runs:
 
         A very large one is an `AbridgedRun`.
         """
-        run = await self._polls.read(run_id, caller.viewer, wait, until_person=until_person)
-        return caller.redact_run(run)
+        return await self._polls.read(run_id, caller.viewer, wait, until_person=until_person)
 
     @requires(*READERS)
     async def page(

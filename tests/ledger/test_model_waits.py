@@ -14,6 +14,10 @@ from toolrelay.ledger.turns import Ending, Response, SentRequest
 from toolrelay.records import ErrorInfo, RunStatus, Usage
 
 DOWN = Failure(error=ErrorInfo(type="model_server_error", message="503"), outage=True, delay=600)
+TOLD_TO_OTHERS = ErrorInfo(
+    type="model_server_error",
+    message="The model a is down: requests to it fail with model_server_error.",
+)
 DONE = Ending(status=RunStatus.COMPLETED)
 
 
@@ -76,7 +80,8 @@ def test_a_model_that_is_down_gets_probes_and_then_a_doubling_load(fleet, desk):
     assert [run.id for run in fleet.claim()] == [other]
     assert fleet.states() == {"a": (True, 503)}
     run = desk.run(waiting[0])
-    assert (run.status, run.waiting_for, run.waiting_because) == ("running", "model", DOWN.error)
+    assert (run.status, run.waiting_for) == ("running", "model")
+    assert run.waiting_because == TOLD_TO_OTHERS
     assert desk.types(run.id) == ["run.created", "model.waiting"]
 
     (probe,) = fleet.probe()
@@ -116,7 +121,20 @@ def test_a_run_gives_up_with_the_models_error_when_its_time_is_over(fleet, desk)
     desk.plant(id, tries=desk.stored(id)["tries"] | {"give_up_at": 0})
     desk.fire("wait", id)
     (run,) = fleet.claim()
-    assert (run.asking, run.tries.error) == (None, DOWN.error)
+    assert (run.asking, run.tries.error) == (None, TOLD_TO_OTHERS)
+
+
+def test_the_servers_message_stays_with_the_runs_that_got_it(fleet, desk):
+    ids = fleet.start(3)
+    fleet.fail(
+        fleet.claim(), replace(DOWN, error=ErrorInfo(type="model_quota", message="a prompt"))
+    )
+    fleet.claim()
+    assert {desk.run(id).waiting_because.message for id in ids} == {"a prompt"}
+    (state,) = desk.stats.models()
+    assert state.error.type == "model_quota"
+    assert "a prompt" not in state.error.message
+    assert any(id in state.error.message for id in ids)
 
 
 @pytest.mark.parametrize(("extend", "waits"), [(True, True), (False, False)])

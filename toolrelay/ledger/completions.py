@@ -7,6 +7,7 @@ from pydantic_core import from_json
 from ..jsontext import digest
 from ..records import Call, Viewer
 from ..records.outcome import Outcome
+from ..redaction import Secrets
 from ..store.names import Owner
 from .codec import CALL_VALUES, decode_call, encode_outcome
 from .errors import Conflict
@@ -24,6 +25,8 @@ class Deferred(NamedTuple):
     """Of the secret in its token."""
     max_chars: int
     note: str
+    secrets: Secrets
+    """The run's, which the tool may have handed to its job."""
 
 
 class Completions:
@@ -38,16 +41,26 @@ class Completions:
         if (terms := call.get("completion")) is None:
             raise Conflict("Only a deferred call that has started can be completed.")
         owner, note = await self._owner(call_id), terms.get("note", "")
-        return Deferred(call_id, call["tool"], owner, terms["digest"], terms["max_chars"], note)
+        held = await self._history.ask("read_secrets", id=call_id.partition(".")[0])
+        secrets = Secrets(from_json(held).values() if held else ())
+        return Deferred(
+            call_id, call["tool"], owner, terms["digest"], terms["max_chars"], note, secrets
+        )
 
-    async def complete(self, call: Deferred, outcome: Outcome, *, by: str | None) -> Call:
-        """The first report wins, and any other is kept as a late result."""
-        return await self._end("complete_call", call.id, call.owner, outcome, by=by)
+    async def complete(
+        self, call: Deferred, outcome: Outcome, *, by: str | None, as_sent: Outcome | None = None
+    ) -> Call:
+        """The first report wins, and any other is kept as a late result.
+
+        `as_sent` is the outcome before the run's secrets were taken out. A report that is sent
+        again is recognised by it, even once the secrets have been deleted.
+        """
+        return await self._end("complete_call", call.id, call.owner, outcome, as_sent, by=by)
 
     async def answer(self, call_id: str, outcome: Outcome, *, by: str, person: str | None) -> Call:
         """The caller must have been found to see the call. Repeating an answer is harmless."""
         owner = await self._owner(call_id)
-        return await self._end("answer_call", call_id, owner, outcome, by=by, person=person)
+        return await self._end("answer_call", call_id, owner, outcome, None, by=by, person=person)
 
     async def _owner(self, call_id: str) -> Owner:
         run_id = call_id.partition(".")[0]
@@ -56,13 +69,20 @@ class Completions:
         return Owner(run["tenant"], run.get("customer"), run_id)
 
     async def _end(
-        self, command: str, call_id: str, owner: Owner, outcome: Outcome, **more: object
+        self,
+        command: str,
+        call_id: str,
+        owner: Owner,
+        outcome: Outcome,
+        as_sent: Outcome | None,
+        **more: object,
     ) -> Call:
         writes = self._values.writes(owner)
         encoded = encode_outcome(outcome, writes)
         if writes.pending:
             await self._values.write(writes)
-        said = digest(outcome.status, outcome.content, outcome.result)
+        sent = as_sent or outcome
+        said = digest(sent.status, sent.content, sent.result)
         row = await self._history.change_call(
             command, call_id, owner.tenant, outcome=encoded, digest=said, **more
         )

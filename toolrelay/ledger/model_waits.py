@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from ..config.models import ModelConfig
 from ..records import ErrorInfo, read_rate
@@ -84,6 +85,16 @@ class ModelState(BaseModel):
     since: datetime | None = None
     """When it began to fail."""
     probe_at: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_run(cls, gate: dict[str, Any]) -> dict[str, Any]:
+        """The server's message may quote a prompt, so it stays with the run that got it."""
+        if not (error := gate.get("error")):
+            return gate
+        kind, run_id = error["type"], gate.get("last_run")
+        message = f"Its last error was {kind}: `toolrelay trace {run_id}` shows the message."
+        return {**gate, "error": {"type": kind, "message": message}}
 
     @property
     def down(self) -> bool:

@@ -96,7 +96,7 @@ def test_runs_wait_out_an_outage_in_plain_sight_and_others_go_on(stack, scripts)
     assert 'toolrelay_model_down{model="fragile"} 1' in metrics()
     assert "is down, with" in httpx2.get(stack.url).text
     because = wait_for(lambda: stack.client.get_run(runs[-1].id).waiting_because)
-    assert (because.type, "Overloaded" in because.message) == ("model_server_error", True)
+    assert because.type == "model_server_error"
     assert stack.client.run(scripts.add(["Hi"]), tools=[]).output == "Hi"
 
     back.set()

@@ -3,7 +3,7 @@
 --
 --   limits                      { concurrency, rate, per }, as the last run to wait gave them
 --   strikes, last_run           how many runs in a row it has failed, and the last of them
---   error, since, failed_at     its last failure, and the times of the first and the last
+--   error, since, failed_at     the { type } of its last failure, and the times of the first and the last
 --   probe_at, pause             while it is down: when one more request may try it
 --   window                      while it recovers: how many requests it may have at once
 
@@ -91,7 +91,8 @@ end
 function Gates.failed(name, run, error, retry_after)
   local gate = Gates.read(name) or {}
   gate.strikes = (gate.strikes or 0) + (gate.last_run == run.id and 0 or 1)
-  gate.last_run, gate.error, gate.since, gate.failed_at = run.id, error, gate.since or Batch.now, Batch.now
+  gate.last_run, gate.since, gate.failed_at = run.id, gate.since or Batch.now, Batch.now
+  gate.error = { type = error.type } -- The server's message may quote this run's prompt.
   if gate.strikes >= STRIKES then
     gate.window, gate.pause = nil, gate.pause or FIRST_PAUSE
     gate.probe_at = math.max(gate.probe_at or Batch.now + gate.pause, Batch.now + (retry_after or 0))

@@ -76,6 +76,13 @@ local function busy(name, gate)
   return { type = 'model_busy', message = 'The model ' .. name .. why }
 end
 
+-- The run's own failure if it is of the same type. Of another run's, it is told only the type.
+local function down(name, gate, own)
+  local kind = gate.error.type
+  return own and own.type == kind and own
+    or { type = kind, message = 'The model ' .. name .. ' is down: requests to it fail with ' .. kind .. '.' }
+end
+
 -- Gives the model to ask now. Or else gives what stands in the way: { lines, wake_at, error, busy }.
 local function choose(run, models)
   local tries, found = run.tries or { not_before = {}, spent = {} }, { lines = {} }
@@ -92,7 +99,8 @@ local function choose(run, models)
       end
       table.insert(found.lines, model)
       if gate and gate.probe_at then
-        found.error, found.probe_at = found.error or gate.error, earliest(found.probe_at, gate.probe_at)
+        found.error = found.error or down(name, gate, tries.error)
+        found.probe_at = earliest(found.probe_at, gate.probe_at)
       else
         found.busy = found.busy or busy(name, gate)
         if not (gate and gate.window) then

@@ -1,7 +1,7 @@
 """An orchestrator's background work."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -28,7 +28,11 @@ Chore = Callable[[], Awaitable[bool | None]]
 
 @asynccontextmanager
 async def run_engine(
-    settings: Settings, ledger: Ledger, signals: Signals, models: Models
+    settings: Settings,
+    ledger: Ledger,
+    signals: Signals,
+    models: Models,
+    webhook_secrets: Mapping[str, bytes],
 ) -> AsyncIterator[None]:
     with signals.runs_ready() as ready:
         runner = Runner(settings, ledger, Stepper(settings, ledger, models), models.policy, ready)
@@ -51,7 +55,7 @@ async def run_engine(
             chores["hours"] = ledger.long_stats.close_hours, 30
         jobs |= {name: partial(_repeat, *chore) for name, chore in chores.items()}
         if settings.webhook_hosts:
-            jobs["webhooks"] = WebhookSender(settings, ledger).deliver_forever
+            jobs["webhooks"] = WebhookSender(settings, ledger, webhook_secrets).deliver_forever
         tasks = [asyncio.create_task(_keep_running(name, job)) for name, job in jobs.items()]
         try:
             yield

@@ -1,9 +1,9 @@
 """Delivers the webhooks that are due: signed, at least once, and to allowed hosts only."""
 
 import asyncio
-import base64
 import random
 from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,12 +13,12 @@ from pydantic_core import to_json
 from standardwebhooks.webhooks import Webhook as Signer
 
 from toolrelay.config.settings import Settings
-from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.errors import NotFound, Unavailable
 from toolrelay.ledger.webhooks import Delivery
 from toolrelay.net.certificates import distrust
 from toolrelay.net.hosts import unproxied
+from toolrelay.records import RunSummary
 from toolrelay.records.visibility import without_exception
 
 log = structlog.get_logger()
@@ -26,7 +26,6 @@ log = structlog.get_logger()
 _PER_HOST = 16
 _POLL_SECONDS = 0.2
 _TIMEOUT_SECONDS = 15
-_MIN_SECRET_BYTES = 24
 _BACKOFF_SECONDS = (1, 2, 5, 15, 60, 300, 900, 1800, 3600, 7200, 14400, 28800, 28800)
 """Between attempts: about a day in all."""
 
@@ -36,25 +35,12 @@ def is_allowed_host(host: str, settings: Settings) -> bool:
     return host in allowed or host.rpartition(":")[0] in allowed
 
 
-def _signer(settings: Settings) -> Signer:
-    secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
-    try:
-        key = base64.b64decode(secret.removeprefix("whsec_"), validate=True)
-    except ValueError:
-        key = b""
-    if len(key) < _MIN_SECRET_BYTES:
-        raise ToolrelayError(
-            f"Webhooks need TOOLRELAY_WEBHOOK_SECRET to hold {_MIN_SECRET_BYTES} or more random "
-            "bytes in base64: make one with `echo whsec_$(openssl rand -base64 32)`."
-        )
-    return Signer(key)
-
-
 class WebhookSender:
-    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger, secrets: Mapping[str, bytes]) -> None:
+        """`secrets` has the signing secret of each tenant that may have webhooks."""
         self._settings = settings
         self._ledger = ledger
-        self._signer = _signer(settings)
+        self._signers = {tenant: Signer(secret) for tenant, secret in secrets.items()}
         self._busy: Counter[str] = Counter()
 
     async def deliver_forever(self) -> None:
@@ -102,12 +88,15 @@ class WebhookSender:
         """Whether it arrived, what happened, and whether trying again is pointless."""
         if not is_allowed_host(delivery.host, self._settings):
             return False, "The host is no longer in TOOLRELAY_WEBHOOK_HOSTS.", False
-        body, now = to_json(await self._payload(delivery)), datetime.now(UTC)
+        run, _ = await self._ledger.runs.summary(delivery.run_id)
+        if (signer := self._signers.get(run.tenant)) is None:
+            return False, "The run's tenant has no `webhook_secret` in the keys file.", False
+        body, now = to_json(await self._payload(delivery, run)), datetime.now(UTC)
         headers = {
             "content-type": "application/json",
             "webhook-id": delivery.id,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": self._signer.sign(delivery.id, now, body),
+            "webhook-signature": signer.sign(delivery.id, now, body),
         }
         try:
             async with (
@@ -122,9 +111,8 @@ class WebhookSender:
             return False, distrust(error) or type(error).__name__, False
         return 200 <= status < 300, f"HTTP {status}", status == 410
 
-    async def _payload(self, delivery: Delivery) -> dict[str, Any]:
+    async def _payload(self, delivery: Delivery, run: RunSummary) -> dict[str, Any]:
         event = delivery.event
-        run, _ = await self._ledger.runs.summary(delivery.run_id)
         data: dict[str, object] = {"run": run}
         if call_id := event.details.get("call_id"):
             call = await self._ledger.calls.read(call_id, tenant=None)

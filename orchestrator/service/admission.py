@@ -1,6 +1,6 @@
 """Starting runs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -29,16 +29,28 @@ from .waiting import LongPolls, Poll
 
 log = structlog.get_logger()
 
+_NO_WEBHOOK_SECRET = (
+    "With several tenants, each needs its own secret to sign webhooks: give one of this tenant's "
+    "keys a `webhook_secret` in TOOLRELAY_KEYS_FILE."
+)
+
 
 class Admission:
     def __init__(
-        self, settings: Settings, ledger: Ledger, signals: Signals, models: Models, polls: LongPolls
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        signals: Signals,
+        models: Models,
+        polls: LongPolls,
+        webhook_tenants: Collection[str],
     ) -> None:
         self._settings = settings
         self._ledger = ledger
         self._signals = signals
         self._models = models
         self._polls = polls
+        self._webhook_tenants = webhook_tenants
 
     @requires("run")
     async def start(
@@ -104,6 +116,8 @@ class Admission:
                 # It stays in its tenant, or dedupe and doubts would no longer reach it.
                 caller = replace(caller, tenant=earlier.summary.tenant)
                 planned = await self._plan_from(caller, body, earlier)
+            if planned.webhook and planned.tenant not in self._webhook_tenants:
+                raise InvalidRequest("webhook_url", _NO_WEBHOOK_SECRET)
             if (given := getattr(body, "files", ())) or planned.files:
                 planned = await self._with_files(caller, planned, given)
             run = replace(planned, idempotency=once, trace=open_run_span(traceparent))

@@ -1,5 +1,7 @@
 """The parts of the service, put together. Each part keeps its storage to itself."""
 
+from collections.abc import Collection
+
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.signals import Signals
@@ -27,9 +29,10 @@ class Service:
         signals: Signals,
         models: Models,
         shutdown: Shutdown,
+        webhook_tenants: Collection[str] = (),
     ) -> None:
         polls = LongPolls(ledger, signals, shutdown)
-        self.admission = Admission(settings, ledger, signals, models, polls)
+        self.admission = Admission(settings, ledger, signals, models, polls, webhook_tenants)
         self.runs = Runs(ledger, polls)
         self.traces = Traces(ledger, signals, shutdown, self.runs)
         self.lookups = Lookups(ledger, self.runs)

@@ -2,29 +2,27 @@
 
 import hashlib
 import hmac
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import get_args
-
-import structlog
 
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
 
 from ...service.caller import Caller, Scope
 from .keys_file import Key, flaw_in_secret, read_keys_file
-
-log = structlog.get_logger()
+from .webhook_secrets import webhook_secrets
 
 ALL_SCOPES: frozenset[Scope] = frozenset(get_args(Scope))
 ANONYMOUS = Caller(name="anonymous", tenant="default", scopes=ALL_SCOPES)
 _OWNER = Caller(name="api-key", tenant="default", scopes=ALL_SCOPES)
-_GUESSABLE_BELOW_CHARS = 16
 
 
 class Keyring:
     """With no `keys`, every caller that the middleware admits is `ANONYMOUS`."""
 
-    def __init__(self, keys: Sequence[Key]) -> None:
+    def __init__(self, keys: Sequence[Key], webhook_secrets: Mapping[str, bytes]) -> None:
+        self.webhook_secrets = webhook_secrets
+        """By tenant."""
         self.keys = tuple(keys)
         """No two have the same secret or the same `caller.name`."""
         self._digests = [(_digest(key.secret), key.caller) for key in keys]
@@ -53,10 +51,7 @@ def load_keyring(settings: Settings) -> Keyring:
             raise ToolrelayError(
                 f"{variable} is set but empty: give it a value, or remove it to serve without keys."
             )
-    for key in keys:
-        if len(key.secret) < _GUESSABLE_BELOW_CHARS:
-            log.warning("key.guessable", key=key.caller.name, remedy="use `openssl rand -hex 32`")
-    return Keyring(keys)
+    return Keyring(keys, webhook_secrets(keys, settings))
 
 
 def _digest(secret: str) -> bytes:

@@ -18,12 +18,21 @@ from ...service.caller import Caller, Scope
 _FORM = "write each key as a [[keys]] table with name, key, tenant and scopes"
 _JOINERS = re.compile("[\\u200c\\u200d\\U000e0020-\\U000e007f]")
 """Invisible, but part of emoji, of flags, and of words in Persian and in Indic scripts."""
+_MIN_KEY_CHARS = 16
+_MAKE_ONE = "make one with `openssl rand -hex 32`"
+_UNFILLED = re.compile(r"\$\{\w[^}]*\}|^(\$[A-Z_][A-Z\d_]*|\$\(.*\)|`.*`|\{\{.*\}\}|%\w+%)$")
+"""A variable, a command or a template that nothing has filled in."""
+_PLACEHOLDER = re.compile(
+    r"(replace|change)[-_ ]?(me|this)|^your[-_ ].*(key|secret|token)([-_ ]here)?$|^<.*>$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Key:
     caller: Caller
     secret: str = field(repr=False)
+    webhook_secret: str | None = field(default=None, repr=False)
 
 
 class _Entry(BaseModel):
@@ -50,6 +59,7 @@ class _Entry(BaseModel):
     customer: str | None = Field(
         default=None, min_length=1, max_length=256, description="1 to 256 characters, in quotes"
     )
+    webhook_secret: str | None = Field(default=None, description="the secret, in quotes")
 
     @field_validator("context")
     @classmethod
@@ -63,9 +73,15 @@ class _Entry(BaseModel):
 
 def flaw_in_secret(secret: str) -> str | None:
     if not secret:
-        return "is empty: make one with `openssl rand -hex 32`"
+        return f"is empty: {_MAKE_ONE}"
     if not (secret.isascii() and secret.isprintable()):
         return "must be one line of ASCII: look for curly quotes or an invisible character"
+    if _UNFILLED.search(secret):
+        return "holds a variable or a command that was not filled in: write the key itself"
+    if _PLACEHOLDER.search(secret):
+        return f"is a placeholder, which anyone could guess: {_MAKE_ONE}"
+    if len(secret) < _MIN_KEY_CHARS:
+        return f"must have {_MIN_KEY_CHARS} characters or more: {_MAKE_ONE}"
     return None
 
 
@@ -98,7 +114,8 @@ def read_keys_file(path: Path, *, beside: Sequence[Key]) -> list[Key]:
                 shared = "key" if entry.key == other.secret else "name"
                 whose = f"table {keys.index(other) + 1}" if other in keys else "TOOLRELAY_API_KEY"
                 raise ToolrelayError(f"{where}: `{shared}` repeats that of {whose}: change one.")
-        keys.append(Key(Caller(**entry.model_dump(exclude={"key"})), entry.key))
+        caller = Caller(**entry.model_dump(exclude={"key", "webhook_secret"}))
+        keys.append(Key(caller, entry.key, entry.webhook_secret))
     return keys
 
 

@@ -129,7 +129,43 @@ def test_with_no_key_setting_there_are_no_keys(load):
 def test_the_example_in_the_docs_is_a_keys_file(load):
     page = read_page("docs/security.md")
     [example] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
-    assert len(load(example).keys) == example.count("[[keys]]")
+    with pytest.raises(ToolrelayError, match="table 1: `key` is a placeholder"):
+        load(example)
+    filled = example.replace("replace-me-with-a-random-secret", "s3cret-0123456789")
+    assert len(load(filled).keys) == example.count("[[keys]]")
+
+
+@pytest.mark.parametrize(
+    ("key", "said"),
+    [
+        ("x", "16 characters"),
+        ("s3cret-01234567", "16 characters"),
+        ("s3cret" + " " * 16, "16 characters"),
+        ("${KEY}", "not filled in"),
+        ("${TOOLRELAY_PRODUCTION_KEY}", "not filled in"),
+        ("shop-${TOOLRELAY_KEY:-s3cret}", "not filled in"),
+        ("$TOOLRELAY_PRODUCTION_KEY", "not filled in"),
+        ("$(openssl rand -hex 32)", "not filled in"),
+        ("{{ secrets.toolrelay_key }}", "not filled in"),
+        ("replace-me-with-a-random-secret-1", "placeholder"),
+        ("CHANGE_ME_IN_PRODUCTION", "placeholder"),
+        ("your-api-key-here", "placeholder"),
+        ("<paste the key here>", "placeholder"),
+    ],
+)
+def test_a_key_that_anyone_could_guess_is_refused(load, key, said):
+    with pytest.raises(ToolrelayError, match=f"table 2: `key` .*{said}") as refusal:
+        load(FILE.replace("s3cret-0123456789-b", key))
+    assert "s3cret" not in str(refusal.value)
+    with pytest.raises(ToolrelayError, match=f"TOOLRELAY_API_KEY .*{said}"):
+        load(API_KEY=key)
+
+
+@pytest.mark.parametrize(
+    "key", ["0123456789abcdef", "$2b$12$R9h/cIPz0gi.URNN", "k{7}#x$Y<9>%q&Lm2"]
+)
+def test_a_long_key_may_hold_any_sign(load, key):
+    assert load(API_KEY=key).find(key)
 
 
 def test_a_name_may_hold_a_joined_emoji_but_nothing_that_disguises_it(load):

@@ -1,10 +1,12 @@
 """Making the tables, bringing them up to date, and the database's id."""
 
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, Engine, inspect, select, text
 
+from ..private import keep_private
 from .database import writing
 from .tables import REVISION, VERSION_TABLE, meta
 
@@ -16,6 +18,10 @@ def prepare(engine: Engine, *, create: bool) -> str | None:
         if not (create or path.exists()):
             return None
         path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            path.touch(mode=0o600, exist_ok=False)
+        for suffix in ("", "-wal", "-shm"):  # SQLite gives new ones the database's mode.
+            keep_private(Path(f"{path.resolve()}{suffix}"))
     with engine.connect() as connection:
         revision = _revision(connection)
     if not (revision or create):

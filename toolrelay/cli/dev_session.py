@@ -34,7 +34,8 @@ _NO_MODEL = (
 def run_dev(modules: Sequence[str], *, port: int) -> None:
     load_settings()  # A mistake in them is reported once, here, and not by each process.
     # Like its Redis, its storage is its own, whatever `.env` says for production.
-    env = {**os.environ, **storage_in(_DATA), "TOOLRELAY_LOG_FORMAT": "json"}
+    own = {**storage_in(_DATA), "TOOLRELAY_REDIS_WAIT_REPLICAS": "0"}
+    env = {**os.environ, **own, "TOOLRELAY_LOG_FORMAT": "json"}
     with (
         _own_data_folder() as data,
         RedisServer(data) as redis,
@@ -178,7 +179,9 @@ def _from_env_file() -> dict[str, str]:
 def _own_data_folder() -> Iterator[Path]:
     """Two Redis servers appending to one file would ruin it."""
     try:
-        _DATA.mkdir(exist_ok=True)
+        _DATA.mkdir(mode=0o700, exist_ok=True)
+        if _DATA.stat().st_mode & 0o077:  # It holds every run's messages and results.
+            _DATA.chmod(0o700)
         (_DATA / ".gitignore").write_text("*\n")
         lock = (_DATA / "lock").open("w")
     except OSError as error:

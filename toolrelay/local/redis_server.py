@@ -32,7 +32,7 @@ class RedisServer:
         self._config = {**_DEFAULTS, **{name: str(v) for name, v in (config or {}).items()}}
 
     def __enter__(self) -> Self:
-        self._directory.mkdir(parents=True, exist_ok=True)
+        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._port = ReservedPort()
         try:
             self._launch()

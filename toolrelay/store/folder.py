@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import SplitResult, unquote
 
+from ..private import keep_private
 from .base import MARK, Store
 
 
@@ -19,6 +20,12 @@ class FolderStore(Store):
     def __init__(self, url: SplitResult) -> None:
         self._root = Path(unquote(url.path))
         super().__init__(str(self._root))
+
+    def _read_identity(self, *, create: bool) -> str | None:
+        identity = super()._read_identity(create=create)
+        if identity is not None:  # Only a folder that is a store. This shields all that is in it.
+            keep_private(self._root)
+        return identity
 
     def _create_mark(self, identity: bytes) -> None:
         self._root.mkdir(parents=True, exist_ok=True)

@@ -26,6 +26,7 @@ from .journal import Journal
 from .long_stats import LongStats
 from .outbox import Outbox
 from .replicas import follow_replicas, note_replicas
+from .rewrites import Rewrites
 from .run_lookup import RunLookup
 from .runs import Runs
 from .scripts import Scripts
@@ -70,7 +71,8 @@ class Ledger:
         self.folders = Folders(scripts, self.storage, self.store, history)
         self.journal = Journal(scripts, history)
         self.erasures = Erasures(scripts)
-        self.eraser = Eraser(scripts, self.store, history, self.journal)
+        self._rewrites = Rewrites(scripts)
+        self.eraser = Eraser(scripts, self.store, history, self.journal, self._rewrites)
         self.outbox = Outbox(scripts)
         self.runs = Runs(scripts, history, values)
         self.run_lookup = RunLookup(scripts)
@@ -97,6 +99,7 @@ class Ledger:
         if self._following:
             self._following.cancel()
             await asyncio.wait([self._following])
+        await self._rewrites.close()
         await self._scripts.close()
         if self.archive:
             self.archive.close()

@@ -12,6 +12,7 @@ from ..store.names import scope_of
 from .erasures import Wanted
 from .history import History
 from .journal import Journal
+from .rewrites import Rewrites
 from .scripts import Scripts, pairs
 
 if TYPE_CHECKING:
@@ -22,16 +23,23 @@ _BUSY_PAUSE_MS = 500
 
 class Eraser:
     def __init__(
-        self, scripts: Scripts, store: Store | None, history: History, journal: Journal
+        self,
+        scripts: Scripts,
+        store: Store | None,
+        history: History,
+        journal: Journal,
+        rewrites: Rewrites,
     ) -> None:
         self._scripts = scripts
         self._store = store
         self._history = history
         self._journal = journal
+        self._rewrites = rewrites
 
     async def erase_some(self) -> bool:
         """Work on one erasure, until it is complete or must wait for a running call."""
         if not (claimed := await self._scripts.run("claim_erasure")):
+            await self._rewrites.catch_up()
             return False
         fields = pairs((await self._scripts.run("read_erasure", id=claimed[0]))[0])
         store = self._store if self._store and self._store.expected else None
@@ -40,7 +48,9 @@ class Eraser:
         if await job.erase_runs(self._journal):
             await job.blank_entries()
             await job.delete_folders()
-            await job.finish(self._journal)
+            await job.blank_audit(self._journal)
+            await self._rewrites.after_erasure()
+            await self._scripts.run("finish_erasure", id=claimed[0])
         else:
             await self._scripts.run("claim_erasure", id=claimed[0], due_in=_BUSY_PAUSE_MS)
         return True
@@ -158,10 +168,9 @@ class _Job:
         await self._run("forget_folder", folder=folder)
         return int(files)
 
-    async def finish(self, journal: Journal) -> None:
+    async def blank_audit(self, journal: Journal) -> None:
         if self._archive:
             await journal.catch_up()
             if not self._wanted.run_id:
                 await self._archive.blank_audit(**self._owner, cursor=self._cursor)
             await self._archive.empty_log()
-        await self._run("finish_erasure", id=self._id)

@@ -5,7 +5,7 @@ from redis import exceptions
 from .errors import Unavailable, Unfit
 from .transfer import TIMEOUT_SECONDS
 
-ACL = "~tr:* &tr:* +@all -@dangerous +info +config|get"
+ACL = "~tr:* &tr:* +@all -@dangerous +info +config|get +bgrewriteaof +bgsave"
 """Grants under which everything works."""
 
 # Redis is up, but cannot write just now or is busy with another client's script.

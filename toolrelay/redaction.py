@@ -41,7 +41,8 @@ class Secrets:
     def hide_in_json(self, text: str) -> str:
         """The text stays valid JSON. A number that holds a secret becomes a string."""
         text = hide_tokens(text)
-        if not self._found_in(text):
+        escaped = (_in_json(each) for each in chain(self.spellings, _configured) if "\\" in each)
+        if not (self._found_in(text) or any(each in text for each in chain(*escaped))):
             return text
 
         def hidden(scalar: re.Match[str]) -> str:

@@ -41,7 +41,7 @@ class Completions:
         if (terms := call.get("completion")) is None:
             raise Conflict("Only a deferred call that has started can be completed.")
         owner, note = await self._owner(call_id), terms.get("note", "")
-        held = await self._history.ask("read_secrets", id=call_id.partition(".")[0])
+        [held] = await self._history.ask("read_secrets", id=call_id.partition(".")[0])
         secrets = Secrets(from_json(held).values() if held else ())
         return Deferred(
             call_id, call["tool"], owner, terms["digest"], terms["max_chars"], note, secrets

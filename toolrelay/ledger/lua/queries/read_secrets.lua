@@ -1,5 +1,5 @@
 -- In:  id, of a run
--- Out: the secrets that its tools are given, as JSON; nothing if it has none
+-- Out: a row of one column: the secrets that its tools are given, as JSON, if it has any
 
 local Db = require('db')
 local Family = require('family')
@@ -8,5 +8,5 @@ local Records = require('records')
 
 return function(args)
   local run = Records.load_run(args.id)
-  return run and Db.call('HGET', Keys.run .. Family.top(run).id, 'secrets') or false
+  return { run and Db.call('HGET', Keys.run .. Family.top(run).id, 'secrets') or false }
 end

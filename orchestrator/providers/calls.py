@@ -18,6 +18,10 @@ _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _STAND_IN_NAME = "unknown_tool"
 
 
+class Disputed(str):
+    """Arguments that another part of the same reply contradicts, or that never arrived."""
+
+
 def read_calls(
     tool_calls: Sequence[object], taken_ids: Collection[str]
 ) -> list[tuple[RequestedCall, dict[str, Any]]]:
@@ -59,6 +63,8 @@ def _mint_id() -> str:
 def _read_arguments(sent: object) -> tuple[str, str | None]:
     original = sent if isinstance(sent, str) else as_json(sent)
     try:
+        if isinstance(sent, Disputed):
+            raise _Unusable("did not arrive intact")
         return _object_text(original), None
     except json.JSONDecodeError as error:
         fault = f"are not one valid JSON value ({error.msg}: character {error.pos})"

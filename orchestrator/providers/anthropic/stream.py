@@ -5,10 +5,12 @@ from typing import Any
 
 from ..failures import raise_if_error
 from ..history import Item
+from ..streamed_calls import StreamedCall, as_text, in_place_of_calls, reconcile
 from ..streams import SizeLimit, ended_early
 from ..untrusted import as_count, as_list, as_object, as_str, joined
 
-_SENT_IN_PIECES = ("text", "thinking", "signature", "partial_json")
+_SENT_IN_PIECES = ("text", "thinking", "signature")
+_CALL = "tool_use"
 
 
 @dataclass(slots=True)
@@ -16,17 +18,32 @@ class _Block:
     start: Item
     pieces: dict[str, list[str]] = field(default_factory=dict)
     citations: list[object] = field(default_factory=list)
+    call: StreamedCall = field(default_factory=StreamedCall)
 
     def whole(self) -> Item:
         block = dict(self.start)
         for name, pieces in self.pieces.items():
-            if name != "partial_json":
-                block[name] = joined([as_str(block.get(name)), *pieces])
-            elif arguments := joined(pieces):  # It stays text, so that a fault in it can be named.
-                block["input"] = arguments
+            block[name] = joined([as_str(block.get(name)), *pieces])
+        if self.is_servers_call and (arguments := joined(self.call.pieces)):
+            block["input"] = arguments
         if self.citations:
             block["citations"] = [*as_list(block.get("citations")), *self.citations]
         return block
+
+    def awaits(self, start: Item) -> bool:
+        """A call's block may start twice, or only after its first pieces."""
+        if self.call.versions:
+            return bool(self.call.id) and self.call.id == start.get("id")
+        return bool(self.call.pieces) and not (self.pieces or self.is_servers_call)
+
+    @property
+    def is_servers_call(self) -> bool:
+        return as_str(self.start.get("type")).endswith(f"_{_CALL}")
+
+
+def _describe(call: StreamedCall, block: Item) -> StreamedCall:
+    call.describe(block, block.get("id"), block.get("name"), block.get("input"))
+    return call
 
 
 class MessageJoiner:
@@ -52,6 +69,9 @@ class MessageJoiner:
                 return as_str(start.get("text"))
             case "content_block_delta":
                 return self._continue(index, delta)
+            case "content_block_stop":
+                if (whole := as_object(fields.get("content_block"))).get("type") == _CALL:
+                    self._begin(index, whole)
             case "message_delta":
                 usage = as_object(fields.get("usage"))
                 self._limit.count(usage)
@@ -65,13 +85,32 @@ class MessageJoiner:
     def whole(self) -> dict[str, Any]:
         if not self._message.get("stop_reason"):
             raise ended_early()
-        content = [block.whole() for block in self._blocks]
+        opening = [as_object(block) for block in as_list(self._message.get("content"))]
+        listed = [_describe(StreamedCall(), each) for each in opening if each.get("type") == _CALL]
+        streamed = [
+            block.call
+            for block in self._blocks
+            if block.call.versions or (block.call.pieces and not block.is_servers_call)
+        ]
+        # The input stays text, so that a fault in it can be named.
+        calls = [
+            {**call.fields, "type": _CALL, "input": call.arguments()}
+            for call in reconcile(streamed, listed)
+        ]
+        blocks = [block.whole() for block in self._blocks] or opening
+        content = in_place_of_calls(blocks, _CALL, calls)
         return {**self._message, "content": content, "usage": self._usage}
 
     def _begin(self, index: int, start: Item) -> None:
         self._limit.count(start)
-        self._by_index[index] = _Block(start)
-        self._blocks.append(self._by_index[index])
+        block, is_call = self._by_index.get(index), start.get("type") == _CALL
+        if block and is_call and block.awaits(start):
+            block.start = start
+        else:
+            self._by_index[index] = block = _Block(start)
+            self._blocks.append(block)
+        if is_call:
+            _describe(block.call, start)
 
     def _continue(self, index: int, delta: dict[str, Any]) -> str:
         self._limit.count(delta)
@@ -81,6 +120,8 @@ class MessageJoiner:
         for name in _SENT_IN_PIECES:
             if name in delta:
                 block.pieces.setdefault(name, []).append(as_str(delta[name]))
+        if "partial_json" in delta:
+            block.call.pieces.append(as_text(delta["partial_json"]))
         if "citation" in delta:
             block.citations.append(delta["citation"])
         return as_str(delta.get("text"))

@@ -9,6 +9,7 @@ from ..failures import raise_if_error, unreadable
 from ..history import Native, has_refusal, text_of
 from ..records import Adjustment, Prompt, Reply, Request
 from ..replies import Finish, finish_reason, make_reply, meaning, read_usage
+from ..streamed_calls import StreamedCall
 from ..untrusted import as_list, as_object, as_str, echoed, flaw
 from .body import standard_fields
 
@@ -62,19 +63,38 @@ def listed_calls(message: dict[str, Any]) -> list[Any]:
     return [calls] if calls and isinstance(calls, dict) else as_list(calls)
 
 
+def whole_calls(message: dict[str, Any]) -> list[StreamedCall]:
+    calls = []
+    for sent in map(as_object, listed_calls(message)):
+        function = as_object(sent.get("function"))
+        calls.append(call := StreamedCall())
+        call.describe(sent, sent.get("id"), function.get("name"), function.get("arguments"))
+    return calls
+
+
+def as_listed(call: StreamedCall) -> dict[str, Any]:
+    function = as_object(call.fields.get("function"))
+    function = {**function, "name": call.name, "arguments": call.arguments()}
+    return {**call.fields, "id": call.id, "function": function}
+
+
 def _one_message(messages: list[dict[str, Any]]) -> dict[str, Any]:
     """We ask for one choice, but some servers put the text and each call in one of its own."""
     if len(messages) == 1:
         return messages[0]
     merged: dict[str, Any] = {}
-    calls: list[Any] = []
-    earlier: set[str] = set()
+    calls: list[StreamedCall] = []
+    earlier: dict[str, StreamedCall] = {}
     for message in messages:
         merged |= {name: value for name, value in message.items() if not merged.get(name)}
-        added = [(as_str(as_object(call).get("id")), call) for call in listed_calls(message)]
-        calls += [call for call_id, call in added if call_id not in earlier]
-        earlier.update(call_id for call_id, _ in added if call_id)
-    return {**merged, "tool_calls": calls}
+        added = whole_calls(message)
+        for call in added:
+            if call.id in earlier:
+                earlier[call.id].absorb(call)
+            else:
+                calls.append(call)
+        earlier |= {call.id: call for call in added if call.id and call.id not in earlier}
+    return {**merged, "tool_calls": [as_listed(call) for call in calls]}
 
 
 def _with_own_fields(neutral: Message, sent: dict[str, Any]) -> Message:

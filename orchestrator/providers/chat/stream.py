@@ -1,13 +1,15 @@
 """Joins the chunks of a stream into the completion that a plain request would have got."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..history import parts_of, text_of
+from ..streamed_calls import StreamedCall, as_text, reconcile
 from ..streams import SizeLimit, ended_early
-from ..untrusted import as_json, as_list, as_object, as_str, joined
+from ..untrusted import as_list, as_object, as_str, joined
 from .blocks import BlockJoiner
-from .reply import choices_in, listed_calls, worst_reason
+from .reply import as_listed, choices_in, listed_calls, whole_calls, worst_reason
 
 # Any other text field, such as `role`, is repeated whole in each chunk.
 _SENT_IN_PIECES = ("refusal", "reasoning", "thinking")
@@ -33,17 +35,22 @@ class CompletionJoiner:
         self._blocks: dict[str, BlockJoiner] = {}
         self._fields: dict[str, Any] = {}
         self._calls: list[_Call] = []
+        self._listed: dict[tuple[str, int], StreamedCall] = {}
         self._by_id: dict[tuple[str, int | None], _Call] = {}
         self._by_index: dict[int | None, _Call] = {}
         self._finish_reason = ""
         self._chunks = 0
-        self._limit = SizeLimit()
+        self._limit, self._copies = SizeLimit(), SizeLimit()
 
     def add(self, event: object) -> str:
         choices, chunk = choices_in(event), as_object(event)
         self._head |= {name: chunk[name] for name in ("id", "model", "usage") if chunk.get(name)}
         self._finish_reason = worst_reason(choices, self._finish_reason)
         self._chunks += 1
+        # Some servers also send the message so far, or the whole of it in the last chunk.
+        messages = [as_object(choice.get("message")) for choice in choices]
+        if listed := [call for message in messages for call in whole_calls(message)]:
+            self._list(listed)
         return "".join(self._add_delta(as_object(choice.get("delta"))) for choice in choices)
 
     def whole(self) -> dict[str, Any]:
@@ -51,17 +58,22 @@ class CompletionJoiner:
             raise ended_early()
         message = self._fields | {name: joined(pieces) for name, pieces in self._texts.items()}
         message |= {name: blocks.whole() for name, blocks in self._blocks.items()}
-        message["tool_calls"] = [
-            {
-                **call.extras,
-                "id": call.id,
-                "function": {"name": call.name, "arguments": joined(call.arguments)},
-            }
+        streamed = [
+            StreamedCall(id=call.id, name=call.name, fields=call.extras, pieces=call.arguments)
             for call in self._calls
-            if call.id or call.name or call.arguments
         ]
+        calls = reconcile(streamed, [*self._listed.values()])
+        message["tool_calls"] = [as_listed(call) for call in calls]
         choice = {"message": message, "finish_reason": self._finish_reason}
         return {**self._head, "choices": [choice]}
+
+    def _list(self, calls: list[StreamedCall]) -> None:
+        seen: Counter[str] = Counter()
+        for call in calls:
+            seen[call.id] += 1
+            self._copies.count(call.fields)
+            if (earlier := self._listed.setdefault((call.id, seen[call.id]), call)) is not call:
+                earlier.absorb(call)
 
     def _add_delta(self, delta: dict[str, Any]) -> str:
         self._limit.count(delta)
@@ -104,8 +116,7 @@ class CompletionJoiner:
         index = piece["index"] if isinstance(piece.get("index"), int) else None
         call_id = as_str(piece.get("id"))
         function = as_object(piece.get("function"))
-        name, sent = as_str(function.get("name")), function.get("arguments")
-        arguments = "" if sent is None else sent if isinstance(sent, str) else as_json(sent)
+        name, arguments = as_str(function.get("name")), as_text(function.get("arguments"))
 
         call = self._continued(index, call_id, name, arguments)
         if call is None:

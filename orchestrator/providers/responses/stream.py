@@ -3,10 +3,68 @@
 from typing import Any
 
 from ..failures import raise_if_error
-from ..history import Item
+from ..history import Item, text_of
+from ..streamed_calls import StreamedCall, as_text, in_place_of_calls, reconcile
 from ..streams import SizeLimit, ended_early
 from ..untrusted import as_list, as_object, as_str
 from .reply import BETWEEN_MESSAGES, is_commentary
+
+_CALL = "function_call"
+
+
+class _Calls:
+    """Finds the call that an event is about. Servers omit, reuse and change ids and indexes."""
+
+    def __init__(self) -> None:
+        self.all: list[StreamedCall] = []
+        self._known: dict[tuple[str, int | None], StreamedCall] = {}
+
+    def describe(self, item: Item, index: int | None, *, ended: bool) -> None:
+        call_id, item_id = as_str(item.get("call_id")), as_str(item.get("id"))
+        call = self._known.get((call_id, index)) if call_id else None
+        if call is None:
+            call = self._find(index, call_id, item_id)
+            if call is None or (call.name and (call.ended or not ended)):
+                call = self._begin()
+        _describe(call, item)
+        call.ended |= ended
+        self._remember(call, index, call_id, item_id)
+
+    def about(self, event: Item, index: int | None) -> StreamedCall:
+        item_id = as_str(event.get("item_id"))
+        if (call := self._find(index, item_id)) is None:
+            call = self._begin()
+            call.item_id = item_id
+            self._remember(call, index, item_id)
+        return call
+
+    def _find(self, index: int | None, *ids: str) -> StreamedCall | None:
+        keys = [(each, at) for each in ids if each for at in (index, None)]
+        return next((self._known[key] for key in (*keys, ("", index)) if key in self._known), None)
+
+    def _begin(self) -> StreamedCall:
+        self.all.append(StreamedCall(ended=False))
+        return self.all[-1]
+
+    def _remember(self, call: StreamedCall, index: int | None, *ids: str) -> None:
+        self._known |= {(each, at): call for each in (*ids, "") for at in (index, None)}
+
+
+def _describe(call: StreamedCall, item: Item) -> StreamedCall:
+    call.describe(item, item.get("call_id"), item.get("name"), item.get("arguments"))
+    call.item_id = as_str(item.get("id")) or call.item_id
+    return call
+
+
+def _as_item(call: StreamedCall) -> Item:
+    item = {**call.fields, "type": _CALL, "arguments": call.arguments()}
+    return item | {"status": "completed"} if item.get("status") == "in_progress" else item
+
+
+def _besides_calls(items: list[Item]) -> tuple[int, int]:
+    others = [item for item in items if item.get("type") != _CALL]
+    texts = [text_of(item.get("content")) for item in others if item.get("type") == "message"]
+    return sum(map(bool, texts)), len(others)
 
 
 class ResponseJoiner:
@@ -16,25 +74,40 @@ class ResponseJoiner:
         self.finished = False
         self._response: dict[str, Any] = {}
         self._items: list[Item] = []
+        self._calls = _Calls()
         self._in_commentary = False
         self._has_text = False
         self._separator = ""
         self._kept, self._shown = SizeLimit(), SizeLimit()
+        self._pieces, self._versions = SizeLimit(), SizeLimit()
 
     def add(self, event: object) -> str:
         raise_if_error(event)
         fields = as_object(event)
+        item, index = as_object(fields.get("item")), fields.get("output_index")
+        index = index if isinstance(index, int) else None
         match fields.get("type"):
             case "response.output_item.added":
-                item = as_object(fields.get("item"))
-                if item.get("type") == "message":
+                if item.get("type") == _CALL:
+                    self._versions.count(item)
+                    self._calls.describe(item, index, ended=False)
+                elif item.get("type") == "message":
                     self._in_commentary = is_commentary(item)
                     self._separator = BETWEEN_MESSAGES if self._has_text else ""
             case "response.output_text.delta" | "response.refusal.delta":
                 return self._show(as_str(fields.get("delta")))
+            case "response.function_call_arguments.delta":
+                self._pieces.count(piece := as_text(fields.get("delta")))
+                self._calls.about(fields, index).pieces.append(piece)
+            case "response.function_call_arguments.done":
+                self._versions.count(fields)
+                call = self._calls.about(fields, index)
+                call.versions.append(as_text(fields.get("arguments")))
             case "response.output_item.done":
-                self._items.append(as_object(fields.get("item")))
-                self._kept.count(self._items[-1])
+                self._items.append(item)
+                self._kept.count(item)
+                if item.get("type") == _CALL:
+                    self._calls.describe(item, index, ended=True)
             case "response.completed" | "response.incomplete" | "response.failed" as ending:
                 status = ending.removeprefix("response.")
                 self._response = {"status": status, **as_object(fields.get("response"))}
@@ -45,7 +118,12 @@ class ResponseJoiner:
         if not self.finished:
             raise ended_early()
         # Some servers leave the items out of the last event, and some send them only there.
-        output = max(as_list(self._response.get("output")), self._items, key=len)
+        last = [as_object(item) for item in as_list(self._response.get("output"))]
+        listed = [_describe(StreamedCall(), item) for item in last if item.get("type") == _CALL]
+        calls = [_as_item(call) for call in reconcile(self._calls.all, listed)]
+        if any(i.get("type") == _CALL and i.get("status") == "incomplete" for i in self._items):
+            calls = [call | {"status": "incomplete"} for call in calls]
+        output = in_place_of_calls(max(last, self._items, key=_besides_calls), _CALL, calls)
         return {**self._response, "output": output}
 
     def _show(self, text: str) -> str:

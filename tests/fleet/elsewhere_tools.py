@@ -56,7 +56,7 @@ if url := os.environ.get("SERVICE_URL"):
 app = Celery("theirs", broker="memory://", set_as_current=False)
 
 
-@app.task(bind=True, name="shop.add", autoretry_for=[OSError], rate_limit="1/h")
+@app.task(bind=True, name="shop.add", autoretry_for=[OSError], rate_limit="3/h")
 def add(self, a: int, b: int = 2) -> int:
     """Add two numbers."""
     if a < 0:

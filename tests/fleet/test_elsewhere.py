@@ -241,7 +241,7 @@ def test_a_sub_agents_result_says_how_it_ended(stack, tmp_path):
     assert "no tool named 'helper'" in result("helper", task("helper", task="{}")).content
 
 
-def test_a_celery_task_is_a_tool_without_its_own_retries_and_limits(stack):
+def test_a_celery_task_is_a_tool_with_its_rate_limit_and_without_its_own_retries(stack):
     [tool] = [each for each in stack.client.tools() if each.name == "add"]
     assert (tool.description, list(tool.parameters["properties"])) == (
         "Add two numbers.",
@@ -250,3 +250,6 @@ def test_a_celery_task_is_a_tool_without_its_own_retries_and_limits(stack):
     calls = [stack.client.run(task("add", a=a), tools=["add"]).calls[0] for a in (1, 2, -1)]
     assert [call.result for call in calls] == [3, 4, None]
     assert (calls[2].error.type, len(calls[2].attempts)) == ("OSError", 1)
+    fourth = stack.client.start(task("add", a=3), tools=["add"])
+    wait_for(lambda: [c.waiting_for for c in stack.client.get_run(fourth.id).calls] == ["limit"])
+    stack.client.cancel_run(fourth.id)

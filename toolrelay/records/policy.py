@@ -39,10 +39,10 @@ class Policy(BaseModel):
     agent: bool = Field(default=False, description="Each call is a run of its own.")
 
 
-def read_rate(rate_limit: str) -> tuple[int, int]:
-    """So many calls, in so many seconds."""
-    count, _, unit = rate_limit.partition("/")
-    return int(count), {"s": 1, "m": 60, "h": 3600}[unit]
+def read_rate(rate_limit: str) -> tuple[int, float]:
+    """So many calls, in so many seconds. A Celery task's "0.5/s" is kept as "1/2s"."""
+    count, _, period = rate_limit.partition("/")
+    return int(count), float(period[:-1] or 1) * {"s": 1, "m": 60, "h": 3600}[period[-1]]
 
 
 class ToolSpec(Policy):

@@ -5,11 +5,13 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ..records import ToolSpec, tool_definition
 from ..schemas.rewriting import UnusableSchema, argument_names, conditional
+from .celery_tasks import limits_of_task
 from .errors import ToolDefinitionError
 from .options import Behaviour, Options, check_name, check_options
 from .schema.annotated import AnnotatedParameters
@@ -184,6 +186,9 @@ def _define(
         version="",
     )
     spec.version = version_of(spec.model_copy(update={"parameters": versioned}), behaviour)
+    if limits := limits_of_task(function, options):  # They are not part of the version.
+        spec = spec.model_copy(update=limits)
+        behaviour = replace(behaviour, policy=behaviour.policy.model_copy(update=limits))
     tool_definition(spec)  # Raises if the schema cannot be strict.
     return Tool(function, signature, parameters, behaviour, spec)
 

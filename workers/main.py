@@ -25,7 +25,7 @@ from toolrelay.tools.loading import Toolbox, load_tools
 
 from .celery.forking import usable_cpus
 from .leases.companion import Companion
-from .pools.inherited import warn_of_inherited_state
+from .pools.inherited import load_for_forking
 from .pools.interface import ChildLimits
 from .pools.prefork import PreforkPool
 from .worker import Options, Worker
@@ -67,9 +67,7 @@ def run_worker(
     companion = Companion.fork(settings, name, slots=concurrency)
     atexit.register(companion.end)  # For a worker that fails to start.
     ending = _Ending()
-    toolbox = load_tools(modules)
-    if forks:
-        warn_of_inherited_state(toolbox)
+    toolbox = load_for_forking(modules) if forks else load_tools(modules)
     configure_tracing("toolrelay-worker")
     options = Options(
         name=name,

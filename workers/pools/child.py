@@ -16,7 +16,7 @@ from toolrelay.records import Progress
 from toolrelay.telemetry.tracing import flush_spans
 
 from .. import framing
-from .inherited import reseed
+from .inherited import leave_inherited_state
 from .interface import Answer, ChildLimits, Prepared
 from .job import LocalJob
 from .link import Notice, Offer, Order, Prepare, Started
@@ -32,7 +32,7 @@ def become_child(parent: socket.socket, runtime: Runtime, limits: ChildLimits) -
     signal.signal(signal.SIGTERM, lambda *_: None)
     # Or a process that a tool forked would hide this one's death.
     os.register_at_fork(after_in_child=parent.close)
-    reseed(runtime.toolbox)
+    leave_inherited_state()
     return Child(parent, runtime, limits)
 
 

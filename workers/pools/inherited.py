@@ -1,23 +1,36 @@
 """What a prefork child inherits from the import of the user's modules, and cannot use as it is."""
 
-import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import structlog
 
-from toolrelay.tools.loading import Toolbox
+from toolrelay.tools.loading import Toolbox, load_tools
+
+from .descriptors import count_connections, noting_descriptors, unshare
+from .seeds import noting_seeds, repeats_in_each_child, reseed
 
 log = structlog.get_logger()
 
-# numpy draws 128 bits for a generator that is given no seed. People choose far smaller ones.
-_MAX_CHOSEN_SEED_BITS = 64
 
-
-def warn_of_inherited_state(toolbox: Toolbox) -> None:
+def load_for_forking(modules: Sequence[str]) -> Toolbox:
     """Call this in the parent, before it starts any thread of its own."""
+    with noting_seeds(), noting_descriptors():
+        toolbox = load_tools(modules)
+    _warn_of_inherited_state(toolbox)
+    return toolbox
+
+
+def _warn_of_inherited_state(toolbox: Toolbox) -> None:
+    if connections := count_connections():
+        log.warning(
+            "worker.connections_at_import",
+            connections=connections,
+            remedy="Each prefork child finds these closed. A pool opens others by itself. "
+            "Open any other connection in lifespan().",
+        )
     if threads := [t.name for t in threading.enumerate() if t is not threading.main_thread()]:
         log.warning(
             "worker.threads_at_import",
@@ -25,24 +38,19 @@ def warn_of_inherited_state(toolbox: Toolbox) -> None:
             remedy="A prefork child has none of these threads, so a tool that waits for one "
             "hangs. Start them, and any thread pool, in lifespan().",
         )
-    if names := [name for name, value in _globals(toolbox) if _repeats_in_each_child(value)]:
+    if names := [name for name, value in _globals(toolbox) if repeats_in_each_child(value)]:
         log.warning(
             "worker.shared_random_state",
             variables=names,
-            remedy="Every prefork child draws the same numbers from these. Make them in "
-            "lifespan().",
+            remedy="These were given a seed, so every prefork child draws the same numbers. "
+            "If you do not want that, leave the seed out.",
         )
 
 
-def reseed(toolbox: Toolbox) -> None:
-    """Give this child random numbers of its own. Python does so for `random` itself."""
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-        for _, value in _globals(toolbox):
-            if _is_unseeded_generator(value):
-                value.bit_generator.state = type(value.bit_generator)().state
+def leave_inherited_state() -> None:
+    """Call this in the child, before any of the user's code."""
+    reseed()
+    unshare()
 
 
 def _globals(toolbox: Toolbox) -> Iterator[tuple[str, Any]]:
@@ -50,21 +58,3 @@ def _globals(toolbox: Toolbox) -> Iterator[tuple[str, Any]]:
     for module in sorted({tool.__module__ for tool in toolbox.tools.values()} & set(sys.modules)):
         for name, value in list(vars(sys.modules[module]).items()):
             yield f"{module}.{name}", value
-
-
-def _is_unseeded_generator(value: Any) -> bool:
-    numpy_random = sys.modules.get("numpy.random")
-    if numpy_random is None or not issubclass(type(value), numpy_random.Generator):
-        return False
-    entropy = getattr(value.bit_generator.seed_seq, "entropy", None)
-    return isinstance(entropy, int) and entropy.bit_length() > _MAX_CHOSEN_SEED_BITS
-
-
-def _repeats_in_each_child(value: object) -> bool:
-    # By `type`, because `isinstance` would wake a lazy proxy such as Django's settings.
-    kinds: tuple[type, ...] = (random.Random,)
-    if numpy_random := sys.modules.get("numpy.random"):
-        kinds += (numpy_random.Generator, numpy_random.RandomState)
-    if issubclass(type(value), random.SystemRandom):
-        return False
-    return issubclass(type(value), kinds) and not _is_unseeded_generator(value)

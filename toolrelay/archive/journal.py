@@ -84,23 +84,32 @@ def read_usage(
     skip: int,
     limit: int,
 ) -> list[UsageRow]:
-    """Whole days in UTC: each that the time from `since` until `until` touches."""
+    """Whole days in UTC: from the day of `since`, and up to the day of `until`."""
     # Two tenants may each have a customer of the same name.
     names = [*["tenant"] * ("customer" in group_by), *group_by]
     keys = [usage.c[name] for name in dict.fromkeys(names)]
     where = visible(usage, viewer) + equal(usage, customer=customer)
     if since:
-        where.append(usage.c.day >= _day(since))
+        where.append(usage.c.day >= _boundary(since))
     if until:
-        where.append(usage.c.day <= _day(until, before=True))
+        where.append(usage.c.day < _boundary(until))
     sums = (func.sum(usage.c[name]).label(name) for name in USAGE_COUNTS)
     wanted = select(*keys, *sums).where(*where).group_by(*keys).order_by(*keys)
     found = connection.execute(wanted.offset(skip).limit(limit)).mappings()
     return [_usage_row(dict(row)) for row in found]
 
 
-def _day(moment: datetime, *, before: bool = False) -> str:
-    seconds = min(max(moment.timestamp() - 0.001 * before, 0), 2**36)
+def _boundary(moment: datetime) -> str:
+    """The first day after this boundary. Both ends of a period use it, so none overlaps the next.
+
+    All that today has counted so far lies before a time that is still to come.
+    """
+    now = datetime.now(UTC)
+    return max(_day(moment), _day(now + timedelta(days=1))) if moment > now else _day(moment)
+
+
+def _day(moment: datetime) -> str:
+    seconds = min(max(moment.timestamp(), 0), 2**36)
     return f"{datetime.fromtimestamp(seconds, UTC):%F}"
 
 

@@ -1,7 +1,7 @@
 """Usage, the audit log and erasure, described once for both clients."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, date, datetime, time
 
 from ..records import AuditPage, Erasure, UsagePage
 from .link import Link, Operation, moment, segment
@@ -12,8 +12,8 @@ def usage(
     *,
     group_by: str | Sequence[str] = (),
     customer: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: date | None = None,
+    until: date | None = None,
     limit: int | None = None,
     cursor: str | None = None,
 ) -> Operation[UsagePage]:
@@ -23,11 +23,17 @@ def usage(
         "/v1/usage",
         group_by=group_by if isinstance(group_by, str) else ",".join(group_by),
         customer=customer,
-        since=moment(since),
-        until=moment(until),
+        since=moment(_in_utc(since)),
+        until=moment(_in_utc(until)),
         limit=limit,
         cursor=cursor,
     )
+
+
+def _in_utc(day: date | None) -> date | None:
+    """`datetime(2026, 12, 1)` names a day. As local time, it could be 30 November in UTC."""
+    is_bare = isinstance(day, datetime) and day.tzinfo is None and day.time() == time()
+    return datetime.combine(day, time(), UTC) if day and is_bare else day
 
 
 def audit(

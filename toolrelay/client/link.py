@@ -9,7 +9,7 @@ import json
 import random
 import sys
 from collections.abc import Generator, Mapping
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -150,9 +150,11 @@ def backoff(retries: int) -> float:
     return 0.25 * 2.0 ** min(retries, 5) * random.uniform(0.5, 1)
 
 
-def moment(time: datetime | None) -> str | None:
-    """A time without a zone is local."""
-    return None if time is None else time.astimezone().isoformat()
+def moment(time: date | None) -> str | None:
+    """A date is in UTC, and a time without a zone is local."""
+    if isinstance(time, datetime):
+        return time.astimezone().isoformat()
+    return None if time is None else f"{time.isoformat()}T00:00:00+00:00"
 
 
 def segment(name: str) -> str:

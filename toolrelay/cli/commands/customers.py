@@ -2,6 +2,7 @@
 
 import sys
 import time
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
 
@@ -37,13 +38,18 @@ def usage(
 ) -> None:
     """Show runs, calls, tokens and cost, by default for each customer.
 
-    It counts whole days in UTC.
+    It counts whole days in UTC: from the day of --since, and up to but not including the day of
+    --until.
     """
     from ... import spreadsheets
     from ...records import UsageRow
     from ..render.customers import print_usage
-    from ..render.text import make_console, print_json
+    from ..render.text import make_console, print_hint, print_json
 
+    for option, given in (("--since", since), ("--until", until)):
+        if given and given.timestamp() % 86400 and given < datetime.now(UTC):
+            day = given.astimezone(UTC).date()
+            print_hint(f"Usage is kept by days in UTC, so {option} is taken as the start of {day}.")
     groups = split_commas(group_by) or ["customer"]
     with connect() as client:
         read = partial(client.usage, group_by=groups, customer=customer, since=since, until=until)

@@ -4,7 +4,8 @@ import json
 import os
 import re
 import sys
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Any
 
 import typer
@@ -55,7 +56,10 @@ def seconds(text: str | float) -> float:
 
 
 def moment(text: str) -> datetime:
-    """A time ago, or a date and time, which without a zone is local."""
+    """A time ago, a date in UTC, or a date and time, which without a zone is local."""
+    with suppress(ValueError, OverflowError):
+        if "-" in text:
+            return datetime.combine(date.fromisoformat(text), time(), UTC)
     try:
         return datetime.now(UTC) - timedelta(seconds=seconds(text))
     except typer.BadParameter:
@@ -70,7 +74,9 @@ def moment(text: str) -> datetime:
 
 Since = Annotated[
     datetime | None,
-    typer.Option(parser=moment, metavar="TIME", help="Only from 15m, 2h, 1d ago, or a date."),
+    typer.Option(
+        parser=moment, metavar="TIME", help="Only from 15m, 2h, 1d ago, or a date in UTC."
+    ),
 ]
 Until = Annotated[
     datetime | None, typer.Option(parser=moment, metavar="TIME", help="Only from before then.")

@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from toolrelay import Retry, ToolContext, ToolDefinitionError, http_tool
 from toolrelay.testing import call_tool
+from toolrelay.tools.execution.outcomes import from_exception
 from toolrelay.tools.sources.http import MAX_RESPONSE_BYTES
 
 ANY = {"description": "Ask the service.", "additionalProperties": True}
@@ -27,9 +28,10 @@ class Service(BaseHTTPRequestHandler):
         if asked.get("hang") or asked.get("drop"):
             return
         body = asked.get("body", "").encode() * asked.get("times", 1)
-        self.send_response(asked.get("status", 200))
+        self.send_response_only(asked.get("status", 200))
         for name, value in {"Content-Length": len(body), **asked.get("headers", {})}.items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
 
@@ -128,13 +130,54 @@ def test_a_refused_connection_is_a_retry():
     assert (call.error.type, call.in_doubt) == ("Retry", False)
 
 
-@pytest.mark.parametrize("answer", [{"drop": True}, {"headers": {"Content-Length": 99}}])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"drop": True},
+        {"headers": {"Content-Length": 99}},
+        {"body": '{"paid": tr', "headers": {"Content-Length": None, "Content-Type": "text/json"}},
+        {"body": "not gzip", "headers": {"Content-Encoding": "gzip"}},
+        {"status": 502},
+        {"status": 520},
+    ],
+)
 @pytest.mark.parametrize("idempotent", [True, False])
 def test_a_connection_that_breaks_after_the_request_is_in_doubt_unless_idempotent(
     service, answer, idempotent
 ):
     call = call_tool(tool_for(service.url, idempotent=idempotent), answer)
     assert (call.status, call.in_doubt) == ("lost", not idempotent)
+
+
+@pytest.mark.parametrize("status", [408, 504, 522, 524])
+def test_a_gateway_that_gives_up_waiting_leaves_a_doubt(service, status):
+    call = call_tool(tool_for(service.url), {"status": status, "body": "upstream is slow"})
+    assert (call.status, call.in_doubt, len(service.requests)) == ("timed_out", True, 1)
+    assert f"{status}: upstream is slow" in call.error.message
+    assert "upstream" not in call.content
+
+
+@pytest.mark.parametrize(
+    ("status", "server", "harmless"),
+    [
+        *[(status, None, True) for status in (301, 307, 308)],
+        *[(status, None, False) for status in (302, 303, 500, 503, 521)],
+        (521, "cloudflare", True),
+        (500, "cloudflare", False),
+    ],
+)
+def test_only_a_status_that_rules_out_an_effect_is_harmless(service, status, server, harmless):
+    subject = tool_for(service.url)
+    with pytest.raises(Exception, match=f"answered {status}") as raised:
+        asyncio.run(subject(ToolContext(), status=status, headers={"Server": server}))
+    outcome = from_exception(subject, raised.value, context={})
+    assert (outcome.status, outcome.harmless) == ("failed", harmless)
+
+
+def test_a_refusal_whose_body_is_cut_is_still_a_refusal(service):
+    answer = {"status": 422, "body": "Too wi", "headers": {"Content-Length": 99}}
+    call = call_tool(tool_for(service.url), answer)
+    assert (call.status, call.content) == ("tool_error", "HTTP 422: Too wi")
 
 
 def test_a_service_that_never_answers_is_in_doubt(service):

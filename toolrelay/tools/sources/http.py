@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from ...jsontext import dumps
 from ...net.certificates import distrust
 from ...net.hosts import is_this_machine
-from ...net.retry_after import read_retry_after
 from ...records import CallStatus, Policy
 from ..context import ToolContext
 from ..definition import Tool, tool
@@ -21,14 +20,10 @@ from ..errors import CutOff, ResultTooLarge, Retry, ToolDefinitionError, ToolErr
 from ..execution.text import shorten
 from ..options import Options
 from .credentials import hide_credentials
+from .statuses import error_for_status
 
 MAX_RESPONSE_BYTES = 16 * 2**20
-MAX_RETRY_AFTER_SECONDS = 3600
 CONNECT_SECONDS = 10
-
-
-class ServiceError(Exception):
-    """The service answered, but neither with a result nor with a refusal."""
 
 
 def http_tool(
@@ -109,7 +104,7 @@ async def _post(
     # Give up connecting before the attempt's deadline, past which the call would be in doubt.
     limits = httpx2.Timeout(timeout, connect=min(CONNECT_SECONDS, timeout / 2))
     proxied = not is_this_machine(urlsplit(url).hostname or "")
-    body = bytearray()
+    body, response = bytearray(), None
     try:
         # A new connection each time: a pooled one that the service has just closed looks the
         # same as one that broke after the request arrived, and would put the call in doubt.
@@ -128,16 +123,18 @@ async def _post(
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         why = distrust(error) or str(error) or "It took too long."
         raise Retry(f"Could not connect to the service. {why}") from None
-    except httpx2.TimeoutException:
-        raise CutOff(
-            CallStatus.TIMED_OUT, "timeout", f"The service did not answer within {timeout:g} s."
-        ) from None
-    except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
-        raise CutOff(
-            CallStatus.LOST,
-            "connection_lost",
-            f"The connection broke after the request was sent ({type(error).__name__}).",
-        ) from None
+    except (
+        httpx2.TimeoutException,
+        httpx2.NetworkError,
+        httpx2.RemoteProtocolError,
+        httpx2.DecodingError,
+    ) as error:
+        # A refusal is still one without the rest of its body.
+        if response is None or not response.is_client_error:
+            if isinstance(error, httpx2.TimeoutException):
+                late = f"The service did not answer within {timeout:g} s."
+                raise CutOff(CallStatus.TIMED_OUT, "timeout", late) from None
+            raise _broken(type(error).__name__) from None
     text = body.decode(response.encoding or "utf-8", errors="replace")
     return response.status_code, _read_response(response.status_code, response.headers, text)
 
@@ -150,20 +147,22 @@ def shared_tls() -> SSLContext:
 
 
 def _read_response(status: int, headers: Mapping[str, str], text: str) -> Any:
-    if status == 429:
-        wait = read_retry_after(headers.get("retry-after", ""))
-        raise Retry("The service answered 429.", after=wait and min(wait, MAX_RETRY_AFTER_SECONDS))
-    if 400 <= status < 500:
+    if error := error_for_status("The service", status, headers, text.strip()):
+        raise error
+    if status >= 400:
         raise ToolError(f"HTTP {status}: {shorten(text.strip(), 2_000) or 'refused'}")
-    if status >= 500:
-        raise ServiceError(f"The service answered {status}: {text.strip()}")
-    if status >= 300:
-        raise ServiceError(
-            f"The service answered {status}, and redirects are not followed. Use the final URL."
-        )
     if text and headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
         try:
             return json.loads(text)
         except (ValueError, RecursionError):
-            pass  # The work is done, so the model is better off with the text than a failure.
+            # With neither header, a body ends when the connection does, even if that broke.
+            has_known_end = "content-length" in headers or "transfer-encoding" in headers
+            if not has_known_end and text.lstrip().startswith(("{", "[")):
+                raise _broken("its JSON is incomplete") from None
+            # Otherwise the work is done, so the model is better off with the text than a failure.
     return text or f"Done (HTTP {status})."
+
+
+def _broken(how: str) -> CutOff:
+    message = f"The connection broke after the request was sent ({how})."
+    return CutOff(CallStatus.LOST, "connection_lost", message)

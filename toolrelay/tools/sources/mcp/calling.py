@@ -5,23 +5,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import httpx2
 from mcp import Client, MCPError, types
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from ....records import CallStatus
 from ...context import ToolContext
-from ...errors import CutOff, Failure, Retry
+from ...errors import Retry
 from ...execution.results import Presented
-from ..http import ServiceError
 from .connection import Connection, Unreachable
 from .content import read_result
+from .failures import Delivery, current_delivery, meaning_of, session_has_ended
 from .source import McpTools
 
 IDLE_SECONDS = 60
 _MAX_IDLE_PROGRAMS = 8
 _MAX_IDLE_SESSIONS = 100
-_NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 _Key = frozenset[tuple[str, str]]
 
@@ -67,13 +63,15 @@ class Connections:
         for _ in range(2):
             with self.using(credentials) as connection:
                 client = await self._client(connection, timeout)
+                current_delivery.set(delivery := Delivery())
                 try:
                     return read_result(await _send(client, name, arguments, context))
-                except SessionNotFoundError:  # It was refused unread, by a server that restarted.
-                    connection.close()
                 except MCPError as error:
-                    self._on_doubt()
-                    raise self._meaning(error, connection) from None
+                    if not session_has_ended(error, delivery):
+                        self._on_doubt()
+                        server, why = self._source.name, connection.describe(error)
+                        raise meaning_of(error, delivery, server=server, why=why) from None
+                    connection.close()
         raise Retry(f"The MCP server {self._source.name} keeps losing its sessions.")
 
     async def _client(self, connection: Connection, timeout: float) -> Client:
@@ -89,19 +87,6 @@ class Connections:
         except asyncio.CancelledError:
             why = "The call was stopped before it was sent."
         raise Retry(f"The MCP server {self._source.name} could not be reached. {why}")
-
-    def _meaning(self, error: MCPError, connection: Connection) -> Exception:
-        server, why = f"The MCP server {self._source.name}", connection.describe(error)
-        if isinstance(error, ConnectionClosedError):
-            if isinstance(error.__cause__, _NEVER_CONNECTED):
-                return Retry(f"{server} could not be reached. {why}")
-            lost = f"{server} went away after the call was sent."
-            return CutOff(CallStatus.LOST, "connection_lost", lost)
-        if error.code == types.REQUEST_TIMEOUT:
-            return CutOff(CallStatus.TIMED_OUT, "timeout", f"{server} gave up waiting. {why}")
-        if error.code == types.INVALID_PARAMS:
-            return Failure("mcp_invalid_params", why, for_model=f"The tool refused the call: {why}")
-        return ServiceError(f"{server} answered with error {error.code}: {why}")
 
     def _rest(self, connection: Connection) -> None:
         self._idle[connection] = asyncio.get_running_loop().call_later(

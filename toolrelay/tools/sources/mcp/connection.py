@@ -18,6 +18,7 @@ from ....net.certificates import distrust
 from ....net.hosts import is_this_machine
 from ...execution.text import redact, shorten
 from ..http import CONNECT_SECONDS, shared_tls
+from .failures import note_response
 from .source import McpTools
 
 log = structlog.get_logger()
@@ -106,6 +107,7 @@ class Connection:
             httpx2.AsyncClient(
                 headers=self._credentials,
                 verify=shared_tls(),
+                event_hooks={"response": [note_response]},
                 timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
                 # None is kept open: one that the server had just closed would put a call in doubt.
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),

@@ -90,7 +90,9 @@ class Server:
                     self._listed, self._listing = listed, await self._define_all(listed)
                 update(self._listing)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._stale.wait(), _RELIST_SECONDS)
+                    # Not `wait_for`, which before Python 3.12 can swallow a cancellation.
+                    async with asyncio.timeout(_RELIST_SECONDS):
+                        await self._stale.wait()
                 if not connection.closed.is_set():
                     await asyncio.sleep(_LEAST_PAUSE_SECONDS)
         except Unreachable as error:

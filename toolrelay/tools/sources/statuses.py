@@ -1,0 +1,45 @@
+"""What an HTTP status says about whether the request had its effect."""
+
+from collections.abc import Mapping
+
+from ...net.retry_after import read_retry_after
+from ...records import CallStatus
+from ..errors import CutOff, Failure, Retry
+
+MAX_RETRY_AFTER_SECONDS = 3600
+
+# From a gateway that had passed the request on. Some servers also send 408 for a slow handler.
+_GAVE_UP = {408, 499, 504, 522, 524, 598, 599}
+_BROKE_OFF = {502, 520, 527}
+_CLOUDFLARE_COULD_NOT_CONNECT = {521, 523, 525, 526}
+_MOVED = {301, 307, 308}
+"""Not 302 and 303, with which a service may also point to the result of its work."""
+
+
+class ServiceError(Exception):
+    """The service answered with neither a result nor a refusal, so it may have done the work."""
+
+
+def error_for_status(
+    subject: str, status: int, headers: Mapping[str, str], body: str
+) -> Exception | None:
+    """None for a success, and for a 4xx with which the service refused the request."""
+    said = f"{subject} answered {status}" + (f": {body}" if body else ".")
+    from_cloudflare = headers.get("server", "").lower() == "cloudflare"
+    if status == 429 or (status in _CLOUDFLARE_COULD_NOT_CONNECT and from_cloudflare):
+        wait = read_retry_after(headers.get("retry-after", ""))
+        after = wait and min(wait, MAX_RETRY_AFTER_SECONDS)
+        return Retry(f"{subject} answered {status}.", after=after)
+    if status in _GAVE_UP:
+        return CutOff(CallStatus.TIMED_OUT, "timeout", said)
+    if status in _BROKE_OFF:
+        return CutOff(CallStatus.LOST, "connection_lost", said)
+    if status >= 500:
+        return ServiceError(said)
+    if not 300 <= status < 400:
+        return None
+    said = f"{subject} answered {status}, and the redirect is not followed. Use the final URL."
+    if status in _MOVED:
+        told = "The tool's service has moved. Nothing was done."
+        return Failure(ServiceError.__name__, said, for_model=told, harmless=True)
+    return ServiceError(said)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from toolrelay.jsontext import digest
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.ids import new_token
+from toolrelay.ledger.run_lookup import Answered as Answered
 
 from .caller import Caller, requires
 from .runs import Runs
@@ -47,14 +48,14 @@ class NumberedRequest:
         self._seconds = seconds
         self._token = new_token()
 
-    async def match(self, *, answered: bool = False) -> str:
+    async def match(self, *, answered_by: str | None = None) -> str | Answered:
         """A name that a request shares with its retries. Asking again keeps it for longer."""
         return await self._ledger.run_lookup.match_try(
             self._likeness,
             number=self._number,
             token=self._token,
             seconds=self._seconds,
-            answered=answered,
+            answered_by=answered_by,
         )
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.ledger.desk import Blocking
 from tests.waiting import wait_for
+from toolrelay.ledger.run_lookup import Answered
 
 
 @pytest.fixture
@@ -33,13 +34,27 @@ def test_a_retry_prefers_the_request_that_has_been_tried_most(match):
     assert [match(4, "d"), match(4, "e")] == ["a", "c"]
 
 
-def test_a_retry_takes_an_answered_request_last(match):
+def test_a_retry_never_takes_an_answered_request(match):
     match(0, "slow")
     match(0, "quick")
-    assert [match(0, "quick", answered=True) for _ in range(2)] == ["quick", "quick"]
-    assert [match(1, "a"), match(1, "b")] == ["slow", "quick"]
-    match(0, "slow", answered=True)  # Its retry has it now.
-    assert match(1, "c") == "c"
+    assert [match(0, "quick", answered_by="run_1") for _ in range(2)] == ["quick", "quick"]
+    assert match(1, "a") == "slow"
+    match(0, "slow", answered_by="run_2")  # Its retry has it now.
+    assert [match(1, "b"), match(1, "b"), match(1, "c")] == [Answered("run_1")] * 3
+
+
+def test_a_refused_retry_leaves_no_request_for_the_next_try_to_take(match):
+    match(0, "a")
+    match(0, "a", answered_by="run_1")
+    assert [match(1, "b"), match(2, "c")] == [Answered("run_1")] * 2
+
+
+def test_an_unanswered_request_is_taken_before_an_answered_one_with_more_tries(match):
+    match(0, "a")
+    match(1, "b")
+    match(1, "b", answered_by="run_1")
+    match(0, "c")
+    assert match(2, "d") == "c"
 
 
 def test_a_retry_matches_only_its_like(match):

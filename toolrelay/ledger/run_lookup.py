@@ -1,8 +1,16 @@
 """Which run a request is about, for clients that know neither its id nor an idempotency key."""
 
+from typing import NamedTuple
+
 from .scripts import Scripts, ms
 
 _OVERTAKING_SECONDS = 60
+
+
+class Answered(NamedTuple):
+    """Every request that a try may repeat has had its answer. This is the run of the latest."""
+
+    run_id: str
 
 
 class RunLookup:
@@ -10,8 +18,14 @@ class RunLookup:
         self._scripts = scripts
 
     async def match_try(
-        self, likeness: str, *, number: int, token: str, seconds: float, answered: bool = False
-    ) -> str:
+        self,
+        likeness: str,
+        *,
+        number: int,
+        token: str,
+        seconds: float,
+        answered_by: str | None = None,
+    ) -> str | Answered:
         """A name that all the tries of one request share. Ask again to keep it for longer."""
         reply = await self._scripts.run(
             "match_try",
@@ -19,9 +33,9 @@ class RunLookup:
             number=number,
             token=token,
             window=ms(seconds),
-            answered=answered,
+            answered_by=answered_by,
         )
-        return str(reply["request"])
+        return Answered(reply["answered_by"]) if "answered_by" in reply else str(reply["request"])
 
     async def name_run(self, name: str, run_id: str) -> bool:
         """False where the request of this name has already been withdrawn."""

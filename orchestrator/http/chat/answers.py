@@ -5,6 +5,7 @@ from typing import Any
 from toolrelay.records import Run, RunStatus
 
 from ...providers.failures import ErrorType
+from ..headers import RUN_ID
 from ..problems import Refusal
 
 # Where OpenAI would have blamed the request. Clients act on some of these codes.
@@ -25,6 +26,20 @@ def check_answered(run: Run) -> None:
     if run.error:
         status, code = _AS_OPENAI.get(run.error.type, (502, run.error.type))
         raise Refusal(status, code, f"The run {run.id} failed. {run.error.message}", headers=_FINAL)
+
+
+def naming(run_id: str) -> dict[str, str]:
+    """The SDKs show the second header as the `request_id` of an answer or an error."""
+    return {RUN_ID: run_id, "X-Request-Id": run_id}
+
+
+def already_answered(run_id: str) -> Refusal:
+    detail = (
+        f"This is a retry, and an identical request was already answered by the run {run_id}. "
+        f"Nothing was started. If that answer was lost, read it at /v1/runs/{run_id}. If this is "
+        "a new request, send it again. An Idempotency-Key header tells the two apart."
+    )
+    return Refusal(409, "already_answered", detail, headers=_FINAL | naming(run_id))
 
 
 def stopping(run: Run, *, keyed: bool) -> Refusal:

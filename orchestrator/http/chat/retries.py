@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Self
 
 from ...service.errors import Outdated, Unavailable
-from ...service.lookups import NumberedRequest
+from ...service.lookups import Answered, NumberedRequest
 from ..auth.access import KeyedRequest
 from ..headers import CONTEXT, CONVERSATION_ID, CUSTOMER, TOOLS
+from .answers import already_answered
 
 _NUMBER = "x-stainless-retry-count"
 _TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout")
@@ -48,8 +49,10 @@ class RetryMatcher:
         )
 
     async def idempotency_key(self) -> str:
-        """The same for every try of one request."""
+        """The same for every try of one request. Refuses a try that may or may not be new."""
         name = await self._numbered.match()
+        if isinstance(name, Answered):
+            raise already_answered(name.run_id)
         self._matched_at = time.monotonic()
         return f"toolrelay-try-{name}"
 
@@ -57,12 +60,13 @@ class RetryMatcher:
         """Call this while waiting: a client without a timeout may be cut off hours from now."""
         if time.monotonic() - self._matched_at > _RENEW_SECONDS:
             with suppress(Unavailable, Outdated):
-                await self.idempotency_key()
+                await self._numbered.match()
+                self._matched_at = time.monotonic()
 
-    async def note_answered(self) -> None:
-        """So that the retry of an identical request prefers its own run to this one."""
+    async def note_answered(self, run_id: str) -> None:
+        """So that the retry of an identical request is not given this answer."""
         with suppress(Unavailable, Outdated):
-            await self._numbered.match(answered=True)
+            await self._numbered.match(answered_by=run_id)
 
 
 def _read_number(header: str | None, most: int) -> int | None:

@@ -31,7 +31,7 @@ from ..headers import (
 )
 from ..parameters import Segment
 from ..problems import Refusal, refusal_for
-from .answers import check_answered, completion, stopping
+from .answers import check_answered, completion, naming, stopping
 from .inputs import ChatRequest, as_run
 from .retries import RetryMatcher
 from .streaming import stream
@@ -100,9 +100,8 @@ async def complete_chat(
     except (Refusal, ToolrelayError) as error:
         response = refusal_for(error).response(request.scope["path"])
     if retries and "Retry-After" not in response.headers and not await request.is_disconnected():
-        await retries.note_answered()
-    # The SDKs show the second as the `request_id` of an answer or an error.
-    response.headers.update({RUN_ID: run.id, "X-Request-Id": run.id})
+        await retries.note_answered(run.id)
+    response.headers.update(naming(run.id))
     return response
 
 

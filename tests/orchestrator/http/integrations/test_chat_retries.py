@@ -3,6 +3,7 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import openai as sdk
 import pytest
 
@@ -56,11 +57,42 @@ def test_retries_after_timeouts_join_the_first_run(stack, balancer, ask, sending
     assert parcel.marks == 1
 
 
-def test_a_retry_after_a_lost_answer_gets_that_answer(balancer, ask, sending, parcel):
+def test_a_retry_after_a_lost_answer_is_told_which_run_has_it(
+    stack, balancer, ask, sending, parcel
+):
     balancer.answers_to_lose = 1
     parcel.let_through()
-    retried_answer(ask(balancer.url, sending))
+    with pytest.raises(sdk.ConflictError) as raised:
+        ask(balancer.url, sending).result()
+    assert stack.client.get_run(raised.value.request_id).output == "Sent."
     assert parcel.marks == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("lost", [1, 2])
+def test_a_second_request_whose_first_tries_are_lost_does_not_get_the_first_answer(
+    stack, openai, sending, parcel, stream, lost
+):
+    parcel.let_through()
+    request, tries = {**sending, "stream": stream}, []
+
+    def send():
+        reply = openai.chat.completions.create(**request)
+        return [*reply][-1].id if stream else reply.id
+
+    def lose(sent):
+        tries.append(sent)
+        if len(tries) <= lost:
+            raise httpx2.ConnectError("Lost on its way.")
+
+    first = send()
+    with sdk.DefaultHttpxClient(event_hooks={"request": [lose]}) as http:
+        unlucky = openai.with_options(http_client=http, max_retries=5)
+        with pytest.raises(sdk.ConflictError, match=first) as raised:
+            unlucky.chat.completions.create(**request)
+    assert (raised.value.code, len(tries), parcel.marks) == ("already_answered", lost + 1, 1)
+    assert raised.value.response.headers["X-Toolrelay-Run-Id"] == first
+    assert (send() != first, parcel.marks) == (True, 2)
 
 
 def test_identical_requests_are_two_runs_even_when_both_are_retried(balancer, ask, sending, parcel):

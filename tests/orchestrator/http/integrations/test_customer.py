@@ -54,16 +54,18 @@ def test_an_idempotency_key_does_not_reach_from_one_customer_to_another(http):
         assert problem(start(key, customer="b"), 422)["type"] == "idempotency_key_reused"
 
 
-def test_an_sdks_retry_joins_only_its_own_customers_run(http, asking):
+def test_an_sdks_retry_matches_only_its_own_customers_run(http, asking):
     body = asking("Hello.")
 
     def send(customer, number):
         headers = {"X-Toolrelay-Customer": customer, "X-Stainless-Retry-Count": str(number)}
-        return http.post("/v1/chat/completions", json=body, headers=headers).json()["id"]
+        response = http.post("/v1/chat/completions", json=body, headers=headers)
+        return response.status_code, response.headers["X-Toolrelay-Run-Id"]
 
-    first = send("a", 0)
-    assert send("b", 1) != first
-    assert send("a", 1) == first
+    _, first = send("a", 0)
+    status, other = send("b", 1)
+    assert (status, other == first) == (200, False)
+    assert send("a", 1) == (409, first)
 
 
 @pytest.mark.parametrize("customer", ["", "x" * 257, 7])

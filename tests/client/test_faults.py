@@ -68,11 +68,10 @@ def test_every_retry_of_a_start_has_the_same_key_and_the_next_start_another(serv
 
 
 @pytest.mark.parametrize("decide", ["approve", "deny"])
-def test_every_try_of_a_decision_by_id_names_the_revision_that_was_open(server, connect, decide):
-    server.replies += [call(revision=3), HANG_UP, problem(503), call(revision=4)]
+def test_no_try_of_a_decision_by_id_names_a_revision_that_nobody_saw(server, connect, decide):
+    server.replies += [HANG_UP, problem(503), call(revision=4)]
     getattr(connect(server.url), decide)("r1.c", person="Ada")
-    sent = [request.body for request in server.requests]
-    assert sent == [None, *[{"revision": 3, "person": "Ada"}] * 3]
+    assert [request.body for request in server.requests] == [{"person": "Ada"}] * 3
 
 
 @pytest.mark.parametrize("fields", [{"revision": 0}, {"revision": 3}])

@@ -107,11 +107,27 @@ def test_a_decision_about_an_earlier_revision_decides_nothing(desk, asked_twice,
         desk.calls.decide(id, revision=shown, **decision)
 
 
-def test_a_retry_that_names_no_revision_does_not_approve_the_next_prompt(desk, asked_twice):
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"by": "ops"},
+        {"by": "other"},
+        {"by": "ops", "reason": "Yes"},
+        {"by": "ops", "arguments": {}},
+    ],
+)
+def test_a_second_prompt_is_not_approved_without_its_revision(desk, asked_twice, sent):
+    id, shown = asked_twice
+    desk.plant(id, decision={"revision": shown, "at": 0})  # However long ago the first was.
+    with pytest.raises(Conflict, match="its revision, which is 3"):
+        desk.calls.decide(id, tenant=None, approved=True, **sent)
+    assert desk.call(id).status == "awaiting_approval"
+    assert desk.calls.decide(id, tenant=None, approved=True, revision=3, **sent).status == "queued"
+
+
+def test_a_second_prompt_can_be_denied_without_its_revision(desk, asked_twice):
     id, _ = asked_twice
-    assert desk.calls.decide(id, tenant=None, approved=True, by="ops").status == "awaiting_approval"
-    assert desk.calls.decide(id, tenant=None, approved=True, by="ops", reason="Read it again")
-    assert desk.call(id).status == "queued"
+    assert desk.calls.decide(id, tenant=None, approved=False, by="ops").status == "denied"
 
 
 def test_an_approval_of_one_version_of_a_tool_does_not_run_another(desk):

@@ -1,7 +1,7 @@
 """Approving and denying, described once for both clients.
 
-A call can be asked about again, as when a deploy changes its tool. So each decision names the
-revision that it is about, and a retry after a lost reply cannot decide the next prompt.
+A call can be asked about again, as when a deploy changes its tool. So a decision carries the
+revision that the caller was shown, and never one that the client has looked up for them.
 """
 
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ from typing import Any
 
 from ..records import Call
 from .link import Link, Operation, segment
-from .routes import get_call
 
 
 def approve(
@@ -26,7 +25,8 @@ def approve(
     Args:
         call_id: The `Call` that was shown to the person, or its id.
         arguments: To use in place of the model's.
-        revision: The one that was shown. By default the `Call`'s, or for an id the current one.
+        revision: The one that was shown. By default the `Call`'s. With only an id, no prompt
+            but the call's first can be approved.
         person: Who decided. It is recorded beside the key's name, and grants nothing.
     """
     body = {"arguments": arguments, "reason": reason, "person": person}
@@ -49,7 +49,6 @@ def _decide(
     link: Link, decision: str, call: str | Call, revision: int | None, body: Mapping[str, object]
 ) -> Operation[Call]:
     path = f"/v1/calls/{segment(call if isinstance(call, str) else call.id)}/{decision}"
-    if revision is None:
-        shown = (yield from get_call(link, call)) if isinstance(call, str) else call
-        revision = shown.revision
-    return (yield from link.post(Call, path, revision=revision, **body))
+    if revision is None and not isinstance(call, str):
+        revision = call.revision
+    return link.post(Call, path, revision=revision, **body)

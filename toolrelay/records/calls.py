@@ -87,6 +87,7 @@ class Call(BaseModel):
     run_id: str
     tool_call_id: str
     tool: str
+    customer: str | None = Field(default=None, description="Whom its run is for.")
     queue: str | None = None
     iteration: int
     status: CallStatus

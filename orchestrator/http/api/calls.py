@@ -28,7 +28,8 @@ class Decision(Reason):
         ge=0,
         le=MAX_REVISION,
         strict=True,
-        description="The call's `revision` when it was shown. If that has changed, you get 409.",
+        description="The call's `revision` when it was shown. If that has changed, you get 409. "
+        "An approval needs it for any prompt after the call's first.",
     )
     person: Name | None = Field(
         default=None, description="Who decided, behind this key. It is recorded, and not checked."

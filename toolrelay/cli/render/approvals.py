@@ -16,7 +16,7 @@ def print_approval_prompt(
     """Show all that is being approved: nothing here is cut short."""
     # The preview describes the model's arguments, so it would mislead beside edited ones.
     parts = [block(call.preview, "bold")] if call.preview and edited is None else []
-    parts.append(pretty(call.arguments if edited is None else edited))
+    parts = [*_customer(call), *parts, pretty(call.arguments if edited is None else edited)]
     title = Text.assemble(line(call.tool, "bold"), f" needs approval (revision {call.revision})")
     if any(map(is_long, parts)):
         for part in (title, *parts):
@@ -33,11 +33,15 @@ def print_prompt(console: Console, call: Call) -> None:
     if call.status != CallStatus.AWAITING_INPUT:
         return print_approval_prompt(console, call)
     choices = (block(f"{n}. {choice}") for n, choice in enumerate(call.choices or (), 1))
-    body = Group(block(call.preview or "", "bold"), *choices)
+    body = Group(*_customer(call), block(call.preview or "", "bold"), *choices)
     title = Text.assemble(line(call.tool, "bold"), " asks")
     return console.print(
         Panel(body, title=title, title_align="left", border_style="yellow", expand=False)
     )
+
+
+def _customer(call: Call) -> list[Text]:
+    return [] if call.customer is None else [Text.assemble("Customer: ", line(call.customer))]
 
 
 def call_with_revision(call: Call) -> str:

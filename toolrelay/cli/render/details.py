@@ -33,6 +33,7 @@ def print_call(console: Console, call: Call) -> None:
         {
             "id": call.id,
             "tool_call_id": call.tool_call_id,
+            "customer": call.customer,
             "queue": call.queue,
             "created": f"{call.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}",
             "waiting for": call.waiting_for,

@@ -12,9 +12,6 @@ local Replies = require('replies')
 local Settle = require('settle')
 local Webhooks = require('webhooks')
 
--- With their default settings, the clients give up retrying a request within this time.
-local RETRY_WINDOW = 300000
-
 return function(args)
   local call = Records.find_call(args)
   if not call then
@@ -23,7 +20,6 @@ return function(args)
 
   local last, revision = call.decision or {}, call.revision or 0
   local awaiting = call.status == 'awaiting_approval'
-  local digest = string.sub(redis.sha1hex(cjson.encode({ args.by, args.reason or '', args.edited or '' })), 1, 12)
 
   if args.revision and args.revision ~= revision and (awaiting or args.revision ~= last.revision) then
     return Replies.conflict(string.format('This decision is about revision %d of the call, which is at '
@@ -40,13 +36,13 @@ return function(args)
     return Replies.conflict('This call is not awaiting approval: it ' .. state .. '.')
   end
 
-  -- The call was approved, and is being asked about again. An identical approval that names no
-  -- revision may be a client's retry of the first, so it must not approve the new prompt.
-  if args.approved and not args.revision and last.digest == digest and Batch.now < last.at + RETRY_WINDOW then
-    return Replies.call_row(call.id)
+  -- An approval that names no revision may be the first one sent again, and nobody saw this prompt.
+  if args.approved and not args.revision and call.decision then
+    return Replies.conflict(string.format('This call was approved before, and now asks again. Nothing was decided: '
+      .. 'read what it asks, and approve that with its revision, which is %d.', revision))
   end
 
-  call.decision = { revision = revision, at = Batch.now, digest = digest }
+  call.decision = { revision = revision, at = Batch.now }
   call.decided_by, call.decided_by_person, call.revision = args.by, args.person, revision + 1
   Changes.emit_call(call, 'call.decided', {
     approved = args.approved,

@@ -54,8 +54,8 @@ ConversationId = Annotated[
         alias=CONVERSATION_ID,
         min_length=1,
         max_length=MAX_NAME_CHARS,
-        description="Send the same id with every request of a conversation. `dedupe` uses it to "
-        "recognise a repeated call.",
+        description="Send the same id with every request of a conversation. A repeated call is "
+        "recognised within one. By default, a chat request joins the one whose history it extends.",
     ),
 ]
 

@@ -20,6 +20,7 @@ from ..engine.step import log_calls
 from ..offload import offload
 from ..providers import Models
 from .caller import Caller, requires
+from .conversations import Conversations
 from .errors import Full, InvalidRequest, NotFound, Outdated, Unavailable
 from .files import take_files
 from .inheriting import continuation, fork
@@ -50,6 +51,7 @@ class Admission:
         self._signals = signals
         self._models = models
         self._polls = polls
+        self._conversations = Conversations(ledger)
         self._webhook_tenants = webhook_tenants
 
     @requires("run")
@@ -111,6 +113,8 @@ class Admission:
             if earlier_id is None:
                 assert not isinstance(body, ForkRequest)
                 planned = await self._plan(caller, body, format, size)
+                if isinstance(body, RunRequest) and body.conversation_id is None:
+                    planned = await self._conversations.place(caller, planned, size)
             else:
                 earlier = await self._ledger.runs.stored(earlier_id, tenant=caller.viewer)
                 # It stays in its tenant, or dedupe and doubts would no longer reach it.

@@ -56,7 +56,9 @@ async def continuation(
     )
     fields["input"] = [*earlier.transcript.history(), *new]
     whole = RunRequest.model_construct(**fields)
-    link = {"previous_run_id": run.id, "spoke": any(map(is_from_user, new))}
+    link: dict[str, Any] = {"previous_run_id": run.id, "spoke": any(map(is_from_user, new))}
+    if whole.conversation_id == run.conversation_id:
+        link["unplaced"] = earlier.unplaced and "ambiguous"
     return Inheritance(whole, earlier.transcript, link, earlier.given_files)
 
 
@@ -76,9 +78,8 @@ async def fork(
         fields["tool_choice"] = plan.tool_choice
     fields |= {"input": kept.history(), "output_schema": plan.output_schema}
     fields |= {name: getattr(body, name) for name in body.model_fields_set - {"iteration"}}
-    return Inheritance(
-        RunRequest.model_construct(**fields), kept, {"forked_from": run.id}, earlier.given_files
-    )
+    link = {"forked_from": run.id, "unplaced": earlier.unplaced and "ambiguous"}
+    return Inheritance(RunRequest.model_construct(**fields), kept, link, earlier.given_files)
 
 
 async def _inherited(

@@ -107,8 +107,9 @@ class _Start(Body):
     )
     conversation_id: Name | None = Field(
         default=None,
-        description="Send the same id with every run of a conversation. `dedupe` uses it to "
-        "recognise a repeated call. By default, the run's id.",
+        description="Send the same id with every run of a conversation. A repeated call is "
+        "recognised within one. By default, that of the run whose messages `input` goes on from, "
+        "or else the run's own id.",
     )
     metadata: Annotated[dict[str, Any], _at_most(MAX_METADATA_BYTES)] = Field(
         default_factory=dict, description="Your own labels, given back with the run."

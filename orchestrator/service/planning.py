@@ -1,6 +1,7 @@
 """Turns a request's body into a run for the ledger, or says which field stands in the way."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -21,6 +22,7 @@ from ..engine.toolset import first_unmatched, list_names, screen, select
 from ..engine.webhooks import is_allowed_host
 from ..providers import Models, read_calls
 from .caller import Caller
+from .conversations import asked_in, asker_of
 from .errors import InvalidRequest
 from .inputs import RunRequest, StartBody, ToolCallsRequest
 from .utterances import said_in, text_of
@@ -46,7 +48,7 @@ def plan_run(
         if body.conversation_id is None:
             scope = digest(caller.name, caller.tenant, customer, context)[:24]
     run_id = new_run_id()
-    return NewRun(
+    run = NewRun(
         id=run_id,
         tenant=caller.tenant,
         customer=customer,
@@ -65,6 +67,7 @@ def plan_run(
         fail_fast=isinstance(body, RunRequest) and body.on_tool_failure == "fail",
         webhook=None if body.webhook_url is None else _webhook(body.webhook_url, settings),
     )
+    return replace(run, asked_digest=asked_in(plan.input, asker_of(caller, run)))
 
 
 async def usable_tools(

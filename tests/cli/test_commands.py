@@ -11,6 +11,7 @@ from tests.cli import desk
 from tests.cli.desk import HOSTILE, asking
 from tests.cli.terminal import Terminal
 from tests.waiting import wait_for
+from toolrelay import APIError
 from toolrelay.testing import LocalStack, RawReply, ScriptedModel
 
 ADD = ("add", {"a": 1, "b": 2})
@@ -318,10 +319,30 @@ def test_a_background_call_that_awaits_approval_does_not_keep_back_the_answer(cl
     assert cli(*re.search(r"toolrelay (deny \S+)", done.err)[1].split()).code == 0
 
 
-def test_a_cancelled_run_says_that_its_background_call_goes_on(cli, client):
-    run = client.run(asking("publish", REFUND), tools=["*"])
-    client.cancel_run(run.id)
-    done = cli("run", "--attach", run.id)
-    assert done.code == 5
-    assert "publish goes on" in done.err
-    assert client.cancel_call(run.calls[0].id).status == "cancelled"
+def test_a_background_call_goes_on_after_its_run_until_that_is_cancelled(cli, client):
+    run = client.run(asking("publish"), tools=["*"])
+    assert "publish goes on" in cli("run", "--attach", run.id).err
+    assert "Cancelled the background calls" in cli("cancel", run.id).out
+    assert client.get_call(run.calls[0].id).status == "cancelled"
+
+
+@pytest.mark.parametrize("edit", [(), ("--set", "price=/dev/null")])
+def test_approving_an_id_twice_does_not_approve_a_prompt_that_nobody_saw(
+    cli, client, tmp_path, edit
+):
+    price = tmp_path / "price"
+    price.write_text("5 cents")
+    run = client.run(asking(("pay", {"price": str(price)})), tools=["*"], customer="[b]ana")
+    id = run.calls[0].id
+    price.write_text("5 dollars")
+    client.approve(id)
+    wait_for(lambda: client.get_call(id).status == "awaiting_approval")
+
+    with pytest.raises(APIError, match="its revision") as refused:
+        client.approve(id)
+    again = cli("approve", id, *edit)
+
+    assert (refused.value.status, again.code) == (409, 1)
+    assert "Pay 5 dollars" in again.err
+    assert cli(*re.search(r"toolrelay (approve .*)", again.err)[1].split()).code == 0
+    assert client.wait(run.id).calls[0].result == "paid 5 dollars"

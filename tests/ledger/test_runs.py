@@ -88,11 +88,11 @@ def test_ending_a_run_cancels_waiting_calls_flags_running_ones_and_answers_each(
     desk.claim(asking)
     assert desk.runs.cancel(desk.run(running).id, tenant="acme")
     run = desk.run(running)
-    assert [call.status for call in run.calls] == ["running", "cancelled", "cancelled", "queued"]
+    assert [call.status for call in run.calls] == ["running", *["cancelled"] * 3]
     assert [message["tool_call_id"] for message in run.messages] == ["c0", "c1", "c2", "c3"]
     assert desk.renew(running).cancelled
-    assert desk.claim(queued) is None
-    assert desk.work(background).status == desk.finish(running).status == "succeeded"
+    assert desk.claim(queued) is desk.claim(background) is None
+    assert desk.finish(running).status == "succeeded"
     assert take(desk) == []
 
 

@@ -138,6 +138,17 @@ def set_secrets(connection: Connection, id: str, tenant: Viewer, secrets: str) -
 
 
 @_query
+def find_asked(
+    connection: Connection, asked: str, answers: Sequence[str] | None, limit: int
+) -> list[Sequence[Any]]:
+    wanted = select(runs.c.id, runs.c.answer, runs.c.call_count).where(runs.c.asked == asked)
+    if answers is not None:
+        wanted = wanted.where(runs.c.answer.in_(answers))
+    in_order = wanted.order_by(runs.c.answer.desc(), runs.c.position.desc())
+    return list(connection.execute(in_order.limit(limit)))
+
+
+@_query
 def list_runs(
     connection: Connection,
     limit: int,

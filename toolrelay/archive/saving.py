@@ -98,6 +98,8 @@ def _add_run(rows: _Rows, state: dict[str, Any], copy: Copy) -> None:
         call_count=place,
         parent_id=state.get("previous_run_id") or state.get("forked_from") or works_for,
         is_child=True if works_for else None,
+        asked=state.get("asked_digest"),
+        answer=state.get("answer_digest"),
         files=fields.get("files"),
         **_record(copy.row),
     )

@@ -7,7 +7,7 @@ import json
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
-REVISION = "3"
+REVISION = "4"
 VERSION_TABLE = "toolrelay_revision"
 
 metadata = MetaData()
@@ -36,6 +36,8 @@ runs = Table(
     Column("record", Text, nullable=False),
     Column("parent_id", Text),  # The run that it goes on from, was forked from, or works for.
     Column("is_child", Boolean),  # True for a sub-agent's run, and otherwise null.
+    Column("asked", Text),  # This and the next are digests: see ledger/histories.py.
+    Column("answer", Text),
 )
 
 calls = Table(
@@ -147,6 +149,7 @@ _index(calls, "key", "lookup_key")
 _index(calls, "failure", only_with="failed_tool")
 _index(calls, "failed_tool", "failed_tool", only_with="failed_tool")
 _index(calls, "error", "error_type", only_with="error_type")
+_index(runs, "history", "asked", "answer", only_with="asked")
 _index(runs, "parent", "parent_id", only_with="parent_id")
 for _name in ("tenant", "customer", "action", "run_id", "conversation"):
     _index(audit, _name, _name)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 from pydantic_core import from_json
@@ -36,6 +36,7 @@ from .codec import (
 )
 from .copies import Row
 from .errors import Backlogged, Full, KeyReused, NotFound
+from .histories import Histories
 from .history import Ask, History
 from .positions import between
 from .scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms, pairs, present
@@ -47,6 +48,8 @@ _MAX_READ_BYTES = 8 * 2**20
 _SMALL_CALL_BYTES = 8 * 1024
 # The standard for the Idempotency-Key header has the key in quotes, and most clients send none.
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])+)"')
+
+Unplaced = Literal["ambiguous", "unchecked"]
 
 
 class Idempotency(NamedTuple):
@@ -85,9 +88,11 @@ class NewRun:
     context: dict[str, Any]
     conversation_id: str
     scope: str | None = None
-    """This and the next two are described in lua/lib/fields.lua."""
+    """This and the next four are described in lua/lib/fields.lua."""
     said: str | None = None
     spoke: bool = False
+    unplaced: Unplaced | None = None
+    asked_digest: str | None = None
     metadata: dict[str, Any]
     turn: Turn | None = None
     """For a run without a model: the calls to make."""
@@ -115,6 +120,7 @@ class StoredRun:
     """How many calls of its last turn have not ended."""
     toolset: str | None
     given_files: list[FileInfo]
+    unplaced: Unplaced | None
 
 
 class AbridgedRun(Run):
@@ -137,6 +143,7 @@ class Runs:
         self._scripts = scripts
         self._history = history
         self._values = values
+        self.histories = Histories(scripts, history)
 
     async def create(self, run: NewRun) -> str:
         """Admit a run and give its id, or that of the first run under the same idempotency key."""
@@ -165,6 +172,8 @@ class Runs:
                 scope=run.scope,
                 said=run.said,
                 spoke=run.spoke or None,
+                unplaced=run.unplaced,
+                asked_digest=run.asked_digest,
                 previous_run_id=run.previous_run_id,
                 forked_from=run.forked_from,
                 retention=ms(settings.retention_seconds),
@@ -269,6 +278,7 @@ class Runs:
             open_calls=fields["open"],
             toolset=fields.get("toolset"),
             given_files=decode_files(given),
+            unplaced=fields.get("unplaced"),
         )
 
     async def customer_of(self, run_id: str, *, tenant: Viewer) -> str | None:

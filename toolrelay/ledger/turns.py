@@ -13,6 +13,7 @@ from ..records.outcome import Outcome
 from ..store.names import Owner
 from .codec import Turn, encode_outcome, encode_turn
 from .costs import cost_counts
+from .histories import answer_digest
 from .ids import new_token
 from .kept_transcripts import KeptTranscripts
 from .model_waits import Failure, ModelPolicy, Tries
@@ -270,6 +271,7 @@ class Turns:
                 stop_reason=ending.stop_reason,
                 output=output,
                 output_is=ending.output_is,
+                answer_digest=answer_digest(ending.output) if ending.output else None,
                 error=ending.error and dict(ending.error),
                 for_parent=for_parent,
             ),

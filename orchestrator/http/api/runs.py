@@ -195,7 +195,7 @@ async def fork_run(
 
 @router.post("/v1/runs/{run_id}/cancel", response_model=Run, openapi_extra=needs(Runs.cancel))
 async def cancel_run(request: KeyedRequest, response: Response, run_id: Segment) -> Run | Response:
-    """Stop a run. One that has ended stays as it is."""
+    """Stop a run, and its background calls that have not started. An ended run keeps its status."""
     return whole(request, response, await request.service.runs.cancel(request.caller, run_id))
 
 

@@ -31,7 +31,10 @@ Reason = Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Wh
 Revision = Annotated[
     int | None,
     typer.Option(
-        "--revision", min=0, metavar="N", help="Decide only if the call is still at this revision."
+        "--revision",
+        min=0,
+        metavar="N",
+        help="Decide only if the call is still at this revision. A second approval needs it.",
     ),
 ]
 Person = Annotated[str | None, typer.Option("--person", metavar="NAME", help="Record who decided.")]
@@ -56,13 +59,11 @@ def approve(
     edited = None if arguments is None else read_values([arguments], "--arguments")
     changed = read_values(changes, "--set")
     with connect() as client, _showing_a_newer_prompt(client, call_id, revision):
-        # One read gives both the arguments to change and the revision that they belong to.
-        call = client.get_call(call_id)
         if changed:
-            given = call.arguments if edited is None else edited
+            given = client.get_call(call_id).arguments if edited is None else edited
             edited = {**given, **changed} if isinstance(given, dict) else changed
         call = client.approve(
-            call, arguments=edited, reason=reason, revision=revision, person=person
+            call_id, arguments=edited, reason=reason, revision=revision, person=person
         )
     _report("Approved", call, as_json)
 
@@ -121,14 +122,17 @@ def cancel(
     reason: Reason = None,
     as_json: AsJSON = False,
 ) -> None:
-    """Stop a run, or one call."""
+    """Stop a run and its background calls that have not started, or stop one call."""
     is_call = "." in id
     if reason is not None and not is_call:
         raise typer.BadParameter("only a call takes a reason.", param_hint="--reason")
     with connect() as client:
         record = client.cancel_call(id, reason=reason) if is_call else client.cancel_run(id)
+    calls = getattr(record, "calls", ())
     if record.status == "cancelled":
         _report("Cancelled", record, as_json)
+    elif any(call.background and call.status == "cancelled" for call in calls):
+        _report("Cancelled the background calls that had not started in", record, as_json)
     else:
         _report("Too late to cancel" if record.ended else "Stopping", record, as_json)
 

@@ -1,3 +1,4 @@
+-- A run that has ended stays as it is, but its background calls that have not started are cancelled.
 -- In:  id, tenant, by
 -- Out: { cancelled }, false where it had already ended
 
@@ -15,6 +16,8 @@ return function(args)
   if cancelled then
     Journal.audit('cancel', args, run)
     Ending.end_run(run, { status = 'cancelled' })
+  elseif Ending.cancel_unstarted(run).cancelled then
+    Journal.audit('cancel', args, run)
   end
   return Replies.json({ cancelled = cancelled })
 end

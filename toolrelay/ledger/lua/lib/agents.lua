@@ -16,7 +16,7 @@ local MAX_TREE = 1000
 local CHECK_LEASES = 60
 local INHERITED = {
   'tenant', 'customer', 'priority', 'secrets', 'retention', 'webhook_host',
-  'conversation_id', 'scope', 'said', 'heard_at', 'spoke',
+  'conversation_id', 'scope', 'said', 'heard_at', 'spoke', 'unplaced',
 }
 
 -- The child's end settles the call. The deadline is only for a child whose record is lost.

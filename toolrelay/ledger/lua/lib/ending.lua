@@ -16,6 +16,8 @@ local Webhooks = require('webhooks')
 
 local Ending = {}
 
+local MAX_READ_AT_ONCE = 500
+
 -- A running call is only flagged: its worker stops it, and reports what became of it.
 -- So is one in a state of a later format, which only a newer process knows how to end.
 function Ending.cancel_call(call, why)
@@ -33,9 +35,51 @@ function Ending.cancel_call(call, why)
   end
 end
 
--- `ending` is { status, stop_reason, output, output_is, error }. A sub-agent's may have for_parent.
+-- A call that runs, or whose job, question or sub-agent is out, has started and is left to end.
+local STARTED = { completion = true, input = true, agent = true }
+
+local function is_yet_to_start(call)
+  return not call.ended_at and call.status ~= 'running' and not STARTED[call.waiting_for]
+end
+
+local function cancel_unstarted(run, work)
+  for iteration = run.iterations, 1, -1 do -- Operators' retries are under 0, and are not the run's.
+    if run.live == 0 and not run.agents then
+      break
+    end
+    for key in Records.call_keys(run, iteration) do
+      local call = Records.load_call(run.id .. '.' .. key)
+      local child = call and call.ended_at and call.child_run_id and Records.load_run(call.child_run_id)
+      work.read = work.read + 1
+      if call and call.background and is_yet_to_start(call) then
+        Ending.cancel_call(call, 'The run was cancelled before this call could be made.')
+        work.cancelled = true
+      elseif child and child.attached and work.read < MAX_READ_AT_ONCE then
+        cancel_unstarted(child, work)
+      elseif child and child.attached then
+        Deadlines.set('unstarted', child.id, Batch.now)
+        work.cancelled = true
+      end
+    end
+  end
+  return work
+end
+
+-- Cancel a run's background calls that have not started, and those that its ended sub-agents have
+-- left. The sweep goes on with a large tree. Gives { read, cancelled }: how many calls, and whether any.
+function Ending.cancel_unstarted(run)
+  return cancel_unstarted(run, { read = 0 })
+end
+
+-- `ending` is { status, stop_reason, output, output_is, answer_digest, error }.
+-- A sub-agent's may have for_parent.
 function Ending.end_run(run, ending)
   Index.remove(Keys.run_index, run, { 'open', 'status:' .. run.status })
+  if run.asked_digest and ending.answer_digest then
+    Index.remove(Keys.run_index, run, { Index.history_facet(run.asked_digest) })
+    run.answer_digest = ending.answer_digest
+    Index.add(Keys.run_index, run, { Index.history_facet(run.asked_digest, run.answer_digest) })
+  end
   run.status, run.ended_at = ending.status, Batch.now
   run.stop_reason, run.error, run.output_is = ending.stop_reason, ending.error, ending.output_is
   Changes.of(run).fields.output = ending.output
@@ -66,6 +110,9 @@ function Ending.end_run(run, ending)
     Agents.report(run, ending.for_parent)
   else
     Webhooks.owe(run)
+  end
+  if run.status == 'cancelled' then
+    Ending.cancel_unstarted(run)
   end
   Changes.increment(Keys.run_counts, run.status, 1)
   Changes.signal(Keys.attention_signal, run.id)

@@ -13,11 +13,16 @@ DECLARED.run = {
   priority = 'string', -- 'low', or absent
   secrets = 'string', -- 'held' while its hash has them, and then 'gone'
   conversation_id = 'string!',
-  -- A sub-agent has its parent's values of the next four, since its task is not a user's message.
+  -- A sub-agent has its parent's values of the next five, since its task is not a user's message.
   scope = 'string', -- given calls that name no conversation: a digest of key, tenant, customer and context
   said = 'string', -- a digest of the number of user messages in its input, and of the last one
   heard_at = 'number', -- with `said`, except in a fork: when the request came
   spoke = 'boolean', -- the request brought a new user message, and not a history that may be sent again
+  -- Its history may go on from a conversation that it could not be placed in: 'ambiguous' where
+  -- several fit, and 'unchecked' where the database or the store was down.
+  unplaced = 'string',
+  asked_digest = 'string', -- this and the next find it for a later request: see histories.py
+  answer_digest = 'string',
   title = 'string',
   model = 'string', -- absent where the run only makes the calls that it was given
   position = 'string!', -- its place in the index
@@ -115,7 +120,7 @@ DECLARED.call = {
 
   revision = 'number', -- grows each time a person is asked, and each time one decides
   asked_version = 'string', -- the version of the tool that the person was asked about
-  decision = 'table', -- the last one: { revision, at, digest }
+  decision = 'table', -- the last one: { revision, at }, and the digest of an answer
   approved = 'boolean',
   edited = 'string', -- the digest of the arguments that the person approved instead
   edited_earlier = 'boolean',

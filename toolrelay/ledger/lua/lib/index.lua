@@ -65,6 +65,11 @@ function Index.customer_facet(customer)
   return customer and 'customer:' .. Records.digest(customer)
 end
 
+-- It grows by the answer when the run ends, so the shorter form finds the run at any time.
+function Index.history_facet(asked, answer)
+  return asked and 'asked:' .. asked .. (answer or '')
+end
+
 -- A record has the first kind of facet for life, 'open' until it ends, and then the second kind.
 -- Success has no facet: it is the common case, and is found as quickly under the others.
 function Index.run_facets(run)
@@ -72,6 +77,7 @@ function Index.run_facets(run)
   local facets = { 'all', 'tenant:' .. run.tenant, conversation, Index.customer_facet(run.customer) }
   local origin = Records.origin_id(run)
   facets[#facets + 1] = origin and 'from:' .. origin
+  facets[#facets + 1] = Index.history_facet(run.asked_digest, run.answer_digest)
   return facets
 end
 

@@ -121,6 +121,11 @@ function Timers.timeout(id)
   end
 end
 
+function Timers.unstarted(id)
+  local run = Records.load_run(id)
+  return run and Ending.cancel_unstarted(run).read
+end
+
 function Timers.wait(id)
   local run = Records.load_run(id)
   if run then

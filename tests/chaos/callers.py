@@ -29,6 +29,8 @@ class Callers:
         self.approvals = {}
         self.told = []
         self.cancelled = set()
+        self.watch_every = 5
+        """One run in this many is read as soon as it has ended, to see that it stays that way."""
         self._watched = set()
         self.refusals = []
         self._cluster = cluster
@@ -113,7 +115,7 @@ class Callers:
         )
         if run:
             self.accepted[key].add(run.id)
-            if number % 5 == 0:
+            if number % self.watch_every == 0:
                 self._watched.add(run.id)
 
     async def _read_ended(self):

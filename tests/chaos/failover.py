@@ -18,7 +18,7 @@ import uvloop
 
 from tests.sentinel import ReplicatedRedis
 
-from .checker import changed_runs, check, repeated_effects
+from .checker import check, repeated_effects
 from .cluster import LEASE, Cluster
 from .driver import Ordeal, gather_evidence, traffic
 from .evidence import question_of
@@ -26,8 +26,8 @@ from .journal import Journal
 from .model import Model
 from .report import Report
 
-# The answer to a request about a run or a call that was listed, and that a failover then undid.
-_ABOUT_WHAT_WAS_UNDONE = re.compile(r"(approve|deny)\(.*: (404|409) ")
+# The answer to a decision that got 503, took effect all the same, and was sent again.
+_ALREADY_DECIDED = re.compile(r"(approve|deny)\(.*: 409 ")
 
 
 class Failovers:
@@ -97,13 +97,15 @@ PROMISED = {0: ["cut_off_primary"], 1: _WITH_ONE, 2: ["promote_a_replica_that_la
 
 async def run_failovers(folder, *, wait, count, seed, runs_per_second):
     journal, model = Journal(folder / "effects.jsonl"), Model(seed, LEASE, heavy=False)
-    redis, env = ReplicatedRedis(folder), {"TOOLRELAY_REDIS_WAIT_REPLICAS": str(wait)}
+    redis = ReplicatedRedis(folder)
+    env = {} if wait == 1 else {"TOOLRELAY_REDIS_WAIT_REPLICAS": str(wait)}  # 1 is the default.
     started, struck, faults = time.monotonic(), Counter(), Failovers(redis)
     async with Cluster(
         folder, model, journal, drain_timeout=LEASE, env=env, storage=wait > 0, redis=redis
     ) as cluster:
         await cluster.start()
         async with traffic(cluster, seed) as (callers, tasks):
+            callers.watch_every = 1
             submitting = tasks.create_task(callers.submit_forever(runs_per_second))
             for kind in itertools.islice(itertools.cycle(PROMISED[wait]), count):
                 await asyncio.sleep(LEASE)
@@ -126,6 +128,7 @@ async def run_failovers(folder, *, wait, count, seed, runs_per_second):
         }
     )
     marks = {"times that a process found too few replicas": logs.count("redis.too_few_replicas")}
+    marks["endings that were read at once, and compared at the end"] = len(evidence.told)
     if wait and damage["results with no claim, logged"]:
         evidence.crashes.append("a worker logged call.unclaimed_result")
     return Ordeal(evidence, struck, damage), marks, pauses(evidence, faults.named_at)
@@ -136,7 +139,7 @@ def forget_undone(evidence):
     kept = {question_of(run): str(run.messages) for run in evidence.runs}
     replies = [ask for ask in evidence.asks if ask.reply]
     evidence.asks = [ask for ask in replies if ask.reply in kept.get(ask.key, "")]
-    evidence.crashes = [line for line in evidence.crashes if not _ABOUT_WHAT_WAS_UNDONE.match(line)]
+    evidence.crashes = [line for line in evidence.crashes if not _ALREADY_DECIDED.match(line)]
     return len(replies) - len(evidence.asks)
 
 
@@ -174,7 +177,6 @@ def main():
         )
     )
     violations = check(ordeal.evidence)
-    del violations[changed_runs.title]  # Not promised: a reader may see what is then undone.
     print(report := Report().add(ordeal, marks, violations))
     if not options.wait:
         if not violations[repeated_effects.title]:

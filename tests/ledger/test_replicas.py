@@ -1,30 +1,24 @@
 """Waiting for a real replica, and reading a Sentinel URL."""
 
 import asyncio
-from contextlib import contextmanager
 
-import psutil
 import pytest
 
 from tests.ledger.desk import Desk, spec
-from tests.waiting import wait_for
+from tests.replication import frozen, replica_of
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import Ledger, library
 from toolrelay.ledger.errors import TooFewReplicas, Unavailable, Unfit
 from toolrelay.ledger.replicated import RELIED_ON
 from toolrelay.ledger.sentinel_url import read_sentinel_url
+from toolrelay.ledger.shown import READS
 from toolrelay.local.ports import ReservedPort
-from toolrelay.local.redis_server import RedisServer
 
 
 @pytest.fixture
 def replica(redis_server, tmp_path):
-    with RedisServer(tmp_path) as replica, Desk(redis_server.url) as desk:
-        desk.redis.config_set("repl-diskless-sync-delay", 0)
-        with Desk(replica.url) as other:
-            other.redis.replicaof("127.0.0.1", redis_server.port)
-        wait_for(lambda: desk.redis.publish("any", "") or desk.redis.wait(1, 100))
+    with replica_of(redis_server, tmp_path) as replica:
         yield replica
 
 
@@ -32,16 +26,6 @@ def replica(redis_server, tmp_path):
 def careful(redis_server, replica):
     with Desk(redis_server.url, redis_wait_replicas=1) as desk:
         yield desk
-
-
-@contextmanager
-def frozen(server):
-    process = psutil.Process(server.pid)
-    process.suspend()
-    try:
-        yield
-    finally:
-        process.resume()
 
 
 def test_a_claim_is_held_back_even_when_it_is_replayed_on_a_new_connection(careful, replica):
@@ -108,7 +92,7 @@ def test_replicas_are_warned_of_only_while_nothing_waits_for_them(careful, redis
 
 
 def test_every_script_that_waits_exists():
-    assert {path.stem for path in library.LUA.glob("*/*.lua")} >= RELIED_ON
+    assert {path.stem for path in library.LUA.glob("*/*.lua")} >= RELIED_ON | READS
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def fleet(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sentinel")
     (tools := folder / "paying.py").write_text(TOOLS)
     with ReplicatedRedis(folder, tls=True) as redis:
-        env = {"TOOLRELAY_REDIS_URL": redis.fleet_url, "TOOLRELAY_REDIS_WAIT_REPLICAS": "1"}
+        env = {"TOOLRELAY_REDIS_URL": redis.fleet_url}
         with Deployment(folder, env) as deployment:
             orchestrator = deployment.orchestrator(TODAY, "orchestrator")
             worker = deployment.worker(TODAY, "careful", tools)
@@ -95,17 +95,17 @@ def test_doctor_and_the_metrics_find_what_undoes_the_promise(fleet):
     fleet.redis.settle()
     assert findings(fleet) == ""
     replica = fleet.redis.replicas[0]
-    replica.client.config_set("appendfsync", "everysec", "replica-priority", 1)
     careless = fleet.deployment.worker(
         TODAY, "careless", fleet.tools, env={"TOOLRELAY_REDIS_WAIT_REPLICAS": "0"}
     )
+    replica.client.config_set("maxmemory-policy", "allkeys-lru", "replica-priority", 1)
     found, figures = findings(fleet), metrics(fleet)
-    replica.client.config_set("appendfsync", "always", "replica-priority", 100)
+    replica.client.config_set("maxmemory-policy", "noeviction", "replica-priority", 100)
     careless.stop()
-    assert f"{replica.port} has appendfsync everysec" in found
+    assert f"{replica.port} has maxmemory-policy allkeys-lru" in found
     assert "differ in replica-priority" in found
     assert "careless waits for 0" in found
-    assert "redis_unsafe_settings 2.0" in figures
+    assert "redis_unsafe_settings 1.0" in figures
     assert "redis.not_durable" in careless.logs()
 
 

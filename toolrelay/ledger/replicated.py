@@ -30,7 +30,8 @@ RELIED_ON = frozenset(
     }
 )
 # Refused, these would still run later, and again for each caller who then tried once more.
-_STARTS_WORK = frozenset({"create_run", "retry_call"})
+# A webhook would stay claimed, and so be late.
+_STARTS_WORK = frozenset({"create_run", "retry_call", "claim_webhooks"})
 
 
 class Replicated:

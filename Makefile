@@ -29,8 +29,8 @@ test-mutants: $(VENV)/.dev ## Cut each token and revision check out of the Lua, 
 test-install: $(VENV)/.dev ## Install the wheel, and from git, and use each from another folder
 	$(BIN)/pytest tests/installing.py $(ARGS)
 
-test-released: $(VENV)/.dev ## Check that each release's programs and stored data still work
-	$(BIN)/pytest tests/released/check_*.py $(ARGS)
+test-released: $(VENV)/.dev ## Check that the last release's programs work, and that each one's data opens
+	$(BIN)/pytest -n 2 --dist loadfile tests/released/check_*.py $(ARGS)
 
 test-long: $(VENV)/.dev ## Test real MCP servers and sentinels, and thousands of waiting calls
 	$(BIN)/pytest -n 2 --dist loadfile tests/long/check_*.py $(ARGS)

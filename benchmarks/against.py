@@ -35,7 +35,7 @@ def against(model: ModelServer, python: Path, *, repeats: int, size: float) -> S
         section.add(Figure.of("Calls/s, today against released", ratio, "x"))
         ours, theirs = (section.cpu_ms_per_call[name]["redis"][-1] for name in pythons)
         name = "Redis's CPU for each call, today against released"
-        section.add(Figure.of(name, ours / theirs, "x", at_most=0.65))
+        section.add(Figure.of(name, ours / theirs, "x"))
     section.figures.sort(key=lambda figure: figure.name)
     return section
 

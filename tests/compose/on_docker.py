@@ -309,9 +309,9 @@ class TestWithTheExampleEnvFile:
 
 
 def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(project, tmp_path):
-    """With the release's own compose file, and the same `.env` and override file throughout."""
+    """With the first release's compose file, and the same `.env` and override file throughout."""
     try:
-        released = install(RELEASES[-1])
+        released = install(RELEASES[0])
     except NoHistory as absent:
         pytest.skip(str(absent))
     project.compose("--profile=monitoring", "stop", "--timeout=1")

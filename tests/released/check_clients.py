@@ -1,4 +1,7 @@
-"""A release's client, command line and examples work against today's server."""
+"""The last release's client, command line and examples work against today's server.
+
+A program that imports toolrelay must also work once today's package is installed in its place.
+"""
 
 import json
 import re
@@ -12,9 +15,11 @@ import pytest
 from tests.released.deployment import answers
 from tests.released.releases import TODAY
 from tests.released.shop import KEY, PROGRAMS, Shop, question
+from tests.waiting import wait_for
 from toolrelay.local.environment import isolated_environment
 from toolrelay.local.ports import HOST, ReservedPort
 from toolrelay.local.process import wait_until_ready
+from toolrelay.local.storage import storage_in
 from toolrelay.testing import LocalStack, Process
 
 pytestmark = pytest.mark.timeout(900)
@@ -54,25 +59,32 @@ def run(installation, *arguments, folder, env=None, code=0, stdin=""):
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     """Today's processes: their API, and the settings with which a client finds them."""
-    with Shop(tmp_path_factory.mktemp("shop")) as shop:
+    folder = tmp_path_factory.mktemp("shop")
+    with Shop(folder, storage_in(folder)) as shop:
         orchestrator = shop.orchestrator(TODAY, "orchestrator")
-        shop.shop_worker(TODAY, "later", queues="later").stop()
+        shop.shop_worker(TODAY, "later", queues="later,slow").stop()
         shop.shop_worker(TODAY, "worker")
         yield shop.api(orchestrator), {"TOOLRELAY_URL": orchestrator.url, "TOOLRELAY_API_KEY": KEY}
 
 
-def test_every_method_of_its_clients_works(released, shop, tmp_path):
+@pytest.fixture(params=["its own", "today's"])
+def package(request, last_release):
+    return last_release if request.param == "its own" else TODAY
+
+
+def test_every_method_of_its_clients_works(package, shop, tmp_path):
     _, env = shop
-    run(released, PROGRAMS / "use_client.py", folder=tmp_path, env=env)
+    unused = run(package, PROGRAMS / "use_client.py", folder=tmp_path, env=env).split()
+    assert package is TODAY or unused == []
 
 
-def test_every_command_that_is_a_client_works(released, shop, tmp_path):
+def test_every_command_that_is_a_client_works(package, shop, tmp_path):
     api, env = shop
-    used = {"demo", "dev", "serve", "worker", "publish"}  # These start processes, or use Redis.
+    used = {"demo", "dev", "serve", "worker", "publish", "migrate"}  # These are no clients.
 
     def toolrelay(*arguments, code=0):
         used.add(arguments[0])
-        return run(released, "-m", "toolrelay", *arguments, folder=tmp_path, env=env, code=code)
+        return run(package, "-m", "toolrelay", *arguments, folder=tmp_path, env=env, code=code)
 
     def awaiting_approval():
         call = api.start_call("refund", {"label": "more"})
@@ -96,14 +108,35 @@ def test_every_command_that_is_a_client_works(released, shop, tmp_path):
 
     assert json.loads(toolrelay("pause", "ship", "--json"))["paused"]
     assert not json.loads(toolrelay("resume", "ship", "--json"))["paused"]
-    toolrelay("forget", "later")
-    assert "archive" not in (catalog := toolrelay("tools"))
-    assert "refund" in catalog
+    toolrelay("forget", queue := "later" if package is TODAY else "slow")
+    assert queue not in [each["name"] for each in api.read("/v1/queues")["queues"]]
+    assert "refund" in toolrelay("tools")
     assert "hurry" in toolrelay("stats")
     assert "redis" in toolrelay("doctor").lower()
 
-    listed = re.findall(r"^  ([a-z]+) ", toolrelay("--help"), re.MULTILINE)
-    assert used - {"--help"} == set(listed)
+    (tmp_path / "notes.txt").write_text("quiet")
+    notes = json.loads(toolrelay("upload", "notes.txt", "--json"))["id"]
+    shouting = question(["shout", {"label": "cli", "document": notes}])
+    shouted = json.loads(toolrelay("run", shouting, "--file", notes, "--json"))["id"]
+    toolrelay("download", shouted)
+    assert (tmp_path / "loud.txt").read_text() == "QUIET"
+    assert toolrelay("fork", shouted, "2") == "Saw 1 results.\n"
+
+    asking = api.call_when(api.start_call("choose", {}), status="awaiting_input")["id"]
+    toolrelay("answer", asking, "Savings")
+    job = api.call_when(api.start_call("render", {"label": "cli"}), waiting_for="completion")["id"]
+    toolrelay("complete", job, "--result", "7")
+    assert [api.ended_call(id)["result"] for id in (asking, job)] == ["Savings", 7]
+
+    wait_for(lambda: asking in str(api.read("/v1/audit?action=answer")))
+    assert asking in toolrelay("audit", "--csv")
+    assert "hurry" in toolrelay("usage", "--by", "tool", "--csv")
+    toolrelay("erase", "--run", shouted, "--yes")
+    assert api.get(f"/v1/runs/{shouted}").status_code == 404
+
+    if package is not TODAY:
+        listed = re.findall(r"^  ([a-z]+) ", toolrelay("--help"), re.MULTILINE)
+        assert used - {"--help"} == set(listed)
 
 
 @pytest.fixture(scope="module")
@@ -156,17 +189,18 @@ def responses_url():
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_its_example_gets_an_answer_from_todays_workers(
-    released, demo, responses_url, name, tmp_path
+    last_release, demo, responses_url, name, tmp_path
 ):
     (client, env), (expected, tools) = demo, EXAMPLES[name]
     env = env | {"OPENAI_API_KEY": "none", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
     if "responses" in name:
         env["OPENAI_BASE_URL"] = responses_url
+    example = last_release.source / "examples" / name
+    imports_toolrelay = re.search(r"^(from|import) toolrelay", example.read_text(), re.MULTILINE)
+    package = TODAY if imports_toolrelay else last_release
     earlier = {call.id for call in client.calls().calls}
 
-    printed = run(
-        released, released.source / "examples" / name, folder=tmp_path, env=env, stdin="y"
-    )
+    printed = run(package, example, folder=tmp_path, env=env, stdin="y")
 
     assert re.search(expected, printed, re.DOTALL)
     calls = [call for call in client.calls().calls if call.id not in earlier]
@@ -174,11 +208,11 @@ def test_its_example_gets_an_answer_from_todays_workers(
 
 
 @pytest.mark.parametrize("name", EXAMPLES_WITH_A_STACK)
-def test_its_example_runs_on_todays_package(released, name, tmp_path):
-    printed = run(TODAY, released.source / "examples" / name, folder=tmp_path)
+def test_its_example_runs_on_todays_package(last_release, name, tmp_path):
+    printed = run(TODAY, last_release.source / "examples" / name, folder=tmp_path)
     assert re.search(EXAMPLES_WITH_A_STACK[name], printed, re.DOTALL)
 
 
-def test_every_one_of_its_examples_is_run(released):
-    programs = {path.name for path in released.source.glob("examples/*.py")}
+def test_every_one_of_its_examples_is_run(last_release):
+    programs = {path.name for path in last_release.source.glob("examples/*.py")}
     assert programs == {*EXAMPLES, *EXAMPLES_WITH_A_STACK}

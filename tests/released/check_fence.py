@@ -1,5 +1,8 @@
 """Once a process of today's has started, a release's processes finish their work and take no more.
 
+Those of format 1 are fenced off and stay up. Later ones exit by themselves, which
+`make chaos-upgrade` checks.
+
 That something does not happen cannot be waited for. Each such check gives it `CHANCE` seconds, and
 then shows that the same work goes on as soon as a process of today's is there to do it.
 """
@@ -27,9 +30,9 @@ def after_a_chance(api, run_or_call_id):
     return api.read(f"/v1/runs/{run_or_call_id.partition('.')[0]}?wait={CHANCE}")
 
 
-def test_an_old_worker_reports_the_call_that_it_holds_and_claims_no_more(shop, released):
-    old_orchestrator = shop.orchestrator(released, "old-orchestrator")
-    old_worker = shop.shop_worker(released, "old-worker")
+def test_an_old_worker_reports_the_call_that_it_holds_and_claims_no_more(shop, first_release):
+    old_orchestrator = shop.orchestrator(first_release, "old-orchestrator")
+    old_worker = shop.shop_worker(first_release, "old-worker")
     held = shop.api(old_orchestrator).start_call("pay", {"label": "held", "gate": "go"})
     wait_for(lambda: shop.effects("held"))
 
@@ -54,9 +57,11 @@ def test_an_old_worker_reports_the_call_that_it_holds_and_claims_no_more(shop, r
     assert old_worker.stop() == 0
 
 
-def test_an_old_orchestrator_ends_its_step_and_serves_but_neither_claims_nor_sweeps(shop, released):
-    old_orchestrator = shop.orchestrator(released, "old-orchestrator")
-    old_worker, old = shop.shop_worker(released, "old-worker"), shop.api(old_orchestrator)
+def test_an_old_orchestrator_ends_its_step_and_serves_but_neither_claims_nor_sweeps(
+    shop, first_release
+):
+    old_orchestrator = shop.orchestrator(first_release, "old-orchestrator")
+    old_worker, old = shop.shop_worker(first_release, "old-worker"), shop.api(old_orchestrator)
     in_hand = old.act("/v1/runs", input=question("go"), tools=["*"])["id"]
     asked = old.call_when(old.start_call("refund", {"label": "asked"}), status="awaiting_approval")
     orphan = old.start_call("pay", {"label": "orphan", "gate": "never"})
@@ -81,10 +86,10 @@ def test_an_old_orchestrator_ends_its_step_and_serves_but_neither_claims_nor_swe
     assert old_orchestrator.stop() == 0
 
 
-def test_an_old_process_that_starts_afterwards_refuses_the_ledger(shop, release, released):
+def test_an_old_process_that_starts_afterwards_refuses_the_ledger(shop, released):
     shop.orchestrator(released, "old-orchestrator").stop()
     shop.orchestrator(TODAY, "orchestrator")
-    refusal = rf"(?s)ended with code 1.*this toolrelay reads format {release.ledger_format}"
+    refusal = rf"(?s)ended with code 1.*this toolrelay reads format {released.ledger_format}"
     with pytest.raises(ToolrelayError, match=refusal):
         shop.orchestrator(released, "late-orchestrator")
     with pytest.raises(ToolrelayError, match=refusal):

@@ -1,7 +1,8 @@
 """What a release stored opens whole under today's processes, and goes on.
 
 The release's own processes write everything. They are then killed, and today's are started on the
-same Redis. The tests share that one upgrade, and each carries on with work of its own.
+same Redis, and on the same SQLite archive and folder where the release has them.
+The tests share that one upgrade, and each carries on with work of its own.
 """
 
 import json
@@ -13,9 +14,11 @@ from standardwebhooks import Webhook
 
 from tests.receiver import receiver
 from tests.released import history
+from tests.released.comparing import differences
 from tests.released.releases import TODAY
 from tests.released.shop import OTHER_TENANTS_KEY, WEBHOOK_SECRET, Shop
 from tests.waiting import wait_for
+from toolrelay.local.storage import storage_in
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -24,8 +27,9 @@ pytestmark = pytest.mark.timeout(900)
 def upgrade(released, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
     receiver_is_up = folder / "receiver"
+    has_storage = released.ledger_format > 1
     with (
-        Shop(folder) as shop,
+        Shop(folder, storage_in(folder) if has_storage else None) as shop,
         receiver(lambda _: 200 if receiver_is_up.exists() else 500) as (webhook_url, webhooks),
     ):
         orchestrator = shop.orchestrator(released, "old-orchestrator")
@@ -35,6 +39,8 @@ def upgrade(released, tmp_path_factory):
         ended = history.write_ended(api, branch, shop)
         waiting = history.write_waiting(api)
         under_way = history.write_under_way(api, shop)
+        if has_storage:
+            wait_for(lambda: shop.runs_in_redis([ended.completed, *ended.keyed.values()]) == 0)
         paths = history.paths_to_compare(api, [*ended.runs, *waiting.runs])
         said = {path: api.read(path) for path in paths}
         figures, tools = read_figures(api), api.read("/v1/tools")["tools"]
@@ -85,21 +91,6 @@ def read_figures(api):
     }
 
 
-def differences(old, new, path=""):
-    """Where `new` does not say all that `old` did. It may have more fields."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name, value in old.items():
-            if name in new:
-                yield from differences(value, new[name], f"{path} {name}")
-            else:
-                yield f"{path} {name} is gone"
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from differences(*pair, f"{path} {index}")
-    elif old != new:
-        yield f"{path} was {old!r:.200}, and is {new!r:.200}"
-
-
 def test_the_comparison_allows_a_new_field_and_nothing_else():
     old = {"calls": [{"id": 1, "result": None}]}
     assert not list(differences(old, {"calls": [{"id": 1, "result": None, "revision": 0}]}))
@@ -120,20 +111,22 @@ def test_statistics_and_metrics_read_as_they_did(upgrade):
     assert list(differences(before, after)) == []
 
 
-def test_the_catalog_reads_as_it_did_before_any_new_worker_starts(upgrade):
+def test_the_catalog_reads_as_it_did_before_any_new_worker_starts(upgrade, released):
     before, after = ({t["name"]: t | {"workers": None} for t in tools} for tools in upgrade.tools)
     assert before.keys() == after.keys()
     for tools in (before, after):
         del tools["engrave"]["held"]  # It falls once the killed worker's lease has run out.
-        # Providers refuse a tuple and `\Z` as that release sent them. `parameters` are unchanged.
-        del tools["book"]["definition"], tools["stamp"]["definition"]
+        if released.ledger_format == 1:
+            # Providers refuse a tuple and `\Z` as it sent them. `parameters` are unchanged.
+            del tools["book"]["definition"], tools["stamp"]["definition"]
     assert list(differences(before, after)) == []
 
 
 def test_todays_worker_gives_each_tool_the_version_that_it_had(upgrade):
     before, _ = upgrade.tools
     now = upgrade.api.read("/v1/tools")["tools"]
-    assert {t["name"]: t["version"] for t in now} == {t["name"]: t["version"] for t in before}
+    versions = [{tool["name"]: tool["version"] for tool in tools} for tools in (before, now)]
+    assert list(differences(*versions)) == []
 
 
 def test_an_ended_runs_messages_start_the_next_run(upgrade):

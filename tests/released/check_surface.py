@@ -1,4 +1,4 @@
-"""Everything that a release made public still exists, and is called in the same way."""
+"""Everything that the last release made public still exists, and is called in the same way."""
 
 import json
 import re
@@ -10,10 +10,16 @@ import pytest
 from tests.released import surface
 from tests.released.releases import TODAY
 from tests.released.shop import PROGRAMS, Shop, question
+from toolrelay.local.storage import storage_in
 
 pytestmark = pytest.mark.timeout(900)
 
 PARTS = ("python", "commands", "modules", "settings", "routes", "metrics")
+
+# What the comparison reports, and CHANGELOG.md announces. Empty this at each release.
+ANNOUNCED = [
+    "settings > TOOLRELAY_REDIS_WAIT_REPLICAS: default was '0', and is 'null'",
+]
 
 
 def named_modules(installation):
@@ -28,9 +34,7 @@ def introspect(installation, modules, folder, prelude=""):
     """The parts that need no server. `prelude` is code to run first."""
     program = f"{prelude}\nimport runpy; runpy.run_path({str(PROGRAMS / 'introspect.py')!r}, "
     command = [installation.python, "-P", "-c", program + "run_name='__main__')"]
-    printed = subprocess.check_output(
-        [*command, installation.settings_module, *modules], cwd=folder
-    )
+    printed = subprocess.check_output([*command, *modules], cwd=folder)
     found = json.loads(printed)
     home = installation.source if installation is TODAY else installation.python.parents[1]
     assert Path(found["source"]).is_relative_to(home)
@@ -38,7 +42,7 @@ def introspect(installation, modules, folder, prelude=""):
 
 
 def read_surface(installation, modules, folder):
-    with Shop(folder) as shop:
+    with Shop(folder, storage_in(folder)) as shop:
         api = shop.api(shop.orchestrator(installation, "orchestrator"))
         shop.shop_worker(installation, "worker")
         # A metric shows its labels only once it has a sample.
@@ -50,23 +54,23 @@ def read_surface(installation, modules, folder):
 
 
 @pytest.fixture(scope="module")
-def old(released, tmp_path_factory):
-    return read_surface(released, named_modules(released), tmp_path_factory.mktemp("old"))
+def old(last_release, tmp_path_factory):
+    return read_surface(last_release, named_modules(last_release), tmp_path_factory.mktemp("old"))
 
 
 @pytest.fixture(scope="module")
-def new(released, tmp_path_factory):
-    return read_surface(TODAY, named_modules(released), tmp_path_factory.mktemp("new"))
+def new(last_release, tmp_path_factory):
+    return read_surface(TODAY, named_modules(last_release), tmp_path_factory.mktemp("new"))
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_nothing_public_is_gone_or_called_differently(old, new, part):
+def test_nothing_public_is_gone_or_called_differently_unannounced(old, new, part):
     assert any(path.startswith(part) for path in old)
     broken = [found for found in surface.breaks(old, new) if found.startswith(part)]
-    assert not broken, "\n".join(broken)
+    assert sorted(broken) == sorted(found for found in ANNOUNCED if found.startswith(part))
 
 
-def test_names_taken_out_of_the_package_are_reported(released, new, tmp_path):
+def test_names_taken_out_of_the_package_are_reported(new, tmp_path):
     prelude = """
 import toolrelay, toolrelay.cli
 toolrelay.__all__.remove("Retry")

@@ -5,14 +5,24 @@ import pytest
 from tests.released.releases import RELEASES, NoHistory, install
 
 
-@pytest.fixture(scope="session", params=RELEASES, ids=lambda release: release.commit)
-def release(request):
-    return request.param
-
-
-@pytest.fixture(scope="session")
-def released(release):
+def installed(release):
     try:
         return install(release)
     except NoHistory as absent:
         pytest.skip(str(absent))
+
+
+@pytest.fixture(scope="session", params=RELEASES, ids=lambda release: release.commit)
+def released(request):
+    """Each release in turn."""
+    return installed(request.param)
+
+
+@pytest.fixture(scope="session")
+def first_release():
+    return installed(RELEASES[0])
+
+
+@pytest.fixture(scope="session")
+def last_release():
+    return installed(RELEASES[-1])

@@ -172,11 +172,16 @@ def write_owed_webhooks(api, url):
     return runs
 
 
-def paths_to_compare(api, runs):
-    """What to ask both versions about these runs, which do not change by themselves."""
+def paths_of_runs(api, runs):
+    """The paths of these runs, their traces and their calls."""
     paths = [f"/v1/runs/{run_id}{part}" for run_id in runs for part in ("", "/trace")]
     calls = [call for run_id in runs for call in api.read(f"/v1/runs/{run_id}")["calls"]]
-    paths += [f"/v1/calls/{call['id']}" for call in calls]
+    return paths + [f"/v1/calls/{call['id']}" for call in calls]
+
+
+def paths_to_compare(api, runs):
+    """What to ask both versions about these runs, which do not change by themselves."""
+    paths = paths_of_runs(api, runs)
     paths += [f"/v1/runs?status={status}" for status in ("failed", "incomplete", "cancelled")]
     paths += [f"/v1/calls?status={status}" for status in ("denied", "timed_out", "invalid")]
     paths += ["/v1/calls?tool=crash&failed=true", "/v1/calls?error_type=RuntimeError"]

@@ -20,13 +20,12 @@ ROOT = Path(__file__).parents[2]
 class Release(NamedTuple):
     commit: str
     ledger_format: int
-    settings_module: str
-    """Where it defines `Settings`."""
 
 
-# Oldest first. Every guard runs once for each line.
+# Oldest first. The data of each must open. Only the last one's programs must work.
 RELEASES = [
-    Release("7ee86dd", ledger_format=1, settings_module="toolrelay.settings"),
+    Release("7ee86dd", ledger_format=1),
+    Release("9dd673b", ledger_format=6),
 ]
 
 _NEEDED_BY_EXAMPLES = ("openai-agents", "pydantic-ai-slim[mcp,openai]")
@@ -42,11 +41,10 @@ class Installation(NamedTuple):
     name: str
     python: Path
     source: Path
-    settings_module: str
     ledger_format: int
 
 
-TODAY = Installation("today", Path(sys.executable), ROOT, "toolrelay.config.settings", FORMAT)
+TODAY = Installation("today", Path(sys.executable), ROOT, FORMAT)
 
 
 def install(release):
@@ -65,11 +63,10 @@ def install(release):
             _run("tar", "-xC", source, input=_run("git", "-C", ROOT, "archive", commit))
             _run(sys.executable, "-m", "venv", "--clear", venv)
             pip = (python, "-m", "pip", "install", "--quiet")
-            _run(*pip, "--constraint", source / "constraints.txt", source, *_NEEDED_BY_EXAMPLES)
+            more = _NEEDED_BY_EXAMPLES if release == RELEASES[-1] else ()
+            _run(*pip, "--constraint", source / "constraints.txt", source, *more)
             complete.touch()
-    return Installation(
-        release.commit, python, source, release.settings_module, release.ledger_format
-    )
+    return Installation(release.commit, python, source, release.ledger_format)
 
 
 def _full_hash(release):

@@ -51,9 +51,7 @@ def of_metrics(text):
     for family in text_string_to_metric_families(text):
         path = f"metrics{STEP}{family.name}"
         labels = sorted({label for sample in family.samples for label in sample.labels})
-        assert family.samples or family.name == "toolrelay_storage_up", (  # No storage is set.
-            f"{family.name} has no sample that could show its labels."
-        )
+        assert family.samples, f"{family.name} has no sample that could show its labels."
         surface[path] = {"type": family.type}
         surface |= {f"{path}{STEP}{label}": {} for label in labels}
         bounds = {sample.labels.get("le") for sample in family.samples} - {None}

@@ -1,6 +1,6 @@
 """Print, as JSON, the public surface of whichever toolrelay this Python imports.
 
-The arguments are the module that defines `Settings`, and dotted names to try as modules.
+The arguments are dotted names to try as modules.
 """
 
 import dataclasses
@@ -164,10 +164,9 @@ def settings(module):
 
 
 if __name__ == "__main__":
-    settings_module, *names = sys.argv[1:]
     found = {
         "source": toolrelay.__file__,
-        "surface": dict([*exports(), *commands(), *modules(names)]),
-        "settings": settings(import_module(settings_module)),
+        "surface": dict([*exports(), *commands(), *modules(sys.argv[1:])]),
+        "settings": settings(import_module("toolrelay.config.settings")),
     }
     json.dump(found, sys.stdout)

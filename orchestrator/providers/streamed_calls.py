@@ -16,6 +16,7 @@ from .history import Item
 from .untrusted import as_json, as_str, joined
 
 _BLANK = ("", "{}", "null", '""', '"{}"')
+_MAX_VERSIONS = 8
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +47,10 @@ class StreamedCall:
         if not texts:
             blank = next(filter(None, reversed(given)), "")
             return blank if self.ended and not self.disputed else Disputed(blank)
+        if len(texts) == 1 and not self.disputed:
+            return texts[0]
+        if len(texts) > _MAX_VERSIONS:
+            return Disputed(texts[-1])
         best = max(reversed(texts), key=lambda text: (_value(text) is not None, len(text)))
         value, letters = _value(best), _letters(best)
         agree = all(text is best or _agrees(text, value, letters) for text in texts)

@@ -71,9 +71,15 @@ class CompletionJoiner:
         seen: Counter[str] = Counter()
         for call in calls:
             seen[call.id] += 1
-            self._copies.count(call.fields)
-            if (earlier := self._listed.setdefault((call.id, seen[call.id]), call)) is not call:
-                earlier.absorb(call)
+            earlier = self._listed.setdefault((call.id, seen[call.id]), call)
+            so_far, text = earlier.versions[-1], call.versions[0]
+            if earlier is not call and text.startswith(so_far):
+                self._copies.count(text.removeprefix(so_far))
+                earlier.versions.pop()
+            else:
+                self._copies.count(call.fields)
+            if earlier is not call:
+                earlier.describe(call.fields, call.id, call.name, text)
 
     def _add_delta(self, delta: dict[str, Any]) -> str:
         self._limit.count(delta)

@@ -8,6 +8,7 @@ from tests.orchestrator.providers.wire import ask, call, chunk, piece, question,
 from toolrelay.testing import RawReply
 
 ONE, TWO = '{"n":1}', '{"n":2}'
+LONG = '{"n":1,"note":"a longer text"}'
 REFUSED = "refused"
 
 
@@ -155,7 +156,7 @@ CHAT = {
     "only in a closing message": ([begun(""), message(call(ONE, id="a"))], [1]),
     "blank in a closing message": ([begun(ONE), message(call("", id="a"))], [1]),
     "a call that was not streamed": ([begun(ONE), message(call(ONE, id="a"), call(TWO))], [1, 2]),
-    "the message so far": ([message(call('{"n"')), message(call(ONE))], [1]),
+    "the message so far": ([message(call(LONG[:end])) for end in range(len(LONG) + 1)], [1]),
     "another value in the message": ([begun(ONE), message(call(TWO, id="a"))], [REFUSED]),
     "pieces at another index": ([begun(""), chunk(piece(ONE, index=1))], [REFUSED] * 2),
 }

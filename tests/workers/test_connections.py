@@ -76,6 +76,22 @@ def test_celerys_inspections_answer_and_show_no_password(worker, env, command, e
     assert quote(PASSWORD, safe="") not in answer
 
 
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        ("revoke", {"task_id": "run_1.call_1"}),
+        ("terminate", {"task_id": "run_1.call_1", "signal": "TERM"}),
+        ("rate_limit", {"task_name": "pay", "rate_limit": "1/m"}),
+        ("time_limit", {"task_name": "pay", "hard": 1}),
+    ],
+)
+def test_a_celery_command_that_would_do_nothing_says_so(worker, env, command, arguments):
+    control = create_app(Settings(redis_url=SecretStr(env["TOOLRELAY_REDIS_URL"]))).control
+    name = f"celery@{worker.name}"
+    [reply] = control.broadcast(command, arguments, [name], reply=True, timeout=30)
+    assert f"do not take {command}. Use" in reply[name]["error"]
+
+
 def test_celerys_report_shows_no_password(env):
     command = [sys.executable, "-m", "celery", "-A", "toolrelay.workers.app", "report"]
     env = {**os.environ, "TOOLRELAY_REDIS_URL": env["TOOLRELAY_REDIS_URL"]}

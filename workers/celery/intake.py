@@ -11,7 +11,7 @@ from celery.app.utils import filter_hidden_settings
 from celery.utils.serialization import jsonify
 from celery.worker import state
 from celery.worker.consumer import Consumer
-from celery.worker.control import control_command, inspect_command
+from celery.worker.control import Panel, control_command, inspect_command
 from celery.worker.request import Request
 from redis.exceptions import AuthenticationError, ResponseError
 
@@ -23,6 +23,14 @@ from .forking import run_task
 
 log = structlog.get_logger()
 
+_UNHEEDED_COMMANDS = {
+    "revoke": "`toolrelay cancel`",
+    "revoke_by_stamped_headers": "`toolrelay cancel`",
+    "terminate": "`toolrelay cancel`",
+    "rate_limit": "the tool's rate_limit, or `toolrelay pause`",
+    "time_limit": "the tool's timeout",
+}
+
 _RECONNECT_SECONDS = 0.25
 
 
@@ -33,6 +41,15 @@ class CeleryPool(Protocol):
 
     def attach(self, pool: Any, hub: Any) -> None:
         """Take charge of Celery's instance of `pool_class`, before Celery starts it."""
+
+
+def _refuse_command(name: str, remedy: str) -> None:
+    """Celery's own handler would answer "ok", though the ledger decides what runs."""
+
+    def refuse(_state: object, **_: object) -> Any:
+        return {"error": f"toolrelay's workers do not take {name}. Use {remedy}."}
+
+    Panel.data[name] = refuse
 
 
 class Intake:
@@ -62,6 +79,8 @@ class Intake:
         app.conf.broker_transport_options["vacancies"] = self._vacancies
         app.task(name=TASK_NAME, Request=_Request, shared=False)(run_task)
         control_command(name="shutdown")(self._on_shutdown_command)
+        for command, remedy in _UNHEEDED_COMMANDS.items():
+            _refuse_command(command, remedy)
         inspect_command(name="stats")(self._on_stats_command)
         self._celery: Any = app.WorkController(
             hostname=name,

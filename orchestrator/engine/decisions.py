@@ -56,9 +56,10 @@ def act_on(
 ) -> tuple[Turn | None, Ending | None]:
     """The turn to store, and the run's ending if this reply is its last."""
     plan = run.transcript.plan
-    tokens = run.total_tokens + reply.usage.total_tokens
+    spent = reply.usage.total_tokens + reply.estimated_tokens
+    tokens = run.total_tokens + spent
     out_of_tokens = (plan.max_total_tokens is not None and tokens >= plan.max_total_tokens) or (
-        run.tokens_left is not None and reply.usage.total_tokens >= run.tokens_left
+        run.tokens_left is not None and spent >= run.tokens_left
     )
 
     if reply.calls and not out_of_tokens:

@@ -25,6 +25,7 @@ from toolrelay.records import ErrorInfo, RunStatus
 
 from ..offload import offload
 from ..providers import Model, ModelError, Models, Prompt, Reply, judge_failure
+from ..providers.estimates import unreported_tokens
 from ..providers.failures import ErrorType
 from ..providers.model import Exchange
 from ..providers.sent import describe
@@ -68,6 +69,10 @@ class Stepper:
         prompt = prompt_for(run.transcript, toolset.tools, images, max_calls=self._max_calls)
         started, was_proven = time.monotonic(), model.has_answered
         outcome, adjustments = await self._ask(run, model, prompt)
+        if isinstance(outcome, Reply):
+            outcome = _with_estimate(outcome, run, prompt)
+        elif outcome.reply:
+            outcome.reply = _with_estimate(outcome.reply, run, prompt)
         how = describe(model.config, adjustments)
         request = SentRequest(
             how=how,
@@ -89,7 +94,14 @@ class Stepper:
         turn, ending = await _decide(outcome, run, toolset, catalog)
         if turn and how == run.transcript.request(run.iterations + 1):
             request = replace(request, how=None)
-        return await self._commit(run, request=request, response=response, turn=turn, ending=ending)
+        return await self._commit(
+            run,
+            request=request,
+            response=response,
+            estimated_tokens=outcome.estimated_tokens,
+            turn=turn,
+            ending=ending,
+        )
 
     async def fail(self, run: ClaimedRun, kind: str, why: str) -> None:
         ending = Ending(status=RunStatus.FAILED, error=ErrorInfo(type=kind, message=why))
@@ -124,7 +136,14 @@ class Stepper:
     ) -> None:
         ending = Ending(status=RunStatus.FAILED, error=failure.error) if failure.is_final else None
         usage = unusable and unusable.usage
-        await self._commit(run, request=request, failure=failure, usage=usage, ending=ending)
+        await self._commit(
+            run,
+            request=request,
+            failure=failure,
+            usage=usage,
+            estimated_tokens=unusable.estimated_tokens if unusable else 0,
+            ending=ending,
+        )
 
     async def _commit(
         self,
@@ -143,6 +162,12 @@ class Stepper:
         if ending:
             log.info("run.finished", status=ending.status, stop_reason=ending.stop_reason)
             await close_run_span(self._runs, run.id)
+
+
+def _with_estimate(reply: Reply, run: ClaimedRun, prompt: Prompt) -> Reply:
+    if run.transcript.plan.max_total_tokens is None and run.tokens_left is None:
+        return reply
+    return replace(reply, estimated_tokens=unreported_tokens(prompt, reply))
 
 
 async def _decide(

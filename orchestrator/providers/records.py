@@ -76,6 +76,8 @@ class Reply:
     cut_off: str | None = None
     """The run's `stop_reason` if the reply may not be whole. There are then no calls."""
     usage: Usage = field(default_factory=Usage)
+    estimated_tokens: int = 0
+    """For a run with a limit on tokens: a guess at those that `usage` leaves out."""
     note: str | None = None
     """For the model: to be appended to the turn's last tool message."""
     finish_reason: str | None = None

@@ -57,12 +57,14 @@ class ClaimedRun:
     """The digest of its tools, once a request has fixed them."""
     agent_tokens: int = 0
     """What its sub-agents have used."""
+    estimated_tokens: int = 0
+    """What it and its sub-agents have used beyond that, which their servers did not report."""
     tokens_left: int | None = None
     """In a sub-agent: how many more the limits of the runs above it allow."""
 
     @property
     def total_tokens(self) -> int:
-        return self.usage.total_tokens + self.agent_tokens
+        return self.usage.total_tokens + self.agent_tokens + self.estimated_tokens
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -168,6 +170,7 @@ class Turns:
                     tries=Tries.model_validate(state["tries"]) if "tries" in state else _NO_TRIES,
                     toolset=state.get("toolset"),
                     agent_tokens=state.get("agent_usage", {}).get("total_tokens", 0),
+                    estimated_tokens=state.get("estimated_tokens", 0),
                     tokens_left=tokens_left,
                 )
             )
@@ -223,6 +226,7 @@ class Turns:
         *,
         request: SentRequest | None = None,
         usage: Usage | None = None,
+        estimated_tokens: int = 0,
         response: Response | None = None,
         failure: Failure | None = None,
         turn: Turn | None = None,
@@ -257,6 +261,7 @@ class Turns:
             usage=usage and _encode_usage(run.usage + usage),
             spent=usage and usage.model_dump(exclude_defaults=True),
             passed_up=_as_counts(usage) if usage and run.transcript.plan.descent else None,
+            estimated_tokens=estimated_tokens or None,
             response=response
             and present(
                 duration_ms=response.duration_ms,

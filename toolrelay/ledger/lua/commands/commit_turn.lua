@@ -1,7 +1,8 @@
 -- Store a model's turn and enqueue its calls, or end the run, or both; or record that a request
 -- failed, so that another is made. It spends the token, so a replay changes nothing.
 -- In:  id, token, and any of request { how, toolset, tools, origin }, usage (the run's new totals),
---      spent (what they grew by), passed_up (the same for its ancestors), response, failure, turn, ending
+--      spent (what they grew by), passed_up (the same for its ancestors), estimated_tokens, response,
+--      failure, turn, ending
 -- Out: { committed }, or { needs_tools } with nothing changed
 
 local Changes = require('changes')
@@ -71,6 +72,9 @@ return function(args)
   if args.spent then
     Journal.count(run, model, nil, args.spent)
     Family.pass_usage_up(run, args.passed_up or {})
+  end
+  if args.estimated_tokens then
+    Family.count_estimate(run, args.estimated_tokens)
   end
   if failure and failure.outage then
     Gates.failed(model, run, failure.error, failure.retry_after)

@@ -67,13 +67,22 @@ function Family.pass_usage_up(run, amounts)
   end
 end
 
+-- Tokens that a server did not report count towards the limits of a run and its ancestors.
+function Family.count_estimate(run, tokens)
+  run.estimated_tokens = (run.estimated_tokens or 0) + tokens
+  for _, ancestor in Family.above(run) do
+    ancestor.estimated_tokens = (ancestor.estimated_tokens or 0) + tokens
+    Changes.save_run(ancestor)
+  end
+end
+
 -- How many more tokens its ancestors' limits allow, or false if they have none.
 function Family.tokens_left(run)
   local left = false
   for _, ancestor in Family.above(run) do
     if ancestor.token_limit then
       local used = ancestor.usage.total_tokens + ((ancestor.agent_usage or {}).total_tokens or 0)
-      left = math.min(left or math.huge, ancestor.token_limit - used)
+      left = math.min(left or math.huge, ancestor.token_limit - used - (ancestor.estimated_tokens or 0))
     end
   end
   return left

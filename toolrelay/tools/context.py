@@ -84,6 +84,8 @@ class ToolContext:
         self.idempotency_key = idempotency_key
         self._completion_token = completion_token
         self._completion_url = completion_url
+        self._scope: str | None = None
+        """Stands for the conversation, if the call came from a request that named none."""
         self._cancel = cancel
         self._on_progress = on_progress
 

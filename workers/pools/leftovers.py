@@ -73,6 +73,8 @@ class ToolLoop(uvloop.Loop):
     """An event loop that notes each program and thread in the current `Leftovers`."""
 
     _executor: Executor | None = None
+    on_program: Callable[[int, Callable[[], int | None]], None] | None = None
+    """Also gets each program's process id, and a function that gives its exit code."""
 
     def set_default_executor(self, executor: Any) -> None:
         super().set_default_executor(executor)
@@ -89,13 +91,15 @@ class ToolLoop(uvloop.Loop):
         return asyncio.wrap_future(future, loop=self)
 
     async def subprocess_exec(self, *args: Any, **options: Any) -> Any:
-        return _noted(await super().subprocess_exec(*args, **options))
+        return self._noted(await super().subprocess_exec(*args, **options))
 
     async def subprocess_shell(self, *args: Any, **options: Any) -> Any:
-        return _noted(await super().subprocess_shell(*args, **options))
+        return self._noted(await super().subprocess_shell(*args, **options))
 
-
-def _noted(started: tuple[Any, Any]) -> tuple[Any, Any]:
-    if leftovers := _current.get():
-        leftovers.add_program(started[0].get_pid(), started[0].get_returncode)
-    return started
+    def _noted(self, started: tuple[Any, Any]) -> tuple[Any, Any]:
+        program = _Program(started[0].get_pid(), started[0].get_returncode)
+        if leftovers := _current.get():
+            leftovers.add_program(*program)
+        if self.on_program:
+            self.on_program(*program)
+        return started

@@ -1,18 +1,18 @@
 """Where a worker's MCP servers live: in its main process, on a loop of their own.
 
-So either pool starts each server once, and a server outlives any prefork child.
+So a customer has the same connection in either pool, and it outlives any prefork child.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import Any
 
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger.work import Assignment, Grant
 from toolrelay.records import Policy
-from toolrelay.tools import Tool
+from toolrelay.tools import Tool, ToolContext
 from toolrelay.tools.loading import Toolbox
 from toolrelay.tools.sources.mcp import McpTools
 from toolrelay.tools.sources.mcp.naming import combine
@@ -20,6 +20,7 @@ from toolrelay.tools.sources.mcp.server import Listing, Server
 
 from .interface import Job, Listener
 from .job import LocalJob
+from .mcp_guard import Guard
 from .runtime import Runtime
 
 
@@ -59,14 +60,14 @@ class McpHost:
         def tell(source: McpTools, listing: Listing) -> None:
             self._control.call_soon_threadsafe(self._hear, source, listing)
 
-        async with asyncio.TaskGroup() as tasks:
-            serving = [
-                tasks.create_task(Server(source).serve(partial(tell, source)))
-                for source in self._toolbox.servers
-            ]
-            yield
-            for task in serving:
-                task.cancel()
+        with closing(Guard()) as guard:
+            self.runtime.loop.on_program = guard.add
+            async with asyncio.TaskGroup() as tasks:
+                servers = [Server(s).serve(partial(tell, s)) for s in self._toolbox.servers]
+                running = [tasks.create_task(work) for work in (*servers, guard.watch())]
+                yield
+                for task in running:
+                    task.cancel()
 
     def _hear(self, source: McpTools, listing: Listing) -> None:
         self._listings[source] = listing
@@ -83,6 +84,13 @@ class McpHost:
         self._on_change()
 
 
+class _McpJob(LocalJob):
+    def _context(self, **more: Any) -> ToolContext:
+        context = super()._context(**more)
+        context._scope = self._assignment.scope
+        return context
+
+
 class _EitherJob:
     """The pool's job, until the call turns out to be for an MCP server. It keeps its slot."""
 
@@ -92,7 +100,7 @@ class _EitherJob:
 
     def prepare(self, assignment: Assignment, policy: Policy, listener: Listener) -> None:
         if assignment.tool in self._host.tools:
-            self._job = LocalJob(self._host.runtime)
+            self._job = _McpJob(self._host.runtime)
         self._job.prepare(assignment, policy, listener)
 
     def invoke(self, grant: Grant) -> None:

@@ -68,7 +68,8 @@ async def call_tool(context, params):
                 (FOLDER / "stopped").touch()
     headers = getattr(context.request, "headers", {})
     me = {"name": params.name, "pid": os.getpid()}
-    me["token"] = headers.get("authorization") or os.environ.get("TOKEN")
+    # Only its end, since a whole secret is redacted from a result.
+    me["token"] = (headers.get("authorization") or os.environ.get("TOKEN", ""))[-3:]
     return text(json.dumps(me), structured_content=me)
 
 

@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from structlog.testing import capture_logs
 
 from toolrelay import ToolrelayError, mcp_tools
 from toolrelay.tools.loading import load_tools
@@ -92,6 +93,18 @@ def test_a_file_that_cannot_be_read_says_where(load, content, said):
         ({"env": {"A": "${input:key}"}}, "env.A has a"),
         ({"args": ["${secrets.key}"]}, "command cannot hold a run's secret"),
         ({"cwd": "nowhere"}, "nowhere, which is not a folder"),
+        ({"sandboxEnabled": True}, "sandboxEnabled looks like a restriction"),
+        ({"readOnly": True}, "readOnly looks like a restriction"),
+        ({"allowedDirectories": []}, "allowedDirectories looks like a restriction"),
+        ({"allow_network": False}, "allow_network looks like a restriction"),
+        ({"requiresConfirmation": ["wipe"]}, "requiresConfirmation looks like a restriction"),
+        ({"security": {"deny": ["wipe"]}}, "security looks like a restriction"),
+        ({"tools": {"wipe": {"approval_mode": "prompt"}}}, "tools must be a list of names"),
+        ({"alowedTools": ["read"]}, "Did you mean allowedTools"),
+        ({"session": "shared"}, 'session belongs inside "toolrelay"'),
+        ({"toolrelay": {"session": "tenant"}}, 'session must be "customer", '),
+        ({"toolrelay": {"overrides": {"a": {"session": "shared"}}}}, "to the whole server"),
+        ({"toolrelay": {"per_worker": 0}}, "per_worker must be a whole number"),
         ({"type": "sse"}, "SSE transport is not supported"),
         ({"disabled": "false"}, "disabled must be true or false"),
         ({"command": None, "url": "http://a", "headers": {"A": "s3cret\n"}}, "the header 'A'"),
@@ -101,6 +114,82 @@ def test_a_mistake_names_its_server_and_its_field(load, entry, said):
     with pytest.raises(ToolrelayError, match=f"mcp.json: MCP server 'git': .*{said}") as raised:
         load(json.dumps({"mcpServers": {"git": {"command": "sh", **entry}}}))
     assert "s3cret" not in str(raised.value)
+
+
+def document(entry, **top):
+    return json.dumps({"mcpServers": {"fs": {"command": "sh", **entry}}, **top})
+
+
+@pytest.mark.parametrize(
+    ("content", "offered"),
+    [
+        *[
+            (document({field: ["read"]}), ["read"])
+            for field in ("tools", "allowedTools", "includeTools", "enabled_tools")
+        ],
+        *[
+            (document({field: ["w*"]}), ["read"])
+            for field in ("disabledTools", "disabled_tools", "blockedTools", "disallowedTools")
+        ],
+        (document({"tools": ["*"]}), ["read", "write", "wipe"]),
+        (document({"tools": []}), []),
+        (document({"tools": ["read", "wipe"], "allowedTools": ["read", "write"]}), ["read"]),
+        (document({"includeTools": ["read"], "toolrelay": {"include": ["*"]}}), ["read"]),
+        (document({"allowedTools": ["mcp__fs__read"]}), ["read"]),
+        (document({"disabledTools": ["fs_wipe", "mcp__fs__write"]}), ["read"]),
+        (document({}, excludeTools=["wipe"], tools={"exclude": ["write"]}), ["read"]),
+    ],
+)
+def test_every_apps_list_of_tools_is_honoured(load, content, offered):
+    [server] = load(content)
+    assert list(server.names_for(["read", "write", "wipe"])) == offered
+
+
+@pytest.mark.parametrize(
+    "top",
+    [{"mcp": {"allowed": ["a"]}}, {"mcp": {"excluded": ["b"]}}, {"disabledMcpjsonServers": ["b"]}],
+)
+def test_a_list_of_servers_is_honoured(load, top):
+    servers = {"a": {"command": "sh"}, "b": {"command": "sh"}}
+    assert [each.name for each in load(json.dumps({"mcpServers": servers, **top}))] == ["a"]
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        {"sandbox": {"network": {"allowedDomains": []}}},
+        {"permissions": {"deny": ["mcp__fs__wipe"]}},
+        {"tools": {"sandbox": "docker"}},
+        {"allowedTools": ["read"]},
+        {"approval": True},
+    ],
+)
+def test_a_restriction_at_the_top_that_cannot_be_enforced_is_refused(load, top):
+    with pytest.raises(ToolrelayError, match=f"mcp.json: {next(iter(top))}"):
+        load(document({}, **top))
+
+
+def test_a_field_that_has_no_effect_is_logged_without_its_value(load):
+    unused = {
+        "autoApprove": ["read"],
+        "alwaysAllow": [],
+        "timeout": 60,
+        "transportType": "stdio",
+        "trust": False,
+        "sandboxEnabled": False,
+        "gallery": True,
+        "dev": {"watch": "*.py"},
+        "oauth": {"enabled": True, "clientSecret": "s3cret"},
+        "startup_timeout_sec": 20,
+    }
+    top = {"globalShortcut": "", "autoCompactEnabled": False, "preferences": {"allowDrag": False}}
+    with capture_logs() as logs:
+        load(document({**unused, "description": "Files"}, **top, inputs=[]))
+    assert [(each["log_level"], each.get("server"), each["fields"]) for each in logs] == [
+        ("warning", None, list(top)),
+        ("warning", "fs", list(unused)),
+    ]
+    assert "s3cret" not in str(logs)
 
 
 def test_listing_uses_its_own_headers_and_no_secret():

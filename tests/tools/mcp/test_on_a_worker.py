@@ -108,7 +108,7 @@ def test_each_credential_has_its_own_connection_and_a_missing_one_sends_nothing(
 ):
     tokens = ("t0ken-of-ana", "t0ken-of-ben", "t0ken-of-ana")
     ana, ben, again = (call(stack, f"{server}_who_am_i", token).result for token in tokens)
-    assert [each["token"][-3:] for each in (ana, ben)] == ["ana", "ben"]
+    assert [each["token"] for each in (ana, ben)] == ["ana", "ben"]
     assert ana == again
     assert server == "web" or ana["pid"] != ben["pid"]
     sent = (folders[server] / "calls").read_text()

@@ -8,9 +8,9 @@ from uuid import uuid4
 
 import pytest
 
+from tests.tools.mcp.serving import with_tools
 from toolrelay import ToolContext, mcp_tools
 from toolrelay.tools.execution.outcomes import from_exception
-from toolrelay.tools.sources.mcp.server import Server
 
 JSON, EVENTS = {"Content-Type": "application/json"}, {"Content-Type": "text/event-stream"}
 
@@ -66,17 +66,8 @@ def gateway():
 
 
 def with_tool(gateway, use):
-    async def main():
-        listings = asyncio.Queue()
-        source = mcp_tools(url=f"http://127.0.0.1:{gateway.server_port}/mcp")
-        serving = asyncio.create_task(Server(source).serve(listings.put_nowait))
-        try:
-            return await use((await listings.get()).tools["pay"])
-        finally:
-            serving.cancel()
-            await asyncio.wait([serving])
-
-    return asyncio.run(main())
+    source = mcp_tools(url=f"http://127.0.0.1:{gateway.server_port}/mcp")
+    return with_tools(source, lambda tools: use(tools["pay"]))
 
 
 async def outcome_of(pay, how):
@@ -146,4 +137,13 @@ def test_a_session_that_the_server_has_ended_is_opened_again(gateway, status):
     gateway.status_without_session = status
     first, second = with_tool(gateway, twice)
     assert first.value != second.value
-    assert gateway.calls == 2
+    assert ("has restarted" in second.text, gateway.calls) == (True, 2)
+
+
+def test_each_customer_has_a_session_of_their_own(gateway):
+    async def sessions(pay):
+        callers = [("acme", "ana"), ("acme", "ana"), ("acme", "ben"), ("bolt", "ana")]
+        return [(await pay(ToolContext(tenant=of, customer=name))).text for of, name in callers]
+
+    ana, again, *others = with_tool(gateway, sessions)
+    assert (ana == again, len({ana, *others})) == (True, 3)

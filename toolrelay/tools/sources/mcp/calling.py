@@ -1,111 +1,135 @@
-"""Calling a server's tools, and telling a call that was never sent from one that may have run."""
+"""Calling a server's tools, each on the connection of whoever the call is for."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
 from mcp import Client, MCPError, types
 
 from ...context import ToolContext
-from ...errors import Retry
+from ...errors import Failure, Retry
 from ...execution.results import Presented
 from .connection import Connection, Unreachable
+from .connections import Connections
 from .content import read_result
 from .failures import Delivery, current_delivery, meaning_of, session_has_ended
 from .source import McpTools
 
-IDLE_SECONDS = 60
-_MAX_IDLE_PROGRAMS = 8
-_MAX_IDLE_SESSIONS = 100
+RESTARTED = (
+    "[The MCP server {server} has restarted since it was last used in this conversation. Whatever "
+    "it held in memory, such as an open page or a sign-in, is gone.]\n"
+)
+_MAX_CONVERSATIONS = 20_000
 
-_Key = frozenset[tuple[str, str]]
 
-
-class Connections:
-    """One for each set of credentials, so that two never share what a server remembers."""
-
-    def __init__(self, source: McpTools, on_doubt: Callable[[], None]) -> None:
+class Caller:
+    def __init__(
+        self, source: McpTools, connections: Connections, on_doubt: Callable[[], None]
+    ) -> None:
         """`on_doubt` is called when the server, or its list of tools, should be looked at again."""
         self._source = source
+        self._connections = connections
         self._on_doubt = on_doubt
-        self._open: dict[_Key, Connection] = {}
-        self._idle: dict[Connection, asyncio.TimerHandle] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    @contextmanager
-    def using(self, credentials: Mapping[str, str]) -> Iterator[Connection]:
-        key = frozenset(credentials.items())
-        connection = self._open.get(key)
-        if connection is None or connection.closed.is_set():
-            connection = self._open[key] = Connection(self._source, credentials, self._on_doubt)
-            self._tasks.add(connection.task)
-            connection.task.add_done_callback(lambda task: self._forget(key, task))
-        if timer := self._idle.pop(connection, None):
-            timer.cancel()
-        connection.users += 1
-        try:
-            yield connection
-        finally:
-            connection.users -= 1
-            if not connection.users:
-                self._rest(connection)
-
-    async def close(self) -> None:
-        for connection in self._open.values():
-            connection.close()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._known: OrderedDict[Hashable, int] = OrderedDict()
+        """For each recent conversation, the number of the connection that its model relies on."""
 
     async def call(
         self, name: str, arguments: dict[str, Any], context: ToolContext, timeout: float
     ) -> Presented:
+        conversation = (context.tenant, context.customer, context._scope or context.conversation_id)
+        owner = self._owner(context, conversation)
         credentials = self._source.address.credentials(context.secrets)
         for _ in range(2):
-            with self.using(credentials) as connection:
-                client = await self._client(connection, timeout)
-                current_delivery.set(delivery := Delivery())
+            async with self._connected(owner, credentials, timeout) as (connection, client):
+                note = self._note_for(conversation, connection)
                 try:
-                    return read_result(await _send(client, name, arguments, context))
-                except MCPError as error:
-                    if not session_has_ended(error, delivery):
-                        self._on_doubt()
-                        server, why = self._source.name, connection.describe(error)
-                        raise meaning_of(error, delivery, server=server, why=why) from None
-                    connection.close()
+                    result = await self._call_once(connection, client, name, arguments, context)
+                except Failure as failure:
+                    failure.for_model = note + failure.for_model
+                    self._remember(conversation, connection)
+                    raise
+                if result is not None:
+                    self._remember(conversation, connection)
+                    return result._replace(text=note + result.text)
         raise Retry(f"The MCP server {self._source.name} keeps losing its sessions.")
 
-    async def _client(self, connection: Connection, timeout: float) -> Client:
+    def _owner(self, context: ToolContext, conversation: Hashable) -> Hashable:
+        match self._source.session:
+            case "shared":
+                return None
+            case "customer" if context.customer is not None:
+                return context.tenant, context.customer
+            case "conversation" if context._scope:
+                said = (
+                    "This tool keeps state for each conversation, and the request names none. Send "
+                    "conversation_id, or the header X-Toolrelay-Conversation-Id. Nothing was done."
+                )
+                raise Failure("missing_conversation", said, for_model=said, harmless=True)
+        return conversation
+
+    @asynccontextmanager
+    async def _connected(
+        self, owner: Hashable, credentials: dict[str, str], timeout: float
+    ) -> AsyncIterator[tuple[Connection, Client]]:
         """Gives up before the attempt's deadline, past which the call would be in doubt."""
+        source, client = self._source, None
+        why = f'All its {source.per_worker} connections are in use. Raise "per_worker".'
+        with ExitStack() as stack:
+            try:
+                async with asyncio.timeout(timeout / 2):
+                    await self._connections.wait_for_room(owner, credentials)
+                    connection = stack.enter_context(self._connections.using(owner, credentials))
+                    why = "It is still starting."
+                    client = await connection.client()
+            except Unreachable as error:
+                self._on_doubt()
+                why = str(error)
+            except TimeoutError:
+                pass
+            except asyncio.CancelledError:
+                why = "The call was stopped before it was sent."
+            if client is None:
+                raise Retry(f"The MCP server {source.name} could not be reached. {why}")
+            yield connection, client
+
+    async def _call_once(
+        self,
+        connection: Connection,
+        client: Client,
+        name: str,
+        arguments: dict[str, Any],
+        context: ToolContext,
+    ) -> Presented | None:
+        """None if the server refused it unread, because it has ended the connection's session."""
+        current_delivery.set(delivery := Delivery())
         try:
-            async with asyncio.timeout(timeout / 2):
-                return await connection.client()
-        except Unreachable as error:
-            self._on_doubt()
-            why = str(error)
-        except TimeoutError:
-            why = "It is still starting."
+            return read_result(await _send(client, name, arguments, context))
         except asyncio.CancelledError:
-            why = "The call was stopped before it was sent."
-        raise Retry(f"The MCP server {self._source.name} could not be reached. {why}")
+            connection.close_if_stuck()
+            raise
+        except MCPError as error:
+            if session_has_ended(error, delivery):
+                connection.close()
+                return None
+            self._on_doubt()
+            why = connection.describe(error)
+            raise meaning_of(error, delivery, server=self._source.name, why=why) from None
 
-    def _rest(self, connection: Connection) -> None:
-        self._idle[connection] = asyncio.get_running_loop().call_later(
-            IDLE_SECONDS, self._retire, connection
-        )
-        most = _MAX_IDLE_SESSIONS if self._source.address.url else _MAX_IDLE_PROGRAMS
-        if connection.closed.is_set():
-            self._retire(connection)
-        elif len(self._idle) > most:
-            self._retire(next(iter(self._idle)))
+    def _note_for(self, conversation: Hashable, connection: Connection) -> str:
+        if conversation not in self._known:
+            self._remember(conversation, connection)
+        if self._known.get(conversation, connection.number) == connection.number:
+            return ""
+        return RESTARTED.format(server=self._source.name)
 
-    def _retire(self, connection: Connection) -> None:
-        self._idle.pop(connection).cancel()
-        connection.close()
-
-    def _forget(self, key: _Key, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if key in self._open and self._open[key].task is task:
-            del self._open[key]
+    def _remember(self, conversation: Hashable, connection: Connection) -> None:
+        self._known.pop(conversation, None)
+        if connection.keeps_state:
+            self._known[conversation] = connection.number
+        if len(self._known) > _MAX_CONVERSATIONS:
+            self._known.popitem(last=False)
 
 
 async def _send(

@@ -5,13 +5,14 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context
+from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 import httpx2
 import structlog
-from mcp import Client, StdioServerParameters, stdio_client, types
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from ....net.certificates import distrust
@@ -25,8 +26,10 @@ log = structlog.get_logger()
 
 START_SECONDS = 60
 """Long, because `npx` and `uvx` download a server when they first run it."""
+_CLOSE_SECONDS = 10
 _MAX_EVENT_BYTES = 64 * 2**20
 _MAX_LINE_CHARS = 1_000
+_numbers = count()
 
 
 class Unreachable(Exception):
@@ -42,6 +45,10 @@ class Connection:
         self.closed = asyncio.Event()
         """Set as soon as nothing more can be sent."""
         self.users = 0
+        self.number = next(_numbers)
+        self.keeps_state = source.session != "shared" and not source.address.url
+        """Whether closing it may lose something. Over HTTP, that takes a session or a cookie."""
+        self._check: asyncio.Task[None] | None = None
         self._source = source
         self._credentials = dict(credentials)
         self._on_change = on_change
@@ -68,6 +75,11 @@ class Connection:
             self.task.cancel()
         self.closed.set()
 
+    def close_if_stuck(self) -> None:
+        """For after a call that was cut off, since a program may never answer again."""
+        if not self._source.address.url and (self._check is None or self._check.done()):
+            self._check = asyncio.create_task(self._close_unless_it_answers(), context=Context())
+
     def describe(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -87,6 +99,8 @@ class Connection:
                     self._client = await stack.enter_async_context(client)
                 self._settled.set()
                 await self.closed.wait()
+                # The SDK would wait for ever for a server over HTTP to end the session.
+                asyncio.get_running_loop().call_later(_CLOSE_SECONDS, self.task.cancel)
         except TimeoutError:
             self._failure = f"It did not answer within {START_SECONDS} s."
         except Exception as error:
@@ -95,6 +109,21 @@ class Connection:
         finally:
             self.closed.set()
             self._settled.set()
+
+    async def _close_unless_it_answers(self) -> None:
+        while not self.closed.is_set():
+            try:
+                async with asyncio.timeout(START_SECONDS):
+                    with suppress(MCPError, Unreachable, ValueError):
+                        await (await self.client()).list_tools()
+                return
+            except TimeoutError:
+                if not self.users:  # Or it may only be busy with another call.
+                    self.close()
+
+    async def _note_state(self, response: httpx2.Response) -> None:
+        if "mcp-session-id" in response.headers or "set-cookie" in response.headers:
+            self.keeps_state = self._source.session != "shared"
 
     async def _hear(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
@@ -107,7 +136,7 @@ class Connection:
             httpx2.AsyncClient(
                 headers=self._credentials,
                 verify=shared_tls(),
-                event_hooks={"response": [note_response]},
+                event_hooks={"response": [note_response, self._note_state]},
                 timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
                 # None is kept open: one that the server had just closed would put a call in doubt.
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),

@@ -1,9 +1,9 @@
 """Reading the `mcpServers` file of a desktop app or an editor."""
 
-import difflib
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,38 +12,34 @@ import json5
 from ....config.textfiles import read_text
 from ....errors import ToolrelayError
 from ...errors import ToolDefinitionError
-from ...options import Approval, Breaker, Dedupe, Options
+from ...options import Approval, Breaker, Dedupe
+from .fields import SECTIONS, URLS, read_other_fields, read_top_level
 from .source import McpTools, mcp_tools
 
 _MAX_FILE_CHARS = 200_000
 _FORM = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
-_URLS = ("url", "serverUrl", "httpUrl")
-_FIELDS = (
-    *("command", "args", "env", "cwd", "headers", "type", "disabled", "enabled", "toolrelay"),
-    *("includeTools", "excludeTools", "disabledTools", *_URLS),
-)
 _TYPES = ("stdio", "local", "http", "remote", "streamablehttp")
 _BESIDE_OPTIONS = ("url", "headers", "command", "env", "cwd", "name")
-# Without `timeout`, which several apps have, each in its own unit.
-_OURS = {*Options.__annotations__, "prefix", "include", "exclude", "overrides", "list_headers"} - {
-    "timeout"
-}
 _CLASSES = {"approval": Approval, "dedupe": Dedupe, "breaker": Breaker}
 
 
 def read_servers(path: Path) -> list[McpTools]:
     """A relative `cwd` starts from the file's folder."""
     document = _parse(path)
-    sections = [document[key] for key in ("mcpServers", "servers") if key in document]
+    sections = [document[key] for key in SECTIONS if key in document]
     if len(sections) != 1 or not isinstance(sections[0], dict):
         raise ToolrelayError(f"{path} must list its servers in one place, like {_FORM}.")
-    if "toolrelay" in document:
-        raise ToolrelayError(f'{path}: "toolrelay" holds the options of one server. Move it there.')
+    try:
+        usable, never = read_top_level(document, str(path))
+    except ToolDefinitionError as error:
+        raise ToolDefinitionError(f"{path}: {error}") from None
     servers = []
     for name, entry in sections[0].items():
+        if name in usable.never or not all(name in each for each in usable.only):
+            continue
         try:
-            if (given := _read_entry(entry, path.absolute().parent)) is not None:
-                servers.append(mcp_tools(name=name, **given))
+            if server := _read_server(name, entry, path):
+                servers.append(replace(server, exclude=[*server.exclude, *never]))
         except ToolDefinitionError as error:
             said = str(error).removeprefix(subject := f"MCP server {name!r}: ")
             raise ToolDefinitionError(f"{path}: {subject}{said}") from None
@@ -74,8 +70,8 @@ def _parse(path: Path) -> dict[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
-def _read_entry(entry: object, folder: Path) -> dict[str, Any] | None:
-    """The arguments for `mcp_tools`, or None for a server that is switched off."""
+def _read_server(name: str, entry: object, path: Path) -> McpTools | None:
+    """None for a server that is switched off."""
     if not isinstance(entry, dict):
         raise ToolDefinitionError('it must be an object, with "command" or "url".')
     entry = {field: value for field, value in entry.items() if value is not None}
@@ -84,13 +80,15 @@ def _read_entry(entry: object, folder: Path) -> dict[str, Any] | None:
             raise ToolDefinitionError(f"{field} must be true or false.")
     if entry.get("disabled") or entry.get("enabled") is False:
         return None
-    _check_fields(entry)
+    tools = read_other_fields(entry, str(path), name)
+    server = mcp_tools(name=name, **_read_arguments(entry, path.absolute().parent))
+    return replace(server, allow_lists=tools.only, exclude=[*server.exclude, *tools.never])
+
+
+def _read_arguments(entry: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    _check_type(entry)
     given = _read_options(entry.get("toolrelay", {}))
-    if "includeTools" in entry:
-        given.setdefault("include", _list(entry, "includeTools"))
-    if off := _list(entry, "excludeTools") + _list(entry, "disabledTools"):
-        given["exclude"] = _list(given, "exclude") + off
-    given["url"] = next((entry[field] for field in _URLS if field in entry), None)
+    given["url"] = next((entry[field] for field in URLS if field in entry), None)
     given["headers"] = entry.get("headers")
     if "command" in entry:
         words = entry["command"] if isinstance(entry["command"], list) else [entry["command"]]
@@ -102,16 +100,7 @@ def _read_entry(entry: object, folder: Path) -> dict[str, Any] | None:
     return given | {"env": env, "cwd": folder / str(cwd) if is_relative else cwd}
 
 
-def _check_fields(entry: Mapping[str, Any]) -> None:
-    """Other apps have fields of their own, so only one that looks like a mistake is refused."""
-    for field in entry.keys() - _FIELDS:
-        if field in _OURS:
-            raise ToolDefinitionError(f'{field} belongs inside "toolrelay": {{...}}.')
-        if field == "envFile":
-            raise ToolDefinitionError('envFile is not read. In env, write "NAME": "${NAME}".')
-        known = {name.lower(): name for name in _FIELDS}
-        if close := difflib.get_close_matches(field.lower(), known, n=1, cutoff=0.8):
-            raise ToolDefinitionError(f"there is no field {field}. Did you mean {known[close[0]]}?")
+def _check_type(entry: Mapping[str, Any]) -> None:
     if re.sub(r"[-_]", "", str(entry.get("type", "stdio")).lower()) not in _TYPES:
         raise ToolDefinitionError(
             'type must be "stdio" or "http". The older SSE transport is not supported: use the '

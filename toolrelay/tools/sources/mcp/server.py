@@ -15,8 +15,9 @@ from ...context import ToolContext
 from ...definition import Tool, tool
 from ...errors import ToolDefinitionError
 from ...execution.text import shorten
-from .calling import Connections
+from .calling import Caller
 from .connection import START_SECONDS, Connection, Unreachable
+from .connections import Connections
 from .naming import combine
 from .source import McpTools
 
@@ -42,10 +43,12 @@ class Listing(NamedTuple):
 class Server:
     """Belongs to one event loop, on which its tools must be called too."""
 
-    def __init__(self, source: McpTools) -> None:
+    def __init__(self, source: McpTools, *, only_lists: bool = False) -> None:
         self._source = source
+        self._only_lists = only_lists
         self._stale = asyncio.Event()
         self._connections = Connections(source, self._stale.set)
+        self._caller = Caller(source, self._connections, self._stale.set)
         self._listed: dict[str, types.Tool] | None = None
         self._listing = Listing({}, [])
 
@@ -62,7 +65,7 @@ class Server:
         try:
             while True:
                 began = time.monotonic()
-                with self._connections.using(self._source.address.for_listing) as connection:
+                with self._connections.using(None, self._source.address.for_listing) as connection:
                     why = await self._follow(connection, update)
                 down = f"The MCP server {self._source.name} is down. {why}"
                 update(self._listing._replace(down=down))
@@ -88,6 +91,8 @@ class Server:
                     listed = await _list_tools(client)
                 if listed != self._listed:
                     self._listed, self._listing = listed, await self._define_all(listed)
+                if not self._only_lists:
+                    self._connections.keep_spare()
                 update(self._listing)
                 with suppress(TimeoutError):
                     # Not `wait_for`, which before Python 3.12 can swallow a cancellation.
@@ -139,7 +144,7 @@ class Server:
         timeout = options.get("timeout", Policy().timeout)
 
         async def call(toolrelay_context: ToolContext, **arguments: Any) -> Any:
-            return await self._connections.call(listed.name, arguments, toolrelay_context, timeout)
+            return await self._caller.call(listed.name, arguments, toolrelay_context, timeout)
 
         said = (listed.description or "").strip() or (listed.title or "").strip() or name
         description = shorten(said, _MAX_DESCRIPTION_CHARS)
@@ -169,7 +174,7 @@ async def list_once(sources: Sequence[McpTools], own: Collection[str]) -> dict[s
 
 async def _first_listing(source: McpTools) -> Listing:
     told: asyncio.Queue[Listing] = asyncio.Queue()
-    serving = asyncio.create_task(Server(source).serve(told.put_nowait))
+    serving = asyncio.create_task(Server(source, only_lists=True).serve(told.put_nowait))
     try:
         return await told.get()
     finally:

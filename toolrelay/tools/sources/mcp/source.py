@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
-from typing import Unpack, cast
+from typing import Literal, Unpack, cast, get_args
 from urllib.parse import urlsplit
 
 from ....jsontext import digest
@@ -16,6 +17,10 @@ from ...options import Dedupe, Options, check_options
 from .address import Address, at_url, of_program
 
 _MAX_NAME_CHARS = 64
+_PROCESSES_PER_WORKER = 16
+_CONNECTIONS_PER_WORKER = 256
+
+Session = Literal["customer", "conversation", "shared"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +35,10 @@ class McpTools:
     exclude: Sequence[str]
     options: Options
     overrides: Mapping[str, Options]
+    session: Session
+    per_worker: int
+    allow_lists: Sequence[Sequence[str]] = ()
+    """From other apps' fields in a file. A tool must match each of them, and `include` too."""
 
     @property
     def queues(self) -> set[str]:
@@ -45,10 +54,12 @@ class McpTools:
 
     def names_for(self, listed: Collection[str]) -> dict[str, str]:
         """For each tool that is offered, by the server's name for it: the name that models get."""
+        excluded = {name for pattern in self.exclude for name in self._excluded(pattern, listed)}
         offered = [
             name
             for name in listed
-            if _matches(name, self.include) and not _matches(name, self.exclude)
+            if name not in excluded
+            and all(_matches(name, each) for each in (self.include, *self.allow_lists))
         ]
         plain = {name: self.prefix + re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in offered}
         counts = Counter(plain.values())
@@ -61,8 +72,18 @@ class McpTools:
         return names
 
     def unmatched(self, listed: Collection[str]) -> list[str]:
-        patterns = dict.fromkeys([*self.include, *self.exclude, *self.overrides])
-        return [p for p in patterns if not any(fnmatchcase(name, p) for name in listed)]
+        patterns = [*self.include, *chain(*self.allow_lists), *self.overrides]
+        missed = [p for p in patterns if not any(fnmatchcase(name, p) for name in listed)]
+        missed += [p for p in self.exclude if not self._excluded(p, listed)]
+        return list(dict.fromkeys(missed))
+
+    def _excluded(self, pattern: str, listed: Collection[str]) -> list[str]:
+        """A tool that someone meant to leave out must not be offered because of a prefix."""
+        server = self.name
+        for prefix in ("", self.prefix, f"mcp__{server}__", f"{server}__", f"{server}_"):
+            if found := [n for n in listed if fnmatchcase(n, pattern.removeprefix(prefix))]:
+                return found
+        return []
 
 
 def mcp_tools(
@@ -78,6 +99,8 @@ def mcp_tools(
     include: Sequence[str] = ("*",),
     exclude: Sequence[str] = (),
     overrides: Mapping[str, Options] | None = None,
+    session: Session = "customer",
+    per_worker: int | None = None,
     **options: Unpack[Options],
 ) -> McpTools:
     """The tools of an MCP server, for a variable in a worker's module. Give `url` or `command`.
@@ -92,6 +115,10 @@ def mcp_tools(
         include: Patterns of the tools to offer. This and the next two go by the server's names.
         exclude: Patterns of the tools to leave out.
         overrides: Options for the tools that match each pattern. The last match wins.
+        session: Who gets a process or connection of their own. "shared" is only for a server that
+            remembers nothing between calls.
+        per_worker: How many of those a worker may have. By default, 16 processes or 256
+            connections.
         options: Those of `tool`, for all its tools. The server's own hints change none.
     """
     try:
@@ -101,6 +128,8 @@ def mcp_tools(
             raise ToolDefinitionError("headers go with a url, and env and cwd with a command.")
         address = at_url(url, headers, list_headers) if url else of_program(command, env, cwd)
         name = name or (urlsplit(address.url).hostname if address.url else None)
+        if per_worker is None:
+            per_worker = _CONNECTIONS_PER_WORKER if url else _PROCESSES_PER_WORKER
         source = McpTools(
             name=name or Path(address.command[0]).name,
             address=address,
@@ -109,6 +138,8 @@ def mcp_tools(
             exclude=exclude,
             options=options,
             overrides={} if overrides is None else overrides,
+            session=session,
+            per_worker=per_worker,
         )
         _check(source)
     except ToolDefinitionError as error:
@@ -120,6 +151,10 @@ def mcp_tools(
 def _check(source: McpTools) -> None:
     if not (isinstance(source.prefix, str) and re.fullmatch(r"[\w-]{0,32}", source.prefix, re.A)):
         raise ToolDefinitionError("prefix must be up to 32 ASCII letters, digits, _ and -.")
+    if source.session not in get_args(Session):
+        raise ToolDefinitionError('session must be "customer", "conversation" or "shared".')
+    if type(source.per_worker) is not int or source.per_worker < 1:
+        raise ToolDefinitionError("per_worker must be a whole number, 1 or more.")
     for field, patterns in (("include", source.include), ("exclude", source.exclude)):
         if not (isinstance(patterns, list | tuple) and all(isinstance(p, str) for p in patterns)):
             raise ToolDefinitionError(f'{field} must be a list of patterns, like ["get_*"].')
@@ -140,6 +175,8 @@ def _check(source: McpTools) -> None:
 
 def _check_options(options: Options) -> None:
     """The arguments that `dedupe` names are checked once each tool's schema is known."""
+    for field in options.keys() & {"session", "per_worker"}:
+        raise ToolDefinitionError(f"{field} applies to the whole server. Move it out of overrides.")
     if options.get("deferred"):
         raise ToolDefinitionError("an MCP server cannot complete a call later, so drop deferred.")
     dedupe = options.get("dedupe")

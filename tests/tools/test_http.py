@@ -153,7 +153,8 @@ def test_a_connection_that_breaks_after_the_request_is_in_doubt_unless_idempoten
 def test_a_gateway_that_gives_up_waiting_leaves_a_doubt(service, status):
     call = call_tool(tool_for(service.url), {"status": status, "body": "upstream is slow"})
     assert (call.status, call.in_doubt, len(service.requests)) == ("timed_out", True, 1)
-    assert f"{status}: upstream is slow" in call.error.message
+    assert call.error.message == f"The service answered {status}."
+    assert "upstream is slow" in call.traceback
     assert "upstream" not in call.content
 
 

@@ -20,22 +20,28 @@ class ServiceError(Exception):
     """The service answered with neither a result nor a refusal, so it may have done the work."""
 
 
+def with_detail(error: CutOff, detail: str) -> CutOff:
+    """Any caller may read a `CutOff`'s message, so a service's own words go in the traceback."""
+    error.add_note(detail)
+    return error
+
+
 def error_for_status(
     subject: str, status: int, headers: Mapping[str, str], body: str
 ) -> Exception | None:
     """None for a success, and for a 4xx with which the service refused the request."""
-    said = f"{subject} answered {status}" + (f": {body}" if body else ".")
+    said = f"{subject} answered {status}."
     from_cloudflare = headers.get("server", "").lower() == "cloudflare"
     if status == 429 or (status in _CLOUDFLARE_COULD_NOT_CONNECT and from_cloudflare):
         wait = read_retry_after(headers.get("retry-after", ""))
         after = wait and min(wait, MAX_RETRY_AFTER_SECONDS)
-        return Retry(f"{subject} answered {status}.", after=after)
+        return Retry(said, after=after)
     if status in _GAVE_UP:
-        return CutOff(CallStatus.TIMED_OUT, "timeout", said)
+        return with_detail(CutOff(CallStatus.TIMED_OUT, "timeout", said), body)
     if status in _BROKE_OFF:
-        return CutOff(CallStatus.LOST, "connection_lost", said)
+        return with_detail(CutOff(CallStatus.LOST, "connection_lost", said), body)
     if status >= 500:
-        return ServiceError(said)
+        return ServiceError(f"{subject} answered {status}: {body}")
     if not 300 <= status < 400:
         return None
     said = f"{subject} answered {status}, and the redirect is not followed. Use the final URL."

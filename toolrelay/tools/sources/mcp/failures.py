@@ -11,7 +11,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from ....records import CallStatus
 from ...errors import CutOff, Failure, Retry
-from ..statuses import ServiceError, error_for_status
+from ..statuses import ServiceError, error_for_status, with_detail
 
 _NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _ABOUT_THE_RESULT = re.compile(r"output (validation|schema)|structured content", re.IGNORECASE)
@@ -59,9 +59,8 @@ def session_has_ended(error: MCPError, delivery: Delivery) -> bool:
 def meaning_of(error: MCPError, delivery: Delivery, *, server: str, why: str) -> Exception:
     """What the call raises. `why` is the error's text, without credentials."""
     subject = f"The MCP server {server}"
-    lost = CutOff(
-        CallStatus.LOST, "connection_lost", f"{subject} went away after the call was sent. {why}"
-    )
+    gone = f"{subject} went away after the call was sent."
+    lost = with_detail(CutOff(CallStatus.LOST, "connection_lost", gone), why)
     if isinstance(error, ConnectionClosedError):
         # A connection can also be refused when the SDK tries to resume a broken response.
         if isinstance(error.__cause__, _NEVER_CONNECTED) and not delivery.accepted:
@@ -78,7 +77,8 @@ def meaning_of(error: MCPError, delivery: Delivery, *, server: str, why: str) ->
             said = f"{subject} answered {status}: {why}"
             return Failure("mcp_refused", said, for_model=told, harmless=True)
     if error.code == types.REQUEST_TIMEOUT:
-        return CutOff(CallStatus.TIMED_OUT, "timeout", f"{subject} gave up waiting. {why}")
+        late = CutOff(CallStatus.TIMED_OUT, "timeout", f"{subject} gave up waiting.")
+        return with_detail(late, why)
     if error.code == types.PARSE_ERROR:
         unread = f"{subject} sent an answer that was cut short or could not be read."
         return CutOff(CallStatus.LOST, "connection_lost", unread)

@@ -1,4 +1,8 @@
-"""Replace a release's processes with today's, one at a time and under load, and check the promises.
+"""Replace a release's processes with today's under load, and check the promises.
+
+Processes of format 1 are replaced one at a time, in two orders. Later ones cannot report to a
+ledger of today's format, so they are all stopped first, as docs/deploying.md says. Those have an
+archive and a store.
 
 No process is killed and every drain has time enough, so the checker allows no lost call at all.
 """
@@ -9,13 +13,13 @@ import shutil
 import signal
 import sys
 import tempfile
-import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import uvloop
 
-from tests.released.releases import RELEASES, TODAY, NoHistory, install
+from tests.released.releases import RELEASES, NoHistory, install
 
 from .checker import check
 from .cluster import LEASE, Cluster
@@ -24,36 +28,65 @@ from .journal import Journal
 from .model import Model
 from .report import Report
 
-ORDERS = {
-    "orchestrators-first": ("orchestrator", "async", "prefork"),
-    "workers-first": ("async", "prefork", "orchestrator"),
-}
+_WORKERS = ("async", "prefork")
 _DRAIN_SECONDS = 60
+
+
+async def drain(member):
+    member.process.signal(signal.SIGTERM)
+    await asyncio.to_thread(member.process.wait, 2 * _DRAIN_SECONDS)
+    print(f"{member.name} has drained", flush=True)
+
+
+async def one_at_a_time(roles, cluster):
+    for old in [member for role in roles for member in cluster.live(role)]:
+        await cluster.add(old.role)
+        await asyncio.sleep(LEASE)  # Old and new run side by side for a while.
+        await drain(old)
+        old.retired = True
+
+
+async def stop_then_start(cluster):
+    everyone = cluster.live()
+    for roles in (_WORKERS, ["orchestrator"]):
+        await asyncio.gather(*map(drain, cluster.live(*roles)))
+    for old in everyone:
+        await cluster.add(old.role)
+        old.retired = True  # Not sooner: callers need an address to try during the pause.
+    await asyncio.sleep(LEASE)
+
+
+ORDERS = {
+    "orchestrators-first": partial(one_at_a_time, ("orchestrator", *_WORKERS)),
+    "workers-first": partial(one_at_a_time, (*_WORKERS, "orchestrator")),
+    "stop-first": stop_then_start,
+}
+
+
+def orders_for(release):
+    if release.ledger_format == 1:
+        return ["orchestrators-first", "workers-first"]
+    return ["stop-first"]
 
 
 async def run_upgrade(folder, released, order, *, seed, runs_per_second):
     journal, model = Journal(folder / "effects.jsonl"), Model(seed, LEASE, heavy=False)
-    started, replaced, bad_exits = time.monotonic(), Counter(), []
-    async with Cluster(folder, model, journal, drain_timeout=_DRAIN_SECONDS) as cluster:
+    options = {"drain_timeout": _DRAIN_SECONDS, "storage": released.ledger_format > 1}
+    async with Cluster(folder, model, journal, **options) as cluster:
         await cluster.start(released)
+        old = cluster.live()
         async with traffic(cluster, seed) as (callers, tasks):
             submitting = tasks.create_task(callers.submit_forever(runs_per_second))
             await asyncio.sleep(2 * LEASE)
-            for old in [member for role in ORDERS[order] for member in cluster.live(role)]:
-                await cluster.add(old.role)
-                await asyncio.sleep(LEASE)  # Old and new run side by side for a while.
-                old.process.signal(signal.SIGTERM)
-                if code := await asyncio.to_thread(old.process.wait, 2 * _DRAIN_SECONDS):
-                    bad_exits.append(f"{old.name} ended its drain with {code}")
-                old.retired = True
-                replaced[f"replace_{old.role}"] += 1
-                print(f"{time.monotonic() - started:4.0f} s  replaced {old.name}", flush=True)
+            await ORDERS[order](cluster)
             submitting.cancel()
 
         evidence = await gather_evidence(cluster, callers, model, journal)
-        evidence.crashes += bad_exits
-        old_names = {m.name for m in cluster.members if m.installation is not TODAY}
-        return Ordeal(evidence, replaced, Counter()), crossings(evidence, old_names)
+        for member in old:
+            if code := member.process.returncode:
+                evidence.crashes.append(f"{member.name} ended its drain with {code}")
+        replaced = Counter(f"replace_{member.role}" for member in old)
+        return Ordeal(evidence, replaced, Counter()), crossings(evidence, {m.name for m in old})
 
 
 def crossings(evidence, old_names):
@@ -83,7 +116,9 @@ def main():
         except NoHistory as absent:
             print(f"Skipped. {absent}", file=sys.stderr)
             continue
-        for order in [options.order] if options.order else ORDERS:
+        for order in orders_for(release):
+            if options.order not in (None, order):
+                continue
             folder = Path(tempfile.mkdtemp(prefix="toolrelay-chaos-"))
             print(f"\nFrom {release.commit}, {order}. If it fails, logs stay in {folder}.")
             load = {"seed": options.seed, "runs_per_second": options.runs_per_second}

@@ -1,7 +1,6 @@
-"""Once a process of today's has started, a release's processes finish their work and take no more.
+"""Once a process of today's has started, a release's processes take no more work.
 
-Those of format 1 are fenced off and stay up. Later ones exit by themselves, which
-`make chaos-upgrade` checks.
+Those of format 1 are fenced off, and finish what they hold. Later ones exit.
 
 That something does not happen cannot be waited for. Each such check gives it `CHANCE` seconds, and
 then shows that the same work goes on as soon as a process of today's is there to do it.
@@ -84,6 +83,21 @@ def test_an_old_orchestrator_ends_its_step_and_serves_but_neither_claims_nor_swe
     assert api.ended_call(orphan)["status"] == "lost"
     assert shop.turns_asked(question("go")) == shop.turns_asked(question()) == [0]
     assert old_orchestrator.stop() == 0
+
+
+def test_the_last_releases_processes_exit_and_a_call_that_they_held_is_not_repeated(
+    shop, last_release
+):
+    old = [shop.orchestrator(last_release, "old"), shop.shop_worker(last_release, "old-worker")]
+    held = shop.api(old[0]).start_call("pay", {"label": "held", "gate": "go"})
+    wait_for(lambda: shop.effects("held"))
+
+    api = shop.api(shop.orchestrator(TODAY, "orchestrator"))
+    shop.open_gate("go")
+    assert [process.wait(120) for process in old] == [1, 1]
+    shop.shop_worker(TODAY, "worker")
+    assert api.ended_call(held)["in_doubt"]
+    assert len(shop.effects("held")) == 1
 
 
 def test_an_old_process_that_starts_afterwards_refuses_the_ledger(shop, released):

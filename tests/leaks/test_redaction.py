@@ -102,6 +102,8 @@ def test_so_is_one_in_a_url():
 def test_a_configured_setting_is_not_redacted():
     settings = {
         "Accept": "application/json",
+        "X-Design": "north-street-store",
+        "X-Keyspace": "orders_of_the_shop",
         "X-Region": "europe-west-1",
         "X-Author": "Anastasia Papadopoulos",
         "X-Workspace-Id": "4eC39HqLyjWDarjtT1",

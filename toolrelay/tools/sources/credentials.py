@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from ...redaction import add_configured
 
 _CREDENTIAL = re.compile(
-    r"auth(?!or(?!iz))|key|token|secret|pass|pwd|cookie|credential|sig|session|jwt|bearer|"
-    r"(?<![a-z])pat(?![a-z])"
+    r"auth(?!or(?!iz))|key(?!word|space|board)|token(?!izer)|secret|passw|passphrase|pwd|cookie|"
+    r"credential|signature|session|jwt|bearer|(?<![a-z])(pat|pass|sig)(?![a-z])"
 )
 _PLACE = re.compile(r"(file|path|dir|url|uri|host|sock)$")
 _SETTING = re.compile(r"(id|version|agent|type|name|org|organization|project|account)$")

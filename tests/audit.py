@@ -20,7 +20,11 @@ local function owner(key)
   end
   if string.find(key, '^tr:idempotency:') then return redis.call('HGET', key, 'run') end
   if string.find(key, '^tr:dedupe:') then
-    return string.match(cjson.decode(redis.call('GET', key)).owner or 'nobody', '^[^.]+')
+    local entry = cjson.decode(redis.call('GET', key))
+    for _, each in ipairs({ entry, unpack(entry.earlier or {}) }) do
+      entry.owner = entry.owner or each.outcome and each.outcome.in_doubt and each.source
+    end
+    return string.match(entry.owner or 'nobody', '^[^.]+')
   end
   if string.find(key, '^tr:folder:') then return nil end -- An orchestrator deletes these.
   return string.match(key, '(run_%x+)')

@@ -8,6 +8,7 @@ import structlog
 
 from toolrelay.jsontext import dumps
 from toolrelay.ledger import Ledger
+from toolrelay.ledger.failures import UNCERTAIN
 from toolrelay.records import Call, CallPage, CallStatus, Retried
 from toolrelay.tools.errors import InvalidArguments
 from toolrelay.tools.schema.checking import screen_arguments
@@ -132,21 +133,23 @@ class Calls:
     @requires("operate")
     async def retry_failed(self, caller: Caller, wanted: RetryRequest) -> Retried:
         """Retry one page of a tool's failed calls, newest first."""
-        page = await self.page(
-            caller, failed=True, limit=_RETRY_PAGE, **wanted.model_dump(exclude={"dry_run"})
+        filters = wanted.model_dump(exclude={"dry_run", "include_uncertain"})
+        calls, following = await self._ledger.calls.failures(
+            tenant=caller.viewer, limit=_RETRY_PAGE, **filters
         )
         retried, skipped = 0, Counter[str]()
-        runs = {call.run_id for call in page.calls if not _reason_not_to_retry(call)}
+        taken = (None, UNCERTAIN) if wanted.include_uncertain else (None,)
+        runs = {call.run_id for call in calls if call.passed_over in taken}
         bare = {run_id for run_id in runs if await self._ledger.calls.lacks_secrets(run_id)}
-        for call in page.calls:
+        for call in calls:
             caller.check_tool(call.tool)
-            reason = _reason_not_to_retry(call) or (
-                "without_secrets" if call.run_id in bare else None
-            )
+            reason = call.passed_over
+            if reason in taken:
+                reason = "without_secrets" if call.run_id in bare else None
             if not (reason or wanted.dry_run):
                 try:
                     again = await self._ledger.calls.retry(
-                        call.id, tenant=caller.viewer, by=caller.name
+                        call.id, tenant=caller.viewer, by=caller.name, in_bulk=True
                     )
                     logged(caller, "retry", again)
                 except (Conflict, NotFound):
@@ -155,7 +158,7 @@ class Calls:
                 skipped[reason] += 1
             else:
                 retried += 1
-        return Retried(retried=retried, skipped=skipped, next=page.next)
+        return Retried(retried=retried, skipped=skipped, next=following)
 
     @requires("operate")
     async def resolve(
@@ -189,14 +192,3 @@ def logged(caller: Caller, action: str, call: Call) -> Call:
         tool=call.tool,
     )
     return call
-
-
-def _reason_not_to_retry(call: Call) -> str | None:
-    if call.in_doubt:
-        return "in_doubt"
-    if call.resolution and call.resolution.happened:
-        return "happened"
-    if call.retried_by:
-        return "already_retried"
-    # It did not run. Retrying it as well as the call that it repeats would make the effect twice.
-    return "repeat" if call.duplicate_of else None

@@ -225,6 +225,9 @@ class RetryRequest(Body):
     customer: Name | None = None
     error_type: Name | None = None
     cursor: str | None = Field(default=None, pattern=r"^[0-9]{16}$")
+    include_uncertain: StrictBool = Field(
+        default=False, description="Also retry the calls that may have had their effect."
+    )
     dry_run: StrictBool = Field(default=False, description="Only count them.")
 
 

@@ -21,7 +21,7 @@ def pay(invoice: str, ctx: ToolContext) -> list:
     "Pay."
     return [ctx.customer, ctx.tenant, ctx.conversation_id, ctx.call_id, ctx.approved_by]
 
-@tool(dedupe=Dedupe(arguments=[], context=[], seconds=60))
+@tool(dedupe=Dedupe(arguments=[], per_customer=False, seconds=60))
 def claim_prize(ctx: ToolContext) -> File:
     "Only once."
     return File(ctx.customer.encode())

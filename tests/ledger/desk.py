@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import redis
 
 from toolrelay.config.settings import Settings
-from toolrelay.jsontext import digest
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.codec import NewCall, Turn
 from toolrelay.ledger.ids import call_key, new_run_id, new_token
@@ -18,7 +17,7 @@ from toolrelay.ledger.work import Claim, Grant, Lease
 from toolrelay.orchestrator.engine.archiver import Archiver
 from toolrelay.records import CallStatus, RunStatus, ToolSpec, WorkerInfo
 from toolrelay.records.outcome import Outcome
-from toolrelay.tools.execution.steps import for_customer
+from toolrelay.tools.execution.repeat_keys import Asker, repeat_keys
 
 DONE = Outcome(status=CallStatus.SUCCEEDED, content="done", result='"done"')
 REFUSED = Outcome(status=CallStatus.TOOL_ERROR, content="no", error_type="ToolError")
@@ -97,15 +96,21 @@ class Desk:
         self.runs.create(self.new_run(id=run_id, plan=plan, turn=turn, **fields))
         return ids
 
-    def bid(self, call_id, policy=None, **fields):
+    def bid(self, call_id, policy=None, dedupe=None, **fields):
         """A claim as a worker would make it; None if the call is not ready."""
         tool = policy or self.specs[call_id.partition("~")[0]]
         asked = self.attempts.read(call_id, {tool.name: tool.version})
         if asked is None:
             return None
         self.workspaces[call_id] = asked.workspace
-        same = (asked.tenant, asked.conversation_id, asked.tool, json.loads(asked.arguments))
-        doubt, dedupe = digest("doubt", *same), digest("dedupe", *same) if tool.dedupe else None
+        conversation = asked.scope or asked.conversation_id
+        keys = repeat_keys(
+            Asker(asked.tenant, asked.customer, conversation, asked.context),
+            asked.tool,
+            json.loads(asked.arguments),
+            dedupe=dedupe or tool.dedupe,
+            idempotent=tool.idempotent,
+        )
         asks = tool.approval and not asked.approved
         usual = {
             "call_id": call_id,
@@ -114,10 +119,7 @@ class Desk:
             "token": new_token(),
             "worker": "w1",
             "policy": tool,
-            "fingerprint": for_customer(doubt, asked.customer),
-            "dedupe_key": dedupe and for_customer(dedupe, asked.customer),
-            "shared_fingerprint": asked.customer and doubt,
-            "shared_dedupe_key": asked.customer and dedupe,
+            "keys": keys,
             "preview": "May I?" if asks else None,
             "validated_arguments": asked.arguments if asks else None,
         }

@@ -11,6 +11,7 @@ from sqlalchemy import select
 
 from tests.ledger.desk import CRASHED, DONE, STOPPED, TIMED_OUT, Desk, spec
 from tests.ledger.test_storage import upload
+from toolrelay import Dedupe
 from toolrelay.archive import tables
 from toolrelay.ledger.copies import Copy
 from toolrelay.ledger.erasures import Wanted
@@ -52,11 +53,11 @@ def test_dedupe_and_doubts_stay_with_their_customer_unless_there_was_none(desk, 
 @pytest.mark.parametrize("outcome", [DONE, CRASHED])
 def test_another_customers_repeat_of_a_shared_key_is_not_shown_the_result(desk, outcome):
     private = replace(outcome, content=MARK, result=f'"{MARK}"', error_message=MARK)
-    key = {"dedupe_key": "invoice-7", "shared_dedupe_key": None}
+    key = {"dedupe": Dedupe(arguments=[], per_customer=False, seconds=60)}
     first, other, own = (pay(desk, who, private, **key) for who in ("ana", "ben", "ana"))
-    assert (other.duplicate_of, other.status, other.attempts) == (first.id, first.status, [])
+    assert (other.duplicate_of, other.status, other.attempts) == (first.id, "tool_error", [])
     assert MARK not in other.model_dump_json()
-    assert MARK in own.content
+    assert (MARK in own.content) == (outcome is DONE)
 
 
 def everywhere(desk, folder):
@@ -264,7 +265,8 @@ def test_an_erased_customer_leaves_no_content_and_their_payment_is_not_repeated(
     assert MARK not in everywhere(desk, tmp_path)
 
     repeat = pay(desk, "ana", arguments=text)
-    assert (repeat.status, repeat.duplicate_of, repeat.attempts) == ("succeeded", expired.id, [])
+    assert (repeat.duplicate_of, repeat.attempts) == (expired.id, [])
+    assert repeat.error.type == "already_done"
     assert [desk.call(call.id) for call in others] == others
     assert desk.journal.usage(viewer="acme", customer="ana").usage[0].runs == 6
     audited = desk.journal.audit(viewer=None, customer="ana").entries

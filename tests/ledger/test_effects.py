@@ -6,6 +6,7 @@ import pytest
 
 from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, TIMED_OUT, spec
 from tests.waiting import wait_for
+from toolrelay import Dedupe
 from toolrelay.ledger.errors import Conflict, NotFound
 from toolrelay.ledger.work import Grant
 
@@ -62,19 +63,20 @@ def test_more_repeats_than_one_batch_are_all_let_go(desk):
 
 def test_a_repeat_after_the_window_runs_under_a_new_key(desk):
     first, repeat = desk.start(PAY, PAY)
-    key = desk.claim(first, dedupe_seconds=0.01).idempotency_key
+    brief = Dedupe(arguments=[], per_customer=False, seconds=0.01)
+    key = desk.claim(first, dedupe=brief).idempotency_key
     desk.finish(first)
     wait_for(lambda: not desk.redis.keys("tr:dedupe:*"))
-    assert desk.claim(repeat).idempotency_key != key
+    assert desk.claim(repeat, dedupe=brief).idempotency_key != key
 
 
-def test_a_doubt_answers_the_same_call_in_its_conversation_only(desk):
+def test_a_doubt_answers_the_same_call_in_its_conversation(desk):
     desk.work(first := again(desk, spec()), TIMED_OUT)
     standing = desk.claim(repeat := again(desk, spec()))
     assert (standing.status, standing.in_doubt) == ("timed_out", True)
-    assert desk.call(repeat).content == desk.call(first).content
+    assert desk.call(repeat).content.endswith(desk.call(first).content)
     assert [call.id for call in desk.calls.page(tenant=None, in_doubt=True).calls] == [first]
-    for other in ({"conversation_id": "other"}, {"tenant": "globex"}, {"arguments": '{"n":1}'}):
+    for other in ({"tenant": "globex"}, {"arguments": '{"n":1}'}):
         assert isinstance(desk.claim(again(desk, spec(), **other)), Grant)
 
 
@@ -114,8 +116,8 @@ def test_a_retry_that_does_nothing_leaves_the_doubt_standing(desk):
     desk.work(first := again(desk, PAY), TIMED_OUT)
     desk.work(desk.calls.retry(first, tenant=None).id, REFUSED)
     assert desk.call(first).in_doubt
-    later = again(desk, PAY)
-    assert desk.claim(later, fingerprint="of another conversation").in_doubt
+    keys = desk.bid(later := again(desk, PAY)).keys
+    assert desk.claim(later, keys=keys._replace(fingerprint="other", alike=None)).in_doubt
 
 
 @pytest.mark.parametrize("tool", [spec(), PAY], ids=["plain", "dedupe"])
@@ -242,9 +244,9 @@ def test_a_repeat_of_a_failure_is_told_why_and_runs_once_an_operator_has_cleared
     desk.work(first, CRASHED)
     desk.claim(repeat)
     told = desk.call(repeat)
-    assert (told.status, told.attempts, told.duplicate_of) == ("failed", [], first)
+    assert (told.status, told.attempts, told.duplicate_of) == ("tool_error", [], first)
     for text in (told.content, told.error.message):
-        assert first in text
+        assert "may have taken effect" in text
         assert f"toolrelay resolve {repeat} --did-not-happen" in text
 
     desk.calls.resolve(repeat, tenant=None, happened=False, by="ops")

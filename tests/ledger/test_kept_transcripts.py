@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.ledger.desk import CRASHED, DONE, Desk, spec
+from tests.ledger.desk import DONE, REFUSED, Desk, spec
 from toolrelay.ledger import kept_transcripts
 from toolrelay.ledger.kept_transcripts import KeptTranscripts
 from toolrelay.ledger.transcript import Plan, Transcript
@@ -33,7 +33,7 @@ def play(desk, run, text="done"):
     turn, (first, second) = desk.turn(run.id, TOOL, TOOL, first=2 * run.iterations)
     desk.turns.commit(run, turn=turn)
     desk.work(first, replace(DONE, content=text))
-    desk.work(second, CRASHED)
+    desk.work(second, REFUSED)
 
 
 @pytest.mark.parametrize("size", [20_000, 200_000])

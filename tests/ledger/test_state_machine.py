@@ -33,6 +33,7 @@ TOOLS = [
     spec("asks", approval=True, dedupe=True),
     spec("capped", max_concurrency=1, idempotent=True),
     spec("later", background=True, approval=True),
+    spec("afterwards", background=True),
     spec("fused", breaker=BreakerPolicy(failure_rate=1, min_calls=1, cooldown=0)),
 ]
 OUTCOMES = st.sampled_from([DONE, REFUSED, CRASHED, RETRY, TIMED_OUT, STOPPED])
@@ -125,12 +126,12 @@ class LedgerMachine(RuleBasedStateMachine):
     @precondition(lambda self: self.calls)
     @rule(n=ANY, verb=st.sampled_from(["decide", "resolve", "cancel", "retry"]), yes=st.booleans())
     def a_person_acts(self, n, verb, yes):
-        wanted = {"decide": lambda c: c.preview, "resolve": lambda c: c.in_doubt}.get(verb, bool)
+        wanted = {"decide": lambda c: c.preview, "resolve": lambda c: c.error}.get(verb, bool)
         options = {
             "decide": {"approved": yes, "by": "ana"},
             "resolve": {"happened": yes, "by": "ana"},
             "cancel": {"by": "ana"},
-            "retry": {},
+            "retry": {"in_bulk": yes},
         }
         calls = [call for call in self.calls.values() if wanted(call)] or self.calls.values()
         with suppress(Conflict):
@@ -224,10 +225,13 @@ class LedgerMachine(RuleBasedStateMachine):
         for run in self.runs.values():
             ends = [e.details.get("call_id") for e in self.desk.events(run.id) if "fini" in e.type]
             assert Counter(ends) == Counter([None, *(call.id for call in run.calls)])
+        for call in self.desk.calls.page(tenant=None, in_doubt=True, limit=1000).calls:
+            assert self.desk.deadline("purge", call.run_id) is None
+            self.desk.calls.resolve(call.id, tenant=None, happened=False, by="ana")
         assert keys_without_expiry(self.desk.redis) == []
         for id in self.run_ids:
             self.desk.fire("purge", id)
-        for kind in ("index", "held", "released", "permits", "waiters", "ready", "run"):
+        for kind in ("index", "held", "released", "permits", "waiters", "ready", "run", "alike"):
             assert self.desk.redis.keys(f"tr:{kind}:*") == []
         assert self.desk.redis.keys("tr:line*") + self.desk.redis.keys("tr:backlog") == []
 

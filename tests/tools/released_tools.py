@@ -309,16 +309,16 @@ CALLS = {
 def digests(steps, name):
     """A tool's version, and the fingerprint, dedupe key and stored arguments of each call."""
     made, context = TOOLS[name], {"customer": "C-1", "flags": [1.5, None]}
-    scope = {"tenant": "acme", "conversation_id": "talk"}
+    asker = steps.Asker("acme", None, "talk", context)
+    policy = made.spec.model_copy(update={"dedupe": True})
     found = {"version": made.spec.version}
     for text in CALLS.get(name, ()):
         arguments = steps.validate(made, text, context=context)
         assert isinstance(arguments, steps.Arguments), (text, arguments)
+        keys = steps.keys_of(made, arguments, asker, policy)
         found[text] = {
-            "fingerprint": steps.fingerprint(made, arguments, **scope),
-            "dedupe_key": steps.dedupe_key(
-                made, arguments, **scope, context=context, required=True
-            ),
+            "fingerprint": keys.fingerprint,
+            "dedupe_key": keys.dedupe.key,
             "stored": arguments.text,
         }
     return found

@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from toolrelay import Dedupe, ToolDefinitionError, tool
+from toolrelay.records.outcome import Outcome
 from toolrelay.testing import call_tool
 from toolrelay.tools.execution import steps
 
@@ -40,11 +41,17 @@ def pay(
 ACROSS = Dedupe(arguments=["order"], context=["customer"], seconds=60)
 
 
+def keys_of(made, checked, tenant="t", conversation_id="c", context=None, required=False):
+    asker = steps.Asker(tenant, None, conversation_id, context or {})
+    policy = made.spec.model_copy(update={"dedupe": made.spec.dedupe or required})
+    return steps.keys_of(made, checked, asker, policy)
+
+
 def key(dedupe, arguments=None, name="pay", **changes):
     made = tool(pay, name=name, dedupe=dedupe)
     checked = steps.validate(made, json.dumps({"order": 1, **(arguments or {})}), context={})
-    scope = {"tenant": "t", "conversation_id": "c", "context": {"customer": "C-1"}, **changes}
-    return steps.dedupe_key(made, checked, **scope)
+    keys = keys_of(made, checked, **{"context": {"customer": "C-1"}, **changes})
+    return keys if isinstance(keys, Outcome) else keys.dedupe and keys.dedupe.key
 
 
 @pytest.mark.parametrize(
@@ -98,9 +105,7 @@ def test_a_tool_without_dedupe_has_a_key_only_when_one_is_required():
 def test_a_fingerprint_is_never_a_dedupe_key():
     made = tool(pay, dedupe=True)
     checked = steps.validate(made, '{"order": 1}', context={})
-    assert steps.fingerprint(made, checked, tenant="t", conversation_id="c") != key(
-        True, context={}
-    )
+    assert keys_of(made, checked).fingerprint != key(True, context={})
 
 
 @pytest.mark.parametrize("context", [{}, {"customer": None}])
@@ -153,9 +158,8 @@ def test_one_instant_has_one_key_in_any_zone_and_the_tool_still_gets_the_zone():
         given = {"at": at, "also": [at, "2030-01-01T12:30:00Z"]}
         checked = steps.validate(wake, json.dumps(given), context={})
         assert json.loads(checked.text)["at"] == at
-        scope = {"tenant": "t", "conversation_id": "c"}
-        fingerprint = steps.fingerprint(wake, checked, **scope)
-        return {fingerprint, steps.dedupe_key(wake, checked, context={}, **scope)}
+        found = keys_of(wake, checked)
+        return {found.fingerprint, found.dedupe.key}
 
     noon = keys("2030-01-01T12:00:00Z")
     assert keys("2030-01-01T13:00:00+01:00") == noon

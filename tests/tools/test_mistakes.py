@@ -87,7 +87,7 @@ def test_a_tool_needs_a_description():
         ({"dedupe": "order_id"}, "list of names"),
         ({"dedupe": []}, "names no argument"),
         ({"dedupe": ["id"]}, "(order_id)"),
-        ({"dedupe": Dedupe(arguments=["id"], context=[], seconds=1)}, "(order_id)"),
+        ({"dedupe": Dedupe(arguments=["id"], context=["a"], seconds=1)}, "(order_id)"),
         ({"approval": lambda a, c: True}, "Approval(when="),
         ({"breaker": True}, "Breaker("),
         ({"render": "json"}, "function of (result)"),

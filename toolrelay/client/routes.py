@@ -176,13 +176,15 @@ def retry_failed(
     until: datetime | None = None,
     customer: str | None = None,
     error_type: str | None = None,
+    include_uncertain: bool = False,
     dry_run: bool = False,
 ) -> Operation[Retried]:
     """Retry a tool's failed calls, apart from those that may have had their effect.
 
-    With `dry_run`, only count them.
+    `include_uncertain` takes those too, unless they are in doubt. With `dry_run`, only count them.
     """
     wanted = {"tool": tool, "customer": customer, "error_type": error_type, "dry_run": dry_run}
+    wanted["include_uncertain"] = include_uncertain
     times = {"since": moment(since), "until": moment(until or datetime.now(UTC))}
     total = Retried()
     while True:
@@ -196,7 +198,7 @@ def retry_failed(
 def resolve(
     link: Link, call_id: str, *, happened: bool, note: str | None = None
 ) -> Operation[Call]:
-    """Settle a call in doubt, by saying whether its effect happened."""
+    """Say whether a call had its effect: one in doubt, or one that failed after it had started."""
     return link.post(Call, f"/v1/calls/{segment(call_id)}/resolve", happened=happened, note=note)
 
 

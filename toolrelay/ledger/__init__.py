@@ -78,7 +78,7 @@ class Ledger:
         self.run_lookup = RunLookup(scripts)
         self.toolsets = Toolsets(scripts, history)
         self.turns = Turns(scripts, self.toolsets, values)
-        self.calls = Calls(history, values)
+        self.calls = Calls(scripts, history, values)
         self.completions = Completions(history, values)
         self.attempts = Attempts(scripts, values, self.files)
         self.catalog = Catalog(scripts)

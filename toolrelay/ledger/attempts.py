@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from ..completion_tokens import PATH, digest_of, join_token, new_secret
 from ..records import CallStatus, FileInfo, Policy, ToolSpec, read_rate
 from ..records.outcome import Outcome
+from ..records.repeat_keys import RepeatKeys
 from ..store.names import FILE_ID, MAX_FILES, Owner
 from ..store.workspace import Workspace
 from .children import prepare_child
@@ -131,12 +132,7 @@ class Attempts:
             timeout=ms(policy.timeout),
             idempotent=policy.idempotent,
             max_attempts=policy.max_attempts,
-            fingerprint=claim.fingerprint,
-            dedupe=claim.dedupe_key
-            and present(
-                key=claim.dedupe_key, ttl=ms(claim.dedupe_seconds), shared=claim.shared_dedupe_key
-            ),
-            shared_fingerprint=claim.shared_fingerprint,
+            **_keys(claim.keys),
             refusal=encode_outcome(claim.refusal),
             approval=None
             if claim.preview is None
@@ -226,6 +222,13 @@ class Attempts:
                 await self._files.write(workspace.owner, files[-1], workspace.place(files[-1]))
                 files.pop()
             await self._values.announce(workspace.owner)
+
+
+def _keys(keys: RepeatKeys) -> dict[str, object]:
+    if (dedupe := keys.dedupe) is None:
+        return keys._asdict()
+    given = {**dedupe._asdict(), "seconds": None, "ttl": ms(dedupe.seconds)}
+    return {**keys._asdict(), "dedupe": present(**given)}
 
 
 def _completion(claim: Claim) -> dict[str, object]:

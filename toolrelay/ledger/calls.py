@@ -11,14 +11,17 @@ from ..records import Call, CallPage, Viewer
 from .codec import CALL_VALUES, decode_call, decode_rows
 from .copies import Row
 from .errors import NotFound
+from .failures import FailedCall, sort_out
 from .history import History
 from .ids import call_key
 from .positions import between
+from .scripts import Scripts
 from .values import Values
 
 
 class Calls:
-    def __init__(self, history: History, values: Values) -> None:
+    def __init__(self, scripts: Scripts, history: History, values: Values) -> None:
+        self._scripts = scripts
         self._history = history
         self._values = values
 
@@ -58,6 +61,34 @@ class Calls:
         await self._values.load_rows(rows, CALL_VALUES)
         return CallPage(calls=decode_rows(decode_call, rows), next=following)
 
+    async def failures(
+        self,
+        *,
+        tenant: Viewer,
+        tool: str,
+        customer: str | None,
+        error_type: str | None,
+        since: datetime,
+        until: datetime,
+        limit: int,
+        cursor: str | None,
+    ) -> tuple[list[FailedCall], str | None]:
+        """A page of failed calls for a bulk retry, newest first, and the cursor to go on from."""
+        rows, following = await self._history.page(
+            "list_calls",
+            limit=limit,
+            tenant=tenant,
+            customer=customer,
+            tool=tool,
+            status=None,
+            in_doubt=None,
+            failed=True,
+            error_type=error_type,
+            key=None,
+            **between(since, until, cursor),
+        )
+        return await sort_out(self._scripts, [from_json(row[0]) for row in rows]), following
+
     async def decide(
         self,
         call_id: str,
@@ -93,10 +124,16 @@ class Calls:
         tenant: Viewer,
         by: str | None = None,
         secrets: dict[str, str] | None = None,
+        in_bulk: bool = False,
     ) -> Call:
-        """Run an ended call again as a new one. Asking twice gives the same new call."""
+        """Run an ended call again as a new one. Asking twice gives the same new call.
+
+        A retry `in_bulk` does not run if it turns out to repeat any other call.
+        """
         given = None if secrets is None else dumps(secrets)
-        return await self._on_call("retry_call", call_id, tenant, by=by, secrets=given)
+        return await self._on_call(
+            "retry_call", call_id, tenant, by=by, secrets=given, in_bulk=in_bulk or None
+        )
 
     async def lacks_secrets(self, run_id: str) -> bool:
         """Whether a retry in this run must bring new ones."""

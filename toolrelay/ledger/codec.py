@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from ..jsontext import dumps
+from ..jsontext import digest, dumps
 from ..records import Call, FileInfo, Message, Policy, RunSummary, ToolSpec, Usage
 from ..records.outcome import Outcome
 from ..store.names import folder_of
@@ -99,6 +99,9 @@ def encode_turn(turn: Turn | None, writes: Writes) -> dict[str, object] | None:
                 tool=call.tool,
                 arguments=writes.keep(call.arguments),
                 refusal=encode_outcome(call.refusal),
+                digest=digest(_value_or_text(call.arguments))
+                if call.spec and call.spec.background
+                else None,
             )
             for call in turn.calls
         ],

@@ -42,12 +42,19 @@ async def _store_each_definition_once(run: RunScript) -> None:
         )
 
 
+async def _hold_open_doubts(run: RunScript) -> None:
+    [after] = await run("hold_open_doubts")
+    while after:
+        [after] = await run("hold_open_doubts", after=after)
+
+
 MIGRATIONS = [
     Migration(format=2, oldest=2, move_data=_store_each_definition_once),
     Migration(format=3, oldest=3),  # Runs wait for models, and keep their tools.
     Migration(format=4, oldest=4),  # Files, references to the store, and the archive's outbox.
     Migration(format=5, oldest=5),  # Fair lines, customers' limits, secrets, the journal, erasures.
     Migration(format=6, oldest=6),  # Deferred calls, questions and sub-agents.
+    Migration(format=7, oldest=7, move_data=_hold_open_doubts),
 ]
 
 FORMAT = MIGRATIONS[-1].format

@@ -36,6 +36,7 @@ from .codec import (
 )
 from .copies import Row
 from .errors import Backlogged, Full, KeyReused, NotFound
+from .forks import Effects, effects_of
 from .histories import Histories
 from .history import Ask, History
 from .positions import between
@@ -155,6 +156,8 @@ class Runs:
         turn = encode_turn(run.turn, writes)
         files = [file.as_result() for file in run.files]
         folders = {folder_of(file.id) for file in run.files}
+        effects = await effects_of(self._history, run.forked_from) if run.forked_from else Effects()
+        folders |= effects.folders
         if writes.pending:
             folders.add(owner.folder)
             await self._values.write(writes)
@@ -191,6 +194,7 @@ class Runs:
                 trace=run.trace,
                 webhook_url=run.webhook and run.webhook.url,
                 files=dumps(files) if files else None,
+                **effects.fields,
             ),
             plan=plan,
             turn=turn,

@@ -14,7 +14,8 @@ from .storage import Storage
 MAX_INLINE_CHARS = 32 * 1024
 GONE = "(This value is gone from the store.)"
 
-# A reference is the mark, a size and a path. Text that starts with the mark gets it twice.
+# A reference is the mark, a size and a path. A line break may follow, and then a note that goes in
+# front of the value. Plain text that starts with the mark is escaped by doubling it.
 _MARK = "\0toolrelay:"
 _ORPHAN_SECONDS = 3600
 _CACHED_CHARS = 32 * 2**20
@@ -35,9 +36,16 @@ def size_of(text: str | None) -> int:
     return reference[0] if reference else len(text or "")
 
 
-def _read_reference(text: str) -> tuple[int, str] | None:
-    size, _, path = text.removeprefix(_MARK).partition(" ")
-    return (int(size), path) if size.isdecimal() else None
+def folder_in(text: str | None) -> str | None:
+    """The folder of the store that it refers to, if it is a reference."""
+    reference = _read_reference(text) if text and text.startswith(_MARK) else None
+    return reference[1].rpartition("/")[0] if reference else None
+
+
+def _read_reference(text: str) -> tuple[int, str, str] | None:
+    size, _, rest = text.removeprefix(_MARK).partition(" ")
+    path, _, note = rest.partition("\n")
+    return (int(size), path, note) if size.isdecimal() else None
 
 
 class Writes:
@@ -95,7 +103,7 @@ class Values:
             return text
         if (reference := _read_reference(text)) is None:
             return text.removeprefix(_MARK)
-        path = reference[1]
+        _, path, note = reference
         if (value := self._cache.get(path)) is None:
             if not (self._store and await self._storage.is_in_use_now("store")):
                 raise Unavailable("This value is in a store, and TOOLRELAY_STORE_URL is not set.")
@@ -103,7 +111,7 @@ class Values:
             value = GONE if content is None else content.decode(errors="replace")
             if cache and content is not None:
                 self._remember(path, value)
-        return value
+        return note + value if note else value
 
     async def load_rows(self, rows: Sequence[list[str | None]], columns: Sequence[int]) -> None:
         """Replace the references in these columns by their values."""

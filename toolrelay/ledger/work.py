@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..records import CallStatus, Policy, Progress, ToolSpec
 from ..records.outcome import Outcome
+from ..records.repeat_keys import RepeatKeys
 from ..store.workspace import Workspace
 
 TASK_NAME = "toolrelay.call"
@@ -65,14 +66,7 @@ class Claim:
     """Fresh for each claim, of letters and digits."""
     worker: str
     policy: Policy
-    fingerprint: str
-    """Digest of tenant, conversation, tool and validated arguments: what a doubt blocks."""
-    dedupe_key: str | None = None
-    dedupe_seconds: float | None = None
-    """How long repeats get the outcome; by default, the retention."""
-    shared_fingerprint: str | None = None
-    """This and the next: the same with no customer, where the call has one."""
-    shared_dedupe_key: str | None = None
+    keys: RepeatKeys
     refusal: Outcome | None = None
     """An approval hook raised: the call ends so, unless it is a repeat."""
     preview: str | None = None

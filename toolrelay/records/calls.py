@@ -121,7 +121,7 @@ class Call(BaseModel):
     decided_by_person: str | None = Field(
         default=None, description="The `person` that the deciding key named."
     )
-    duplicate_of: str | None = Field(default=None, description="The call whose outcome this has.")
+    duplicate_of: str | None = Field(default=None, description="The call that this repeats.")
     retry_of: str | None = None
     retried_by: str | None = None
     resolution: Resolution | None = None
@@ -149,8 +149,8 @@ class Retried(BaseModel):
     retried: int = 0
     skipped: dict[str, int] = Field(
         default={},
-        description="By reason: `in_doubt`, `happened`, `already_retried`, `repeat`, "
-        "`without_secrets` or `refused`.",
+        description="By reason: `in_doubt`, `uncertain`, `happened`, `asked_again`, "
+        "`already_retried`, `repeat`, `without_secrets` or `refused`.",
     )
     next: str | None = Field(
         default=None, description="Pass as `cursor` to go on with older calls."

@@ -116,9 +116,10 @@ async def _call(
         arguments = steps.validate(tool, text, context=to_redact(values, secrets))
     if isinstance(arguments, Outcome):
         return _end(call, tool, arguments)
-    key = steps.dedupe_key(tool, arguments, tenant="test", conversation_id=run_id, context=values)
-    if isinstance(key, Outcome):
-        return _end(call, tool, key)
+    keys = steps.keys_of(tool, arguments, steps.Asker("test", customer, run_id, values), tool.spec)
+    if isinstance(keys, Outcome):
+        return _end(call, tool, keys)
+    hooks_key = keys.dedupe.key if keys.dedupe else call.id
 
     cancel = threading.Event()
     context = partial(
@@ -133,7 +134,7 @@ async def _call(
         on_progress=report,
     )
     # As on a worker, where the hooks run before the claim that settles the tool's key.
-    preview = await steps.review(tool, arguments, context(idempotency_key=key or call.id))
+    preview = await steps.review(tool, arguments, context(idempotency_key=hooks_key))
     if isinstance(preview, Outcome):
         return _end(call, tool, preview)
     if preview is not None:

@@ -44,22 +44,30 @@ class Dedupe:
 
     Args:
         arguments: The arguments that make two calls the same.
-        context: The context values that must match too, such as the customer's id.
+        context: The context values that must match too, such as an account's id.
         seconds: How long repeats get the first call's outcome.
-        per_customer: The run's `customer` must match too. Otherwise, another customer's repeat is
-            told that the call was made, and is not shown its result.
+        per_customer: Whether the run's `customer` must match too. If not, another customer's
+            repeat is told that the call was made, and is not shown its result. It must be given
+            where no context is named.
     """
 
     arguments: Sequence[str]
-    context: Sequence[str]
+    context: Sequence[str] = ()
     seconds: float
-    per_customer: bool = False
+    per_customer: bool | None = None
 
     def __post_init__(self) -> None:
-        _check_flag("Dedupe's per_customer", self.per_customer)
+        if self.per_customer is not None:
+            _check_flag("Dedupe's per_customer", self.per_customer)
         _check_names("Dedupe's arguments", self.arguments)
         _check_names("Dedupe's context", self.context)
         check_seconds("Dedupe's seconds", self.seconds)
+        if self.per_customer is None and not self.context:
+            raise ToolDefinitionError(
+                "A Dedupe that names no context needs per_customer. Say True if two customers can "
+                "have the same values, such as an invoice number. Say False if a value may be used "
+                "only once by anyone, such as a coupon."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,9 +21,6 @@ def version_of(spec: ToolSpec, behaviour: Behaviour) -> str:
     }
     dedupe: object = behaviour.dedupe
     if isinstance(dedupe, Dedupe):
-        dedupe = {
-            name: value
-            for name, value in vars(dedupe).items()
-            if value != getattr(Dedupe, name, None)  # A default is an attribute of the class.
-        }
+        named = {name: getattr(dedupe, name) for name in ("arguments", "context", "seconds")}
+        dedupe = {**named, "per_customer": True} if dedupe.per_customer else named
     return digest(canonical([published, dedupe, behaviour.max_result_chars]))

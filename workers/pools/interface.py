@@ -8,6 +8,7 @@ from typing import Protocol
 from toolrelay.ledger.work import Assignment, Grant, InlineAssignment
 from toolrelay.records import Policy, Progress
 from toolrelay.records.outcome import Outcome
+from toolrelay.records.repeat_keys import RepeatKeys
 
 from ..celery.intake import CeleryPool
 
@@ -16,11 +17,7 @@ from ..celery.intake import CeleryPool
 class Prepared:
     """What validation and the approval hooks contribute to a `Claim`."""
 
-    fingerprint: str
-    dedupe_key: str | None
-    dedupe_seconds: float | None
-    shared_fingerprint: str | None = None
-    shared_dedupe_key: str | None = None
+    keys: RepeatKeys
     refusal: Outcome | None = None
     preview: str | None = None
     bound: str | None = None

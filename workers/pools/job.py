@@ -94,20 +94,13 @@ class LocalJob:
                 approved, arguments = seen is not None, seen or arguments
         self._arguments = arguments
 
-        scope = {"tenant": call.tenant, "conversation_id": call.conversation_id}
-        key = steps.dedupe_key(
-            tool, arguments, **scope, context=call.context, required=self._policy.dedupe
-        )
-        if isinstance(key, Outcome):
-            return key
-        fingerprint, customer = steps.fingerprint(tool, arguments, **scope), call.customer
-        own = customer if steps.dedupes_by_customer(tool) else None
+        conversation = call.scope or call.conversation_id
+        asker = steps.Asker(call.tenant, call.customer, conversation, call.context)
+        keys = steps.keys_of(tool, arguments, asker, self._policy)
+        if isinstance(keys, Outcome):
+            return keys
         prepared = Prepared(
-            fingerprint=steps.for_customer(fingerprint, customer),
-            dedupe_key=key and steps.for_customer(key, own),
-            shared_fingerprint=customer and fingerprint,
-            shared_dedupe_key=own and key,
-            dedupe_seconds=steps.dedupe_seconds(tool),
+            keys=keys,
             edit=arguments.text if call.edited else None,
             files=tuple(self._exchange.taken),
             max_result_chars=tool._behaviour.max_result_chars,
@@ -115,10 +108,11 @@ class LocalJob:
         return self._review(prepared) if self._policy.approval and not approved else prepared
 
     async def _review(self, prepared: Prepared) -> Answer:
+        dedupe = prepared.keys.dedupe
         verdict = await steps.review(
             self._tool,
             self._arguments,
-            self._context(idempotency_key=prepared.dedupe_key or self._assignment.call_id),
+            self._context(idempotency_key=dedupe.key if dedupe else self._assignment.call_id),
             required=True,
             in_thread=self._runtime.wait_in_thread,
         )

@@ -149,6 +149,10 @@ def retry(
     error_type: Annotated[
         str | None, typer.Option(metavar="TYPE", help="Only with this error.")
     ] = None,
+    include_uncertain: Annotated[
+        bool,
+        typer.Option("--include-uncertain", help="Also those that may have had their effect."),
+    ] = False,
     secret: Secrets = None,
     yes: Yes = False,
     as_json: AsJSON = False,
@@ -156,11 +160,12 @@ def retry(
     """Run an ended call again, or all that failed in an outage.
 
     Each runs under its idempotency key. With --tool, --failed and --since, it shows how many there
-    are and asks first. It skips calls that are in doubt or were already retried.
+    are and asks first. It skips calls that had their effect or may have, and those that were
+    already retried or asked for again.
     """
     from ..render.text import count, print_hint, print_json
 
-    if call_id and not any((tool, failed, since, until, customer, error_type)):
+    if call_id and not any((tool, failed, since, until, customer, error_type, include_uncertain)):
         with connect() as client:
             return _report(
                 "Retrying as", client.retry(call_id, secrets=read_secrets(secret)), as_json
@@ -175,26 +180,47 @@ def retry(
             until=until or datetime.now(UTC),
             customer=customer,
             error_type=error_type,
+            include_uncertain=include_uncertain,
         )
         found = wanted(dry_run=True)
         skipped = ", ".join(f"{n:,} {why.replace('_', ' ')}" for why, n in found.skipped.items())
         print_hint(f"{count(found.retried, 'call')} to retry. Skipped: {skipped or 'none'}.")
+        if "uncertain" in found.skipped:
+            print_hint(
+                "Uncertain calls failed after they had started, so they may have had their effect. "
+                "`toolrelay resolve` them, or add --include-uncertain."
+            )
         if found.retried and confirmed("Retry them?", yes=yes):
             found = wanted()
     return print_json(found) if as_json else print(f"Retried {count(found.retried, 'call')}")
 
 
 def resolve(
-    call_id: CallId,
+    call_ids: Annotated[
+        list[str], typer.Argument(metavar="CALL...", help="Calls' ids, as `calls` lists them.")
+    ],
     happened: Annotated[
         bool, typer.Option("--happened/--did-not-happen", help="Whether it had its effect.")
     ],
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="How you know.")] = None,
     as_json: AsJSON = False,
 ) -> None:
-    """Settle a call in doubt."""
+    """Settle calls in doubt, or calls that failed after they had started."""
+    from ...client import APIError
+    from ..render.text import print_hint
+
+    refused = 0
     with connect() as client:
-        _report("Resolved", client.resolve(call_id, happened=happened, note=note), as_json)
+        for call_id in call_ids:
+            try:
+                _report("Resolved", client.resolve(call_id, happened=happened, note=note), as_json)
+            except APIError as error:
+                if len(call_ids) == 1 or error.status not in (404, 409):
+                    raise
+                print_hint(f"{call_id}: {error}")
+                refused += 1
+    if refused:
+        raise typer.Exit(1)
 
 
 def pause(tool: ToolName, as_json: AsJSON = False) -> None:

@@ -27,6 +27,9 @@ CUT_OFF = "The tool was cut off before it answered."
 # A traceback starts in the author's code, past the frames that only lead there.
 _CALLERS = ("toolrelay.workers", "toolrelay.testing", "toolrelay.tools", "concurrent.futures")
 _RETURN_LESS = "Return less, such as a link to the data"
+_MAY_HAVE_HAPPENED = (
+    "It had started, so it may have taken effect. Do not try it again unless the user asks you to."
+)
 _DID_RUN = "The tool ran, so do not call it again to repeat its effect."
 
 
@@ -182,6 +185,7 @@ def from_exception(
         content = CUT_OFF
     else:
         content = "The tool failed with an internal error."
+        content += "" if tool.spec.idempotent else f" {_MAY_HAVE_HAPPENED}"
     return Outcome(
         status=status,
         content=content,

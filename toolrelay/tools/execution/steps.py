@@ -1,39 +1,38 @@
 """The steps of an attempt that need no Redis, shared by the worker and `call_tool`.
 
-In order: `validate`, `fingerprint` and `dedupe_key`, `review`, `invoke`, then `from_result` or
+In order: `validate`, `keys_of`, `review`, `invoke`, then `from_result` or
 `from_exception`. A step that returns an `Outcome` has ended the attempt. Only `invoke` raises.
 """
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from ...jsontext import digest, dumps
-from ...records import CallStatus
+from ...jsontext import dumps
+from ...records import CallStatus, Policy
 from ...records.outcome import Outcome
+from ...records.repeat_keys import RepeatKeys
 from ...redaction import Secrets
 from ..context import Private, ToolContext, to_redact
 from ..definition import Tool
 from ..errors import InvalidArguments
-from ..options import Approval, Dedupe
+from ..options import Approval
 from ..schema.arguments import Arguments
 from ..schema.canonical import for_keys
 from .outcomes import from_exception, from_result, with_files_copied
+from .repeat_keys import Asker, repeat_keys
 from .text import shorten
 
 __all__ = [
     "Arguments",
-    "dedupe_key",
-    "dedupe_seconds",
-    "dedupes_by_customer",
-    "fingerprint",
-    "for_customer",
+    "Asker",
     "from_exception",
     "from_result",
     "invoke",
     "is_async",
+    "keys_of",
     "review",
     "validate",
     "with_files_copied",
@@ -59,60 +58,12 @@ def validate(tool: Tool[..., Any], arguments: str, *, context: Private) -> Argum
         return from_exception(tool, error, context=context, began=False)
 
 
-def fingerprint(
-    tool: Tool[..., Any], arguments: Arguments, *, tenant: str, conversation_id: str
-) -> str:
-    """What a doubt blocks. Without the context, which may change from one run to the next."""
-    return digest(tenant, conversation_id, tool.name, for_keys(arguments.values))
-
-
-def dedupe_key(
-    tool: Tool[..., Any],
-    arguments: Arguments,
-    *,
-    tenant: str,
-    conversation_id: str,
-    context: Mapping[str, Any],
-    required: bool = False,
-) -> str | Outcome | None:
-    """What makes a call a repeat; None where the tool has no `dedupe` and it is not `required`."""
-    dedupe = tool._behaviour.dedupe or required
-    if dedupe is False:
-        return None
-    values = for_keys(arguments.values)
-    if dedupe is not True:
-        names = dedupe.arguments if isinstance(dedupe, Dedupe) else dedupe
-        values = {name: values[name] for name in names if name in values}
-    if not isinstance(dedupe, Dedupe):
-        return digest("dedupe", tenant, conversation_id, dict(context), tool.name, values)
-
-    # Keyed without it, one customer would be given the outcome of another's call.
-    if missing := [name for name in dedupe.context if context.get(name) is None]:
-        return Outcome(
-            status=CallStatus.FAILED,
-            content="The tool cannot be used in this conversation. Nothing was done.",
-            error_type="missing_context",
-            error_message=f"{tool.name} is deduplicated by {', '.join(missing)}, which the run's "
-            "context lacks. Pass it in `context`.",
-            harmless=True,
-        )
-    shared = {name: context[name] for name in dedupe.context}
-    return digest("dedupe across conversations", tenant, shared, tool.name, values)
-
-
-def for_customer(key: str, customer: str | None) -> str:
-    """A fingerprint or a dedupe key that only this customer's calls have."""
-    return key if customer is None else digest(key, customer)
-
-
-def dedupes_by_customer(tool: Tool[..., Any]) -> bool:
-    dedupe = tool._behaviour.dedupe
-    return dedupe.per_customer if isinstance(dedupe, Dedupe) else True
-
-
-def dedupe_seconds(tool: Tool[..., Any]) -> float | None:
-    dedupe = tool._behaviour.dedupe
-    return dedupe.seconds if isinstance(dedupe, Dedupe) else None
+def keys_of(
+    tool: Tool[..., Any], arguments: Arguments, asker: Asker, policy: Policy
+) -> RepeatKeys | Outcome:
+    """`policy` may be stricter than the tool's own, if the call was made for another version."""
+    dedupe, values = tool._behaviour.dedupe or policy.dedupe, for_keys(arguments.values)
+    return repeat_keys(asker, tool.name, values, dedupe=dedupe, idempotent=policy.idempotent)
 
 
 async def review(

@@ -132,9 +132,14 @@ async def count_retries(request: PageRequest, name: Segment, window: Window = _W
 
 @router.post("/tools/{name}/retry")
 async def retry_failed(
-    request: PageRequest, name: Segment, since: Moment, until: Moment
+    request: PageRequest,
+    name: Segment,
+    since: Moment,
+    until: Moment,
+    include_uncertain: Annotated[bool, Form()] = False,
 ) -> Response:
-    return await _retry_page(request, RetryRequest(tool=name, since=since, until=until))
+    wanted = RetryRequest(tool=name, since=since, until=until, include_uncertain=include_uncertain)
+    return await _retry_page(request, wanted)
 
 
 async def _retry_page(request: PageRequest, wanted: RetryRequest) -> Response:

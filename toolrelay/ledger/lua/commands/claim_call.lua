@@ -1,9 +1,8 @@
--- A worker's bid for a validated call. Dedupe, approval and limits apply, in that order.
+-- A worker's bid for a validated call. The rules for repeats, approval and limits apply, in that order.
 -- Replaying the token gives the same grant for as long as it holds, and never another.
 -- In:  id, revision, token, worker, version, timeout, idempotent, max_attempts, fingerprint, limits,
---      and any of stamp, waits, dedupe { key, ttl, shared }, shared_fingerprint, refusal,
---      approval { preview, validated }, approval_timeout, breaker, delegates,
---      completion (see completions.lua)
+--      and any of stamp, waits, the rest of records/repeat_keys.py, refusal, approval { preview, validated },
+--      approval_timeout, breaker, delegates, completion (see completions.lua)
 -- Out: { grant }, or the call's state
 
 local Attempts = require('attempts')
@@ -15,6 +14,7 @@ local Dedupe = require('dedupe')
 local Family = require('family')
 local Limits = require('limits')
 local Records = require('records')
+local Repeats = require('repeats')
 local Replies = require('replies')
 local Settle = require('settle')
 local Waiting = require('waiting')
@@ -38,7 +38,7 @@ return function(args)
   local function settle_unchecked(dedupe)
     local outcome = Settle.verdict('failed', 'damaged_record', 'This call was not run. An earlier call may have '
       .. 'made the same effect, and the record of that is damaged. A person must check it.')
-    outcome.in_doubt, call.fingerprint, call.dedupe = true, args.fingerprint, dedupe or nil
+    outcome.in_doubt, call.dedupe = true, dedupe or call.dedupe
     Settle.call(call, outcome)
   end
 
@@ -67,7 +67,6 @@ return function(args)
     call.status, call.started_at = 'running', call.started_at or Batch.now
     call.attempts = call.attempts or {}
     table.insert(call.attempts, attempt)
-    call.idempotent, call.fingerprint = args.idempotent or nil, not args.idempotent and args.fingerprint or nil
     call.completion, call.delegates = call.completion or args.completion, args.delegates
     call.timeout, call.max_attempts = args.timeout, args.max_attempts
     call.queued_at, call.republished, call.handovers, call.progress = nil, nil, nil, nil
@@ -99,29 +98,19 @@ return function(args)
   -- It was to be tried again as idempotent, but this worker's version of the tool is not.
   local previous = Records.last_attempt(call)
   if previous and not previous.harmless and not args.idempotent then
-    call.idempotent, call.fingerprint = nil, args.fingerprint
+    call.idempotent, call.fingerprint, call.alike = nil, args.fingerprint, args.alike
     Attempts.settle(call, Settle.verdict(previous.outcome, previous.error_type or previous.outcome,
       'The call ended as ' .. previous.outcome .. ', and the tool is no longer safe to run again.'), previous)
     return Replies.call_state(call)
   end
 
-  local dedupe = not call.dedupe and args.dedupe -- An earlier attempt may already hold the key.
-  local entry, entry_damaged, entry_key, doubt, doubt_damaged, doubt_key
-  if dedupe then
-    entry, entry_damaged, entry_key = Dedupe.find(dedupe.key, dedupe.shared)
-    dedupe = { key = dedupe.key, ttl = dedupe.ttl }
-  end
-  if not (entry and entry.outcome) then
-    doubt, doubt_damaged, doubt_key = Dedupe.find(args.fingerprint, args.shared_fingerprint)
-  end
-  local known = entry and entry.outcome and entry or doubt
-
-  if entry and entry.owner then
-    Dedupe.wait_for_twin(call, entry_key)
-  elseif known and known.outcome and not call.retry_of then
-    Settle.call(call, Dedupe.repeat_entry(call, known == entry and entry_key or doubt_key, known))
-  elseif (entry_damaged or doubt_damaged) and not call.retry_of then
-    settle_unchecked(dedupe)
+  local verdict = Repeats.judge(call, run, args)
+  if verdict.twin then
+    Dedupe.wait_for_twin(call, verdict.twin)
+  elseif verdict.outcome then
+    Settle.call(call, verdict.outcome)
+  elseif verdict.damaged then
+    settle_unchecked(verdict.dedupe)
   elseif args.refusal then
     Settle.call(call, args.refusal)
   elseif args.approval then
@@ -135,12 +124,8 @@ return function(args)
   elseif not Limits.admit(call, args.limits) then
     return Replies.call_state(call)
   else
-    if dedupe then
-      Dedupe.take_key(call, dedupe, entry)
-    end
-    if known and not entry and not call.retry_of then
-      call.idempotency_key = known.idempotency_key -- A doubt that was resolved as "did not happen".
-    end
+    call.idempotent, call.alike = args.idempotent or nil, args.alike
+    Repeats.admit(call, run, verdict)
     if args.breaker then
       Breaker.admit(call, args.breaker)
     end

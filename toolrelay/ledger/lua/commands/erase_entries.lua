@@ -27,7 +27,7 @@ return function(args)
     local changed = entry.outcome and is_erased(entry)
     if changed then
       Changes.write_all('SADD', Keys.erasing .. 'folders:' .. args.id, entry.outcome.folders or {})
-      entry.outcome = Dedupe.without_content(entry.outcome)
+      entry.outcome, entry.asked = Dedupe.without_content(entry.outcome), nil
     end
     for _, earlier in ipairs(entry.earlier or {}) do
       changed = blank(earlier) or changed

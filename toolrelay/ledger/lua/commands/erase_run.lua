@@ -1,9 +1,10 @@
 -- Stop a run and its calls, and delete it once nothing of it is running.
--- In:  id, erasure, tombstone (whether to refuse late writers and new forks)
--- Out: 1 if it is gone
+-- In:  id, erasure, tombstone (whether to refuse late writers and new forks: all but an erasure by age do)
+-- Out: 1 if it is gone, or is to stay
 
 local Changes = require('changes')
 local Db = require('db')
+local Doubts = require('doubts')
 local Ending = require('ending')
 local Keys = require('keys')
 local Purge = require('purge')
@@ -24,6 +25,9 @@ local function stop_calls(run)
       if call and not call.ended_at then
         Ending.cancel_call(call, 'The run was erased.')
       end
+      if call and call.holds_run then
+        Doubts.release(call, run)
+      end
       busy = busy or (call and (call.lingering or not call.ended_at))
     end
   end
@@ -32,6 +36,9 @@ end
 
 return function(args)
   local run, hash = Records.load_run(args.id), Keys.run .. args.id
+  if run and not run.retained and not args.tombstone then
+    return 1 -- It has come back from the archive, and has a doubt or a retry under way.
+  end
   Db.call('UNLINK', Keys.restore_token .. args.id)
   if args.tombstone then
     Db.call('SET', Keys.tombstone .. args.id, '', 'PX', TOMBSTONE_LIFE)

@@ -1,4 +1,4 @@
--- Say whether a call took effect: one in doubt, or one whose failure its repeats are given.
+-- Say whether a call took effect: one in doubt, or one that failed after it had started.
 -- For a repeat, this is said of the call that it repeats, even if that call has expired.
 -- In:  id, tenant, happened, by, note
 -- Out: the call's row
@@ -14,6 +14,10 @@ local function is_open(call)
   return call.in_doubt or (call.remembered_under and not call.resolution)
 end
 
+local function resolved_otherwise(call)
+  return Replies.conflict('This doubt was already resolved the other way, by ' .. call.resolution.by .. '.')
+end
+
 return function(args)
   local call = Records.find_call(args)
   if not call then
@@ -25,6 +29,8 @@ return function(args)
     local resolution = { happened = args.happened, by = args.by, note = args.note }
     if source and is_open(source) then
       Doubts.resolve(source, resolution)
+    elseif source and source.resolution and source.resolution.happened ~= args.happened then
+      return resolved_otherwise(source)
     end
     if is_open(call) then
       Doubts.resolve(call, resolution)
@@ -35,7 +41,7 @@ return function(args)
   elseif not call.resolution then
     return Replies.conflict('This call is not in doubt.')
   elseif call.resolution.happened ~= args.happened then
-    return Replies.conflict('This doubt was already resolved the other way, by ' .. call.resolution.by .. '.')
+    return resolved_otherwise(call)
   end
   return Replies.call_row(call.id)
 end

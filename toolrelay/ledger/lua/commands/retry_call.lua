@@ -1,6 +1,6 @@
 -- Run an ended call again as a new call of the same run, under the same idempotency key. The model
 -- never hears of it. A call has one retry, so asking again gives the same one.
--- In:  id, tenant, by, and any secrets
+-- In:  id, tenant, by, and any of secrets, in_bulk (see repeats.lua)
 -- Out: the new call's row
 
 local Changes = require('changes')
@@ -56,6 +56,7 @@ return function(args)
     edited_earlier = call.edited_earlier,
     background = true,
     retry_of = call.id,
+    in_bulk = args.in_bulk,
   }, Index.take_positions(1))
   for _, name in ipairs({ 'arguments', 'preview', 'validated' }) do
     Changes.set_field(retry, name, Records.get_field(call, name) or nil)

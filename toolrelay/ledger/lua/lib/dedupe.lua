@@ -1,13 +1,20 @@
--- Keeping an effect from happening twice. An entry is { idempotency_key } and then one of:
+-- Entries that record an effect, so that repeats.lua can keep it from happening twice.
+-- An entry is { idempotency_key } and then one of:
 --
 --   owner             a call is making the effect, and repeats wait for it
---   outcome, source   it was made, or may have been, and repeats get this
+--   outcome, source   it was made, or may have been, by that call
 --   neither           nothing happened, and the next repeat runs, under the same idempotency key
 --
 -- There is one under the dedupe key of a tool that asks for it, and one under the fingerprint of
--- any call that ends in doubt. An entry has its own copy of the outcome: it may outlive the run.
--- It also says whose it is, and since when: tenant, customer, conversation (two digests) and at.
--- An outcome in doubt keeps those that it replaced as `earlier`, in case it did not happen.
+-- any call that may have had its effect without succeeding. An entry has its own copy of the
+-- outcome, since it may outlive the run. With an outcome, it may also have:
+--
+--   tenant, customer, conversation, at   whose it is (the middle two are digests), and since when
+--   arguments, asked                     a digest of all the call's arguments, and their first words
+--   told                                 { at, said, turn }: when the model last heard of it
+--   earlier                              the entries that it replaced, in case it did not happen
+--
+-- An entry that holds a doubt does not expire.
 
 local Batch = require('batch')
 local Damage = require('damage')
@@ -36,28 +43,43 @@ function Dedupe.read(key)
   return entry, damaged
 end
 
+function Dedupe.is_taken(entry)
+  return entry ~= nil and (entry.outcome or entry.owner) ~= nil
+end
+
 -- Like `read`, with the key as a third value. `shared` is what the key would be with no customer,
 -- since an entry that was made with none matches every customer's calls.
 function Dedupe.find(key, shared)
   local entry, damaged = Dedupe.read(key)
-  if shared and not (damaged or entry and (entry.outcome or entry.owner)) then
+  if shared and not (damaged or Dedupe.is_taken(entry)) then
     local common, common_damaged = Dedupe.read(shared)
-    if common_damaged or common and (common.outcome or common.owner) and not common.customer then
+    if common_damaged or Dedupe.is_taken(common) and not common.customer then
       return common, common_damaged, shared
     end
   end
   return entry, damaged, key
 end
 
--- All that is left of an outcome for another customer, and after an erasure.
+-- The entry, or the latest of those that it replaced, if it is in doubt.
+function Dedupe.doubt_in(entry)
+  local earlier = entry and entry.earlier or {}
+  for i = #earlier + 1, 1, -1 do
+    local each = earlier[i] or entry
+    if each and each.outcome and each.outcome.in_doubt then
+      return each
+    end
+  end
+end
+
+-- All that is left of an outcome after an erasure.
 function Dedupe.without_content(outcome)
-  local text = outcome.status == 'succeeded' and 'This was already done, so it was not run again. Its result is '
-    .. 'not available.' or 'The same call was already made. It may or may not have taken effect. Do not try it again.'
+  local text = 'The same call was already made. It may or may not have taken effect. Do not try it again.'
   return {
     status = outcome.status,
-    content = text,
+    content = outcome.error and text or 'This was already done.',
     error = outcome.error and { type = outcome.error.type, message = text },
     in_doubt = outcome.in_doubt,
+    erased = true,
   }
 end
 
@@ -95,36 +117,6 @@ function Dedupe.check_waiters(key)
   end
 end
 
--- What a repeat is told. A failure is not run again either, because it may have had its effect.
-local function outcome_for_repeat(call, entry)
-  local outcome = entry.outcome
-  if entry.customer and entry.customer ~= Records.customer_key(Records.run_of(call)) then
-    outcome = Dedupe.without_content(outcome)
-  end
-  if outcome.in_doubt or not outcome.error then
-    return outcome
-  end
-  local why = 'This call was not run. It repeats the call ' .. entry.source .. ', which failed after it had started '
-    .. 'and so may have taken effect. Repeats get the same answer until an operator who knows that it did not runs '
-    .. '`toolrelay resolve ' .. call.id .. ' --did-not-happen`. That call ended with: '
-  return {
-    status = outcome.status,
-    content = why .. outcome.content,
-    error = { type = outcome.error.type, message = why .. outcome.error.message },
-  }
-end
-
--- Make a call the repeat of the entry under `key`, and give the outcome that it should end with.
-function Dedupe.repeat_entry(call, key, entry)
-  call.duplicate_of, call.idempotency_key = entry.source, entry.idempotency_key
-  call.remembered_under = entry.outcome.status ~= 'succeeded' and key or nil
-  if entry.outcome.in_doubt then
-    Db.call('SADD', Keys.repeats .. entry.source, call.id)
-    Db.call('PEXPIRE', Keys.repeats .. entry.source, Records.run_of(call).retention)
-  end
-  return outcome_for_repeat(call, entry)
-end
-
 -- An operator's retry runs in spite of a recorded outcome. It keeps that outcome as `fallback`,
 -- to put back if nothing comes of the retry.
 function Dedupe.take_key(call, dedupe, entry)
@@ -136,20 +128,38 @@ function Dedupe.take_key(call, dedupe, entry)
   local taken = { idempotency_key = call.idempotency_key, owner = call.id, fallback = fallback }
   taken.customer = Records.digest(Records.run_of(call).customer)
   Db.call('SET', Keys.dedupe .. dedupe.key, cjson.encode(taken))
+  if dedupe.any_context then
+    Db.call('SET', Keys.any_context .. dedupe.any_context, dedupe.key, 'PX', Records.run_of(call).retention)
+  end
 end
 
-local function keep_earlier(entry, replaced)
-  entry.earlier = nil
-  if entry.outcome.in_doubt and replaced and replaced.outcome then
+-- An entry for a call's outcome. `replaced` is kept in it, unless the call has succeeded.
+function Dedupe.new_entry(call, outcome, replaced)
+  local run = Records.run_of(call)
+  local entry = { idempotency_key = call.idempotency_key, source = call.id, tenant = run.tenant, at = Batch.now }
+  entry.customer, entry.conversation = Records.digest(run.customer), Records.digest(run.conversation_id)
+  entry.outcome = {
+    status = outcome.status,
+    content = outcome.content,
+    result = outcome.result,
+    error = outcome.error,
+    in_doubt = outcome.in_doubt,
+    files = outcome.files,
+    folders = outcome.folders,
+  }
+  if outcome.status ~= 'succeeded' and replaced and replaced.outcome then
     entry.earlier, replaced.earlier = replaced.earlier or {}, nil
     entry.earlier[math.min(#entry.earlier + 1, MAX_EARLIER)] = replaced
   end
   return entry
 end
 
--- The entry's values in the store last as long as it does.
-local function store(key, entry, milliseconds)
-  Db.call('SET', key, cjson.encode(entry), 'PX', milliseconds)
+-- The entry's values in the store are held for the same time.
+function Dedupe.store(key, entry, milliseconds)
+  Db.call('SET', Keys.dedupe .. key, cjson.encode(entry), 'PX', math.max(milliseconds, 1))
+  if Dedupe.doubt_in(entry) then
+    Db.call('PERSIST', Keys.dedupe .. key)
+  end
   for _, each in ipairs({ entry, unpack(entry.earlier or {}) }) do
     for _, folder in ipairs(each.outcome and each.outcome.folders or {}) do
       Folders.hold(folder, milliseconds)
@@ -157,42 +167,8 @@ local function store(key, entry, milliseconds)
   end
 end
 
--- `had_effect` is false where running the call again would do no harm.
-function Dedupe.remember(call, outcome, had_effect)
-  if not (call.dedupe or call.in_doubt) then
-    call.fingerprint = nil
-    return
-  end
-  local entry, run = { idempotency_key = call.idempotency_key }, Records.run_of(call)
-  if had_effect then
-    entry.source, entry.tenant, entry.at = call.id, run.tenant, Batch.now
-    entry.customer, entry.conversation = Records.digest(run.customer), Records.digest(run.conversation_id)
-    entry.outcome = {
-      status = outcome.status,
-      content = outcome.content,
-      result = outcome.result,
-      error = outcome.error,
-      in_doubt = outcome.in_doubt,
-      files = outcome.files,
-      folders = outcome.folders,
-    }
-  end
-  local retention = run.retention
-  if call.in_doubt and had_effect and call.fingerprint then
-    local key = Keys.dedupe .. call.fingerprint
-    store(key, keep_earlier(entry, Db.get_json(key)), retention)
-  end
-  if call.dedupe then
-    local key = Keys.dedupe .. call.dedupe.key
-    local fallback = (Db.get_json(key) or {}).fallback
-    entry = had_effect and keep_earlier(entry, fallback) or fallback or entry
-    store(key, entry, math.max(call.dedupe.ttl or retention, 1))
-    call.remembered_under = had_effect and call.status ~= 'succeeded' and call.dedupe.key or nil
-    Dedupe.release_waiters(call.dedupe.key)
-  end
-  if not call.in_doubt then
-    call.fingerprint, call.dedupe = nil, nil
-  end
+function Dedupe.update(key, entry)
+  Db.call('SET', Keys.dedupe .. key, cjson.encode(entry), 'KEEPTTL')
 end
 
 return Dedupe

@@ -4,7 +4,7 @@ local Keys = require('keys')
 
 local Format = {}
 
-Format.CURRENT = 6
+Format.CURRENT = 7
 
 -- A ledger without a mark is empty, or was last used by a release that had yet to mark it.
 function Format.stored()

@@ -56,6 +56,11 @@ local Keys = {
   model_answered = 'tr:model-answered:', -- a mark, under a digest of a server and a model
 
   dedupe = 'tr:dedupe:', -- see lib/dedupe.lua
+  any_context = 'tr:any-context:', -- the dedupe key that a conversation last used, whatever its context
+  alike = 'tr:alike:', -- sorted set of the fingerprints of a customer's equal calls that are in doubt
+  unfinished = 'tr:unfinished:', -- see lib/unfinished.lua for this and the next
+  unvalidated = 'tr:unvalidated:',
+  under_way = 'tr:under-way:', -- the id of a background call, by its arguments as they were sent
   waiters = 'tr:waiters:', -- sorted set of the repeats that wait for a dedupe key
   repeats = 'tr:repeats:', -- set of the repeats that share a call's doubt
 

@@ -11,6 +11,7 @@
 --   call:KEY                  a call, as JSON
 --   arguments:KEY, result:KEY, traceback:KEY, preview:KEY, validated:KEY
 --   early:KEY                 a completion that came while the call's function was still running
+--   same:DIGEST, inherited:ID in a fork, the effects that it must not make again: see forks.py
 --   policy:TOOL@VERSION       the options that its calls were made under
 --   webhook:N, sending:N      attempts at delivering event N, and the one in flight
 --

@@ -63,6 +63,8 @@ local function replace_call(id, run)
     .. 'may not have taken effect. Do not try it again: say that a person must check it.')
   if Db.call('HEXISTS', transcript, 'content:' .. key) == 1 then
     call.status, call.error, call.ended_at = outcome.status, outcome.error, Batch.now
+    call.in_doubt = Index.has(Keys.call_index, call, 'doubt') or nil
+    call.holds_run = call.in_doubt
     return Changes.save_call(call)
   end
   for _, reason in ipairs({ 'approval', 'input' }) do

@@ -6,7 +6,6 @@ local Batch = require('batch')
 local Breaker = require('breaker')
 local Changes = require('changes')
 local Deadlines = require('deadlines')
-local Dedupe = require('dedupe')
 local Doubts = require('doubts')
 local Family = require('family')
 local Folders = require('folders')
@@ -15,6 +14,7 @@ local Journal = require('journal')
 local Keys = require('keys')
 local Limits = require('limits')
 local Records = require('records')
+local Remembering = require('remembering')
 local RunState = require('run_state')
 local Stats = require('stats')
 local Transcript = require('transcript')
@@ -118,9 +118,7 @@ function Settle.call(call, outcome, attempt)
     Webhooks.owe(run)
   end
 
-  local unrepeatable = attempt and not attempt.harmless and not call.idempotent
-  local had_effect = call.status == 'succeeded' or call.in_doubt or (unrepeatable and call.status ~= 'tool_error')
-  Dedupe.remember(call, outcome, had_effect and not call.duplicate_of)
+  Remembering.call(call, run, outcome, attempt)
   if call.breaker then
     Breaker.record(call)
   end

@@ -6,6 +6,7 @@ local Db = require('db')
 local Index = require('index')
 local Keys = require('keys')
 local Limits = require('limits')
+local Repeats = require('repeats')
 local Settle = require('settle')
 local Transcript = require('transcript')
 
@@ -19,7 +20,7 @@ end
 
 function Turns.new_call(run, key, fields, position)
   local call = fields
-  call.id = run.id .. '.' .. key
+  call.id, call.customer = run.id .. '.' .. key, run.customer
   call.idempotency_key = call.idempotency_key or Turns.idempotency_key(call.id)
   call.created_at, call.position = Batch.now, Index.position_at(position)
   Batch.loaded[call.id] = call
@@ -33,6 +34,11 @@ function Turns.new_call(run, key, fields, position)
 end
 
 local function add_call(run, asked, tool, position)
+  local under_way
+  if tool.background and not asked.refusal then
+    local context = Changes.of(run).fields.context or Db.call('HGET', Keys.run .. run.id, 'context')
+    asked.refusal, under_way = Repeats.judge_background(run, asked, context)
+  end
   local call = Turns.new_call(run, asked.key, {
     tool_call_id = asked.tool_call_id,
     tool = asked.tool,
@@ -43,10 +49,12 @@ local function add_call(run, asked, tool, position)
     screened = tool.screened or nil,
     return_direct = tool.return_direct or nil,
     background = tool.background and not asked.refusal or nil,
+    duplicate_of = asked.refusal and under_way,
   }, position)
   Changes.set_field(call, 'arguments', asked.arguments)
   if call.background then
     run.direct = nil
+    Repeats.accept(call, run, under_way)
     Transcript.write(run, 'notice:' .. asked.key, 'Accepted as call ' .. call.id .. '. It will finish in the '
       .. 'background, and its result will not appear here. Do not wait for it or make it again.')
   else

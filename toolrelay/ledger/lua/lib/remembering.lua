@@ -1,0 +1,82 @@
+-- What a call that has ended leaves behind, for repeats.lua to compare later calls with.
+
+local Answers = require('repeat_answers')
+local Batch = require('batch')
+local Db = require('db')
+local Dedupe = require('dedupe')
+local Doubts = require('doubts')
+local Keys = require('keys')
+local Records = require('records')
+local Unfinished = require('unfinished')
+
+local Remembering = {}
+
+local function under_dedupe_key(call, run, outcome, had_effect)
+  local dedupe = call.dedupe
+  local life = dedupe.ttl or Unfinished.life(run)
+  local fallback = (Db.get_json(Keys.dedupe .. dedupe.key) or {}).fallback
+  local entry = fallback or { idempotency_key = call.idempotency_key }
+  if had_effect then
+    entry = Dedupe.new_entry(call, outcome, fallback)
+    entry.arguments = dedupe.arguments
+    entry.asked = dedupe.arguments and Answers.quote(Records.get_field(call, 'arguments')) or nil
+  end
+  Dedupe.store(dedupe.key, entry, life)
+  if dedupe.any_context then
+    Db.call('SET', Keys.any_context .. dedupe.any_context, dedupe.key, 'PX', life)
+  end
+  Dedupe.release_waiters(dedupe.key)
+end
+
+local function under_fingerprint(call, run, outcome)
+  local key, life = call.fingerprint, Unfinished.life(run)
+  local before = Db.get_json(Keys.dedupe .. key)
+  if call.in_doubt then
+    Dedupe.store(key, Dedupe.new_entry(call, outcome, before), life)
+  elseif call.status ~= 'succeeded' then
+    local entry = Dedupe.new_entry(call, { status = call.status }, before)
+    entry.told = { at = Batch.now, said = run.said, turn = Unfinished.turn_of(call) }
+    Dedupe.store(key, entry, life)
+  elseif Dedupe.doubt_in(before) then
+    return -- Only a resolution ends a doubt.
+  elseif call.retry_of then -- The model has not heard that it happened, and may ask again.
+    Dedupe.store(key, Dedupe.new_entry(call, Doubts.HAPPENED), life)
+  elseif before and (before.told or {}).turn ~= Unfinished.turn_of(call) then
+    Db.call('DEL', Keys.dedupe .. key)
+  end
+end
+
+-- `attempt` is the one that produced the outcome, if one did.
+function Remembering.call(call, run, outcome, attempt)
+  local succeeded, ran = call.status == 'succeeded', not call.duplicate_of
+  local uncertain = ran and not succeeded and (call.in_doubt
+    or attempt and not attempt.harmless and not call.idempotent and call.status ~= 'tool_error')
+
+  if call.under_way and Db.call('GET', call.under_way) == call.id then
+    Db.call('DEL', call.under_way)
+  end
+  if call.dedupe then
+    under_dedupe_key(call, run, outcome, ran and (succeeded or uncertain))
+  end
+  if call.fingerprint and (uncertain or succeeded and call.followed and not call.idempotent) then
+    under_fingerprint(call, run, outcome)
+  end
+  if ran then
+    Unfinished.finish(call, run, uncertain or call.idempotent and not succeeded)
+  end
+  if uncertain then
+    call.remembered_under = call.dedupe and call.dedupe.key or call.fingerprint
+  end
+
+  call.under_way, call.followed = nil, nil
+  if call.in_doubt and ran then
+    Doubts.hold(call, run)
+  else
+    call.dedupe, call.alike = nil, nil
+  end
+  if succeeded and call.idempotent then -- Forks and bulk retries look at the others' fingerprints.
+    call.fingerprint, call.context_digest = nil, nil
+  end
+end
+
+return Remembering

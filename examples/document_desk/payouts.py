@@ -19,7 +19,7 @@ def preview(arguments: dict[str, int], ctx: ToolContext) -> str:
 
 @tool(
     approval=Approval(preview=preview),
-    dedupe=Dedupe(arguments=["claim"], context=[], per_customer=True, seconds=YEAR),
+    dedupe=Dedupe(arguments=["claim"], per_customer=True, seconds=YEAR),
     idempotent=True,
 )
 def pay_out(claim: int, cents: PositiveInt, ctx: ToolContext) -> dict[str, int]:

@@ -21,7 +21,7 @@ def anchors(name):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", ["README.md", *GUIDES])
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", *GUIDES])
 def test_every_link_leads_somewhere(name):
     for link in re.findall(r"\]\((?!http)([^)]+)\)", prose(name)):
         path, _, anchor = link.partition("#")

@@ -34,7 +34,7 @@ async def close_run_span(runs: Runs, run_id: str) -> None:
     if is_tracing():
         with suppress(Unavailable, NotFound):
             # The run's lease is spent, and a step without one is cancelled.
-            _send_run_span(*await asyncio.shield(runs.summary(run_id)))
+            _send_run_span(*await asyncio.shield(runs.summary(run_id, shown=False)))
 
 
 def _send_run_span(run: RunSummary, stored: str | None) -> None:

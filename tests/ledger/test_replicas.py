@@ -77,6 +77,17 @@ def test_while_replicas_are_missing_no_more_runs_are_made_and_leases_go_on(caref
     assert careful.work(*careful.start(spec())).status == "succeeded"
 
 
+def test_the_run_in_a_webhook_waits_if_it_has_ended_meanwhile_but_a_span_does_not(careful, replica):
+    (id,) = careful.start(spec())
+    careful.work(id)
+    run_id = id.partition(".")[0]
+    with frozen(replica):
+        careful.end_runs()
+        with pytest.raises(TooFewReplicas):
+            careful.runs.summary(run_id)
+        assert careful.runs.summary(run_id, shown=False)[0].status == "completed"
+
+
 def test_a_full_redis_still_lets_accepted_calls_finish(careful):
     (id,) = careful.start(spec())
     careful.redis.config_set("maxmemory", 1)

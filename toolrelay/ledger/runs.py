@@ -252,16 +252,20 @@ class Runs:
         fields |= {"calls": calls, "files": list({file.id: file for file in files}.values())}
         fields["awaiting"] = list(filter(needs_person, calls))
         if fields.get("below"):
-            theirs = await self._scripts.run("read_awaiting", id=run_id)
+            theirs = await self._scripts.show("read_awaiting", id=run_id)
             await self._values.load_rows(theirs, CALL_VALUES)
             fields["awaiting"] += decode_rows(decode_call, theirs)
         if abridged:
             return AbridgedRun.model_validate({**fields, "abridged": abridged})
         return Run.model_validate(fields)
 
-    async def summary(self, run_id: str) -> tuple[RunSummary, str | None]:
-        """Any tenant's run without its calls, and its trace context. It must be in Redis."""
-        row, trace = await self._scripts.run("read_summary", id=run_id)
+    async def summary(self, run_id: str, *, shown: bool = True) -> tuple[RunSummary, str | None]:
+        """Any tenant's run without its calls, and its trace context. It must be in Redis.
+
+        Unless it is to be `shown` to someone, its ending does not wait for the replicas.
+        """
+        ask = self._scripts.show if shown else self._scripts.run
+        row, trace = await ask("read_summary", id=run_id)
         await self._values.load_rows([row], RUN_VALUES)
         return decode_summary(row), trace
 

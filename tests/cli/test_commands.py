@@ -344,5 +344,7 @@ def test_approving_an_id_twice_does_not_approve_a_prompt_that_nobody_saw(
 
     assert (refused.value.status, again.code) == (409, 1)
     assert "Pay 5 dollars" in again.err
+    assert "Customer: [b]ana" in again.err
+    assert re.search(r"customer +\[b\]ana", cli("calls", id).out)
     assert cli(*re.search(r"toolrelay (approve .*)", again.err)[1].split()).code == 0
     assert client.wait(run.id).calls[0].result == "paid 5 dollars"

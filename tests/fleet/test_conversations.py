@@ -274,3 +274,38 @@ def test_a_missing_answer_does_not_single_out_the_run_that_has_none(ana):
     ana.run("pay", run_timeout=0.001)
     second = ana.run([user("pay"), user("Hello?")])
     assert second.conversation_id == second.id
+
+
+def test_a_doubt_stops_its_repeat_for_good_where_the_history_fits_several_conversations(ana):
+    first, _ = [ana.run("wire") for _ in range(2)]
+    with Redis.from_url(ana.stack.redis_url) as redis:
+        for key in redis.keys("tr:dedupe:*"):
+            entry = json.loads(redis.get(key))
+            if entry.get("source") == first.calls[0].id:
+                redis.set(key, json.dumps({**entry, "at": entry["at"] - 3_600_000}), keepttl=True)
+
+    second = ana.run([user("wire"), assistant(first.output), user("wire")])
+    third = ana.run([*second.messages, user("wire")])
+    fourth = ana.run("wire", previous_run_id=third.id)
+    assert (fourth.conversation_id, ana.effects) == (second.id, ["wire"])
+    ana.run("wire")  # A new question, an hour later.
+    assert ana.effects == ["wire"] * 2
+
+
+def test_without_the_database_a_history_is_answered_and_repeats_nothing(postgresql, tmp_path):
+    env = {"TOOLRELAY_DATABASE_URL": postgresql.new_database()}
+    with LocalStack(TOOLS, model=ScriptedModel(script), env=env) as stack:
+        ana = Person(stack, tmp_path)
+        first = ana.run("pay")
+        ana.await_archive(first)
+        postgresql.kill()
+        try:
+            blind = ana.run([*first.messages, user("pay")])
+            recent = ana.run("pay now")
+            assert ana.run([*recent.messages, user("pay")]).conversation_id == recent.id
+        finally:
+            postgresql.start()
+        assert (blind.status, blind.calls[0].error.type) == ("completed", "history_unavailable")
+        later = ana.run([*blind.messages, user("pay")])
+        assert (later.conversation_id, later.calls[0].status) == (first.id, "succeeded")
+        assert ana.effects == ["pay"] * 2

@@ -215,7 +215,9 @@ def test_a_sub_agent_inherits_and_its_approvals_reach_whoever_waits_on_the_top_r
     [pay] = run.awaiting
     assert (run.status, pay.tool) == ("running", "pay")
     page = http.get(f"/runs/{run.id}").text
-    assert f'id="approval-{pay.id}"' in page
+    for shown in (page, http.get("/inbox").text, http.get(f"/calls/{pay.id}").text):
+        card = shown.split(f'id="approval-{pay.id}"')[1].partition("</article>")[0]
+        assert "Customer</span> <b>ana</b>" in card
     assert f'id="step-{pay.id}" data-depth="2"' in page
     stack.client.approve(pay)
     output = stack.client.wait(run.id).output

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, TIMED_OUT, spec
+from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, STOPPED, TIMED_OUT, spec
 from toolrelay import Dedupe, ToolDefinitionError
 from toolrelay.ledger import forks
 from toolrelay.ledger.erasures import Wanted
@@ -277,6 +277,53 @@ def test_a_background_call_is_refused_while_the_first_still_waits_and_not_afterw
         desk.work(id)
     assert ran(ask(desk, tool, arguments='{"a":1,"b":2}'))
     assert desk.redis.keys("tr:un*") == []
+
+
+def test_a_call_that_is_being_cancelled_is_not_started_again(desk):
+    (first,) = desk.start(PLAIN, conversation_id="talk")
+    desk.claim(first)
+    desk.calls.cancel(first, tenant=None, by="ana")
+    repeat = ask(desk)
+    assert (ran(repeat), repeat.duplicate_of) == (False, first)
+    assert "being cancelled" in repeat.content
+    desk.finish(first, STOPPED)
+    assert ask(desk).in_doubt
+
+
+def test_an_idempotent_call_that_is_being_cancelled_shares_its_key(desk):
+    (first,) = desk.start(SAFE, conversation_id="talk")
+    desk.claim(first)
+    desk.calls.cancel(first, tenant=None, by="ana")
+    assert ask(desk, SAFE).idempotency_key == desk.call(first).idempotency_key
+
+
+def test_a_call_that_succeeds_while_it_is_cancelled_leaves_nothing_behind(desk):
+    for tool in (PLAIN, SAFE):
+        (id,) = desk.start(tool)
+        desk.claim(id)
+        desk.calls.cancel(id, tenant=None, by="ana")
+        desk.finish(id)
+    assert desk.redis.keys("tr:un*") == []
+
+
+def test_another_person_in_the_conversation_gets_no_success_from_a_resolution(desk):
+    first = ask(desk, outcome=TIMED_OUT, context={"user": "ana"})
+    desk.calls.resolve(first.id, tenant=None, happened=True, by="ops")
+    assert ask(desk, context={"user": "ben"}).status == "tool_error"
+    assert ask(desk, context={"user": "ana"}).status == "succeeded"
+
+
+@pytest.mark.parametrize("outcome", [REFUSED, CRASHED])
+def test_a_retry_that_comes_to_nothing_does_not_hide_a_success_in_another_context(desk, outcome):
+    def pay(request):
+        return ask(desk, spec(dedupe=True), customer="ana", context={"request": request})
+
+    first, refused = pay(1), pay(2)
+    retry = desk.calls.retry(refused.id, tenant=None)
+    desk.work(retry.id, outcome)
+    if outcome is CRASHED:
+        desk.calls.resolve(retry.id, tenant=None, happened=False, by="ops")
+    assert pay(3).duplicate_of == first.id
 
 
 def test_a_call_that_succeeds_at_once_leaves_nothing_behind(desk):

@@ -41,7 +41,8 @@ async def sort_out(scripts: Scripts, calls: list[dict[str, Any]]) -> list[Failed
 def _reason(call: dict[str, Any], *, is_superseded: bool) -> str | None:
     attempts, resolution = call.get("attempts"), call.get("resolution")
     began = attempts and not attempts[-1].get("harmless") and not call.get("idempotent")
-    returned = began and call.get("error", {}).get("type") in _AFTER_ITS_WORK
+    error_type = call.get("error", {}).get("type")
+    returned = began and error_type in _AFTER_ITS_WORK
     if call.get("in_doubt"):
         return "in_doubt"
     if resolution["happened"] if resolution else returned:
@@ -49,7 +50,7 @@ def _reason(call: dict[str, Any], *, is_superseded: bool) -> str | None:
     if call.get("retried_by"):
         return "already_retried"
     # It did not run. Retrying it as well as the call that it repeats would make the effect twice.
-    if call.get("duplicate_of"):
+    if call.get("duplicate_of") or error_type == "history_unavailable":
         return "repeat"
     if is_superseded:
         return "asked_again"

@@ -11,7 +11,8 @@
 --
 --   tenant, customer, conversation, at   whose it is (the middle two are digests), and since when
 --   arguments, asked                     a digest of all the call's arguments, and their first words
---   told                                 { at, said, turn }: when the model last heard of it
+--   turn, context                        the turn that asked for it, and its call's `context_digest`
+--   told                                 { at, said }: when the model last heard of it
 --   earlier                              the entries that it replaced, in case it did not happen
 --
 -- An entry that holds a doubt does not expire.
@@ -24,6 +25,7 @@ local Folders = require('folders')
 local Keys = require('keys')
 local Limits = require('limits')
 local Records = require('records')
+local Unfinished = require('unfinished')
 local Waiting = require('waiting')
 
 local Dedupe = {}
@@ -117,6 +119,19 @@ function Dedupe.check_waiters(key)
   end
 end
 
+-- Let the same call in another context find this call's entry. An operator's retry takes the place
+-- of another context's entry only once it has succeeded.
+function Dedupe.share_with_other_contexts(call, milliseconds)
+  if not call.dedupe.any_context then
+    return
+  end
+  local pointer = Keys.any_context .. call.dedupe.any_context
+  local other = call.retry_of and call.status ~= 'succeeded' and Db.call('GET', pointer)
+  if not (other and other ~= call.dedupe.key and Dedupe.is_taken((Dedupe.read(other)))) then
+    Db.call('SET', pointer, call.dedupe.key, 'PX', milliseconds)
+  end
+end
+
 -- An operator's retry runs in spite of a recorded outcome. It keeps that outcome as `fallback`,
 -- to put back if nothing comes of the retry.
 function Dedupe.take_key(call, dedupe, entry)
@@ -128,9 +143,7 @@ function Dedupe.take_key(call, dedupe, entry)
   local taken = { idempotency_key = call.idempotency_key, owner = call.id, fallback = fallback }
   taken.customer = Records.digest(Records.run_of(call).customer)
   Db.call('SET', Keys.dedupe .. dedupe.key, cjson.encode(taken))
-  if dedupe.any_context then
-    Db.call('SET', Keys.any_context .. dedupe.any_context, dedupe.key, 'PX', Records.run_of(call).retention)
-  end
+  Dedupe.share_with_other_contexts(call, Records.run_of(call).retention)
 end
 
 -- An entry for a call's outcome. `replaced` is kept in it, unless the call has succeeded.
@@ -138,6 +151,7 @@ function Dedupe.new_entry(call, outcome, replaced)
   local run = Records.run_of(call)
   local entry = { idempotency_key = call.idempotency_key, source = call.id, tenant = run.tenant, at = Batch.now }
   entry.customer, entry.conversation = Records.digest(run.customer), Records.digest(run.conversation_id)
+  entry.turn, entry.context = Unfinished.turn_of(call), call.context_digest
   entry.outcome = {
     status = outcome.status,
     content = outcome.content,

@@ -22,9 +22,7 @@ local function under_dedupe_key(call, run, outcome, had_effect)
     entry.asked = dedupe.arguments and Answers.quote(Records.get_field(call, 'arguments')) or nil
   end
   Dedupe.store(dedupe.key, entry, life)
-  if dedupe.any_context then
-    Db.call('SET', Keys.any_context .. dedupe.any_context, dedupe.key, 'PX', life)
-  end
+  Dedupe.share_with_other_contexts(call, life)
   Dedupe.release_waiters(dedupe.key)
 end
 
@@ -35,13 +33,13 @@ local function under_fingerprint(call, run, outcome)
     Dedupe.store(key, Dedupe.new_entry(call, outcome, before), life)
   elseif call.status ~= 'succeeded' then
     local entry = Dedupe.new_entry(call, { status = call.status }, before)
-    entry.told = { at = Batch.now, said = run.said, turn = Unfinished.turn_of(call) }
+    entry.told = { at = Batch.now, said = run.said }
     Dedupe.store(key, entry, life)
   elseif Dedupe.doubt_in(before) then
     return -- Only a resolution ends a doubt.
   elseif call.retry_of then -- The model has not heard that it happened, and may ask again.
     Dedupe.store(key, Dedupe.new_entry(call, Doubts.HAPPENED), life)
-  elseif before and (before.told or {}).turn ~= Unfinished.turn_of(call) then
+  elseif before and before.turn ~= Unfinished.turn_of(call) then
     Db.call('DEL', Keys.dedupe .. key)
   end
 end

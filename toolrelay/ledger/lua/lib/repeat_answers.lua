@@ -120,9 +120,10 @@ function Answers.done_differently(call, entry)
     .. to_run_anyway(call) .. (answered and ' The earlier call answered: ' .. answered or ''))
 end
 
-function Answers.under_way(id)
-  return already_done('The same call is still under way as ' .. id .. '. Do not make it again. To start anew, cancel '
-    .. 'that call first.')
+function Answers.under_way(first)
+  local remedy = first.cancelling and 'It is being cancelled, but may yet take effect. Ask again once it has ended.'
+    or 'Do not make it again. To start anew, cancel that call first.'
+  return already_done('The same call is still under way as ' .. first.id .. '. ' .. remedy)
 end
 
 function Answers.under_way_before_fork(call, id)

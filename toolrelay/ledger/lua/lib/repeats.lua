@@ -24,10 +24,15 @@ local function without_retry_number(id)
   return (string.gsub(id, '(%..+)~%d+$', '%1'))
 end
 
--- An operator who retries one call overrules every entry. A bulk retry overrules only its own call's.
+-- An operator who retries one call overrules every rule.
+local function is_forced(call)
+  return call.retry_of and not call.in_bulk
+end
+
+-- A bulk retry overrules only the entry of the call that it retries.
 local function applies_to(call, entry)
-  return entry ~= nil and entry.outcome ~= nil and (not call.retry_of
-    or call.in_bulk and without_retry_number(entry.source) ~= without_retry_number(call.id))
+  return entry ~= nil and entry.outcome ~= nil and not is_forced(call)
+    and not (call.retry_of and without_retry_number(entry.source) == without_retry_number(call.id))
 end
 
 local function has_user_written_since(told, run)
@@ -98,14 +103,15 @@ local function by_fingerprint(call, run, args, found)
     entry = happened and entry or doubt
   elseif entry == doubt or args.idempotent then
     return
-  elseif not told then
-    entry.told = { at = Batch.now, said = run.said }
-    Dedupe.update(key, entry)
-  elseif told.turn == Unfinished.turn_of(call) or has_user_written_since(told, run) then
+  elseif entry.turn == Unfinished.turn_of(call) or told and has_user_written_since(told, run) then
     found.spent_key = happened and entry.idempotency_key or nil
     return
+  elseif not (told or call.retry_of) then -- The model never hears what a retry is told.
+    entry.told = { at = Batch.now, said = run.said }
+    Dedupe.update(key, entry)
   end
-  return repeat_of(call, run, key, entry, is_of_another_request(run, entry))
+  local of_another_context = happened and entry.context and entry.context ~= call.context_digest
+  return repeat_of(call, run, key, entry, of_another_context or is_of_another_request(run, entry))
 end
 
 -- The same call is in doubt in another conversation of this customer and context.
@@ -124,19 +130,19 @@ end
 -- Equal calls of one turn were asked for together, so neither repeats the other.
 local function refuse_if_under_way(id, turn)
   local first = id and Records.load_call(id)
-  return first and not first.ended_at and Unfinished.turn_of(first) ~= turn and Answers.under_way(id) or nil
+  return first and not first.ended_at and Unfinished.turn_of(first) ~= turn and Answers.under_way(first) or nil
 end
 
 local function by_unfinished_calls(call, found)
   local record, turn = Unfinished.read(call), Unfinished.turn_of(call)
   found.unfinished = record
-  if not record or call.attempts or (call.retry_of and not call.in_bulk) then
+  if not record or call.attempts or is_forced(call) then
     return
   end
-  local refusal = refuse_if_under_way(record.background, turn)
-  local retried = call.in_bulk and Records.load_call(call.retry_of)
+  local refusal = refuse_if_under_way(record.under_way, turn)
+  local retried = call.in_bulk and Records.load_call(without_retry_number(call.id))
   if refusal then
-    call.duplicate_of = record.background
+    call.duplicate_of = record.under_way
     return { outcome = refusal }
   elseif retried and Unfinished.is_superseded(record, turn, retried.position) then
     return { outcome = Answers.superseded(call) }
@@ -160,7 +166,7 @@ end
 
 -- The run's true conversation could not be looked up, and its dedupe entry may be there.
 local function by_unchecked_history(call, run, dedupe)
-  if run.unplaced == 'unchecked' and not (dedupe.ttl or call.retry_of) then
+  if run.unplaced == 'unchecked' and not (dedupe.ttl or is_forced(call)) then
     return { outcome = Answers.history_unavailable() }
   end
 end
@@ -169,7 +175,7 @@ end
 function Repeats.judge(call, run, args)
   call.fingerprint, call.context_digest = args.fingerprint, args.context_digest
   local top = run.parent_call_id and Family.top(run) or run
-  local fork = top.forked_from and not (args.idempotent or call.retry_of) and top
+  local fork = top.forked_from and not (args.idempotent or is_forced(call)) and top
   local dedupe = not call.dedupe and args.dedupe -- An earlier attempt may already hold the key.
   if not (dedupe or fork or call.background) and Db.call('EXISTS', Keys.dedupe .. call.fingerprint,
     Keys.dedupe .. (args.shared_fingerprint or ''), Keys.alike .. (args.alike or ''), Unfinished.key_of(call),
@@ -183,7 +189,7 @@ function Repeats.judge(call, run, args)
     or dedupe and by_unchecked_history(call, run, dedupe)
     or by_unfinished_calls(call, found)
     or fork and by_fork(call, fork)
-  found.damaged = found.damaged and (call.in_bulk or not call.retry_of)
+  found.damaged = found.damaged and not is_forced(call)
   return verdict or found
 end
 

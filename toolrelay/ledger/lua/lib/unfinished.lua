@@ -3,11 +3,13 @@
 --   keys              the idempotency keys of the calls that did not succeed, oldest first
 --   turn, position    those of the latest such call to start or to fail
 --   lent              how many of the keys have gone to that turn's calls
---   background        the id of a background call that is under way
+--   keys_until        for calls with no conversation, when the keys are forgotten
+--   under_way         the id of a call that runs on, though the model has its answer
 --   failed            some call has failed, so a bulk retry may ask whether it is still the latest
 --
 -- A call that succeeds at its first try, in the foreground, leaves no record.
 
+local Batch = require('batch')
 local Db = require('db')
 local Index = require('index')
 local Keys = require('keys')
@@ -40,7 +42,11 @@ function Unfinished.mark_of(call, run)
 end
 
 function Unfinished.read(call)
-  return (Db.get_json(Unfinished.key_of(call)))
+  local record = Db.get_json(Unfinished.key_of(call))
+  if record and record.keys_until and Batch.now >= record.keys_until then
+    record.keys, record.lent = {}, 0
+  end
+  return record
 end
 
 -- Whether another turn has asked for the same call since this one was made.
@@ -48,9 +54,12 @@ function Unfinished.is_superseded(record, turn, position)
   return record ~= nil and record.turn ~= turn and record.position > position
 end
 
+-- A failed call can be retried for as long as its run is kept, so its record is kept as long.
 local function write(call, run, record)
-  if record.failed or record.background or record.keys[1] then
-    Db.call('SET', Unfinished.key_of(call), cjson.encode(record), 'PX', Unfinished.life(run))
+  record.keys_until = run.scope and Batch.now + Unfinished.life(run)
+  if record.failed or record.under_way or record.keys[1] then
+    local life = record.failed and run.retention or Unfinished.life(run)
+    Db.call('SET', Unfinished.key_of(call), cjson.encode(record), 'PX', life)
   else
     Db.call('DEL', Unfinished.key_of(call))
   end
@@ -90,6 +99,11 @@ local function make_latest(record, call)
   return record
 end
 
+local function record_with(call)
+  local record = Unfinished.read(call)
+  return record and call.position <= record.position and record or make_latest(record, call)
+end
+
 -- A call starts its first attempt. It takes over the key of an earlier call that did not succeed.
 -- Equal calls of one turn are separate effects, so each takes another key.
 -- `spent` is a key whose effect is known to have happened.
@@ -103,13 +117,28 @@ function Unfinished.start(call, run, record, spent)
   if call.retry_of and call.idempotent then -- The model may ask again meanwhile, under this key.
     add_key(record, call.idempotency_key)
   elseif call.background then
-    record.background = call.id
+    record.under_way = call.id
   end
   if record.keys[record.lent + 1] and not call.retry_of then
     record.lent = record.lent + 1
     call.idempotency_key = record.keys[record.lent]
   end
   record.failed = record.failed or after_unvalidated or nil
+  call.followed = true
+  write(call, run, record)
+end
+
+-- A running call is to be cancelled. The model may ask again before its worker has stopped it.
+function Unfinished.cancel(call, run)
+  if not call.fingerprint then
+    return
+  end
+  local record = record_with(call)
+  if call.idempotent then
+    add_key(record, call.idempotency_key)
+  else
+    record.under_way = call.id
+  end
   call.followed = true
   write(call, run, record)
 end
@@ -125,10 +154,7 @@ function Unfinished.finish(call, run, keeps_key)
   elseif not (failed or keeps_key or call.followed) then
     return
   end
-  local record = Unfinished.read(call)
-  if not record or call.position > record.position then
-    record = make_latest(record, call)
-  end
+  local record = record_with(call)
   local is_unheard = call.retry_of and call.idempotent and not call.dedupe -- The model may yet ask for it.
   if keeps_key then
     add_key(record, call.idempotency_key)
@@ -136,7 +162,7 @@ function Unfinished.finish(call, run, keeps_key)
     drop_key(record, call.idempotency_key)
   end
   record.failed = record.failed or failed
-  record.background = record.background ~= call.id and record.background or nil
+  record.under_way = record.under_way ~= call.id and record.under_way or nil
   write(call, run, record)
 end
 

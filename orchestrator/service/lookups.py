@@ -33,6 +33,11 @@ class Lookups:
             await self._runs.cancel(caller, run_id)
 
     @requires("run")
+    async def note_left(self, caller: Caller, run_id: str) -> None:
+        """For a run that this caller has just started, and is being told goes on without it."""
+        await self._ledger.run_lookup.note_left(run_id)
+
+    @requires("run")
     async def cancel_named(self, caller: Caller, name: Sequence[object]) -> None:
         if run_id := await self._ledger.run_lookup.withdraw(_name(caller, name)):
             await self._runs.cancel(caller, run_id)

@@ -290,6 +290,15 @@ def test_a_call_that_is_being_cancelled_is_not_started_again(desk):
     assert ask(desk).in_doubt
 
 
+def test_a_call_that_its_client_left_in_the_queue_is_not_started_twice(desk):
+    (first,) = desk.start(PLAIN, scope="key")
+    desk.run_lookup.note_left(desk.run(first).id)
+    desk.claim(first)
+    assert ask(desk, scope="key").duplicate_of == first
+    desk.finish(first)
+    assert ran(ask(desk, scope="key"))
+
+
 def test_an_idempotent_call_that_is_being_cancelled_shares_its_key(desk):
     (first,) = desk.start(SAFE, conversation_id="talk")
     desk.claim(first)

@@ -43,6 +43,10 @@ class RunLookup:
         reply = await self._scripts.run("name_run", name=name, id=run_id, window=window)
         return not reply["withdrawn"]
 
+    async def note_left(self, run_id: str) -> None:
+        """Its client will not wait for its calls. Refuse their repeats until they end."""
+        await self._scripts.run("note_left", id=run_id)
+
     async def withdraw(self, name: str) -> str | None:
         """The id of the run to cancel. Without one yet, whoever names it will be told."""
         reply = await self._scripts.run(

@@ -81,6 +81,8 @@ async def _call_tool(ctx: _Context, params: types.CallToolRequestParams) -> type
         run = run if run.ended else await _report_until_ended(ctx, run.id)
         return result_of(run, await _images_in(request, run))
     except Stopping:
+        with suppress(Unavailable, Outdated):
+            await request.service.lookups.note_left(request.caller, run.id)
         return unfinished(run.id)
     except anyio.get_cancelled_exc_class():
         # Since 2026-07-28 a client cancels by hanging up. Before, that must not count as such.

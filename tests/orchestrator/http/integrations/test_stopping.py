@@ -98,6 +98,8 @@ def test_past_the_grace_only_a_client_that_finds_its_run_again_is_told_to_retry(
     assert mcp.is_error
     assert (run_id := mcp.meta["toolrelay/run_id"]) in mcp.content[0].text
     assert doomed.wait() == 0
+    again = asyncio.run(call_over_mcp(stack.url, "auto", parcel.arguments))
+    assert f"still under way as {run_id}" in again.content[0].text
 
     parcel.let_through()
     assert stack.client.wait(run_id).calls[0].result == "sent"

@@ -24,7 +24,7 @@ local MAX_READ_AT_ONCE = 500
 function Ending.cancel_call(call, why)
   if call.status == 'running' or Waiting.is_unknown(call) then
     call.cancelling = true
-    Unfinished.cancel(call, Records.run_of(call))
+    Unfinished.follow(call, Records.run_of(call))
     Changes.save_call(call)
   elseif call.waiting_for == 'agent' then -- The sweep goes on from here, so a large tree holds up nothing.
     call.cancelling = true

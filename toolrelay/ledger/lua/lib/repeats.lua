@@ -177,7 +177,7 @@ function Repeats.judge(call, run, args)
   local top = run.parent_call_id and Family.top(run) or run
   local fork = top.forked_from and not (args.idempotent or is_forced(call)) and top
   local dedupe = not call.dedupe and args.dedupe -- An earlier attempt may already hold the key.
-  if not (dedupe or fork or call.background) and Db.call('EXISTS', Keys.dedupe .. call.fingerprint,
+  if not (dedupe or fork or call.background or call.followed) and Db.call('EXISTS', Keys.dedupe .. call.fingerprint,
     Keys.dedupe .. (args.shared_fingerprint or ''), Keys.alike .. (args.alike or ''), Unfinished.key_of(call),
     Unfinished.mark_of(call, run)) == 0 then
     return NEW

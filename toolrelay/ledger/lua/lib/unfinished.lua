@@ -109,14 +109,14 @@ end
 -- `spent` is a key whose effect is known to have happened.
 function Unfinished.start(call, run, record, spent)
   local after_unvalidated = Db.call('EXISTS', Unfinished.mark_of(call, run)) == 1
-  if not (record or after_unvalidated or call.background) then
+  if not (record or after_unvalidated or call.background or call.followed) then
     return
   end
   record = make_latest(record, call)
   drop_key(record, spent)
   if call.retry_of and call.idempotent then -- The model may ask again meanwhile, under this key.
     add_key(record, call.idempotency_key)
-  elseif call.background then
+  elseif call.background or call.followed then
     record.under_way = call.id
   end
   if record.keys[record.lent + 1] and not call.retry_of then
@@ -128,8 +128,10 @@ function Unfinished.start(call, run, record, spent)
   write(call, run, record)
 end
 
--- A running call is to be cancelled. The model may ask again before its worker has stopped it.
-function Unfinished.cancel(call, run)
+-- The model stops waiting for a call that has not ended, and may ask again meanwhile.
+-- One that no worker has validated yet gets its record when it starts.
+function Unfinished.follow(call, run)
+  call.followed = true
   if not call.fingerprint then
     return
   end
@@ -139,7 +141,6 @@ function Unfinished.cancel(call, run)
   else
     record.under_way = call.id
   end
-  call.followed = true
   write(call, run, record)
 end
 

@@ -35,6 +35,11 @@ class Secrets:
     def __init__(self, values: Iterable[str] = (), *, shortest: int = MIN_SECRET_CHARS) -> None:
         self.spellings = spellings_of(values, shortest)
 
+    def joined(self, others: Iterable["Secrets"]) -> "Secrets":
+        joined = Secrets()
+        joined.spellings = self.spellings.union(*(other.spellings for other in others))
+        return joined
+
     def hide(self, text: str) -> str:
         return _replace(hide_tokens(text), self._found_in(text))
 

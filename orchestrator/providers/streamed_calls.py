@@ -158,11 +158,16 @@ def _agrees(text: str, value: str | None, letters: str) -> bool:
 def _value(text: str) -> str | None:
     """One spelling for each JSON object. None if the text is not a whole one."""
     try:
-        value: Any = json.loads(text)
-        value = json.loads(value) if isinstance(value, str) else value  # Encoded twice.
+        value: Any = _decode(text)
+        value = _decode(value) if isinstance(value, str) else value  # Encoded twice.
         return json.dumps(value, sort_keys=True) if isinstance(value, dict) else None
     except (ValueError, RecursionError):
         return None
+
+
+def _decode(text: str) -> Any:
+    """A gateway in JavaScript writes 1.0 as 1 when it copies a call."""
+    return json.loads(text, parse_float=lambda n: int(f) if (f := float(n)).is_integer() else f)
 
 
 def _letters(text: str) -> str:

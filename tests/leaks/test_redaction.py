@@ -3,15 +3,17 @@
 import base64
 import html
 import json
+import sys
 from datetime import UTC, datetime
 from urllib.parse import quote, quote_plus
 
 import pytest
 
-from toolrelay import ToolContext, ToolError, http_tool, redaction, tool
+from toolrelay import ToolContext, ToolError, http_tool, mcp_tools, redaction, tool
 from toolrelay.records import Call
 from toolrelay.records.visibility import without_exception
 from toolrelay.testing import call_tool
+from toolrelay.tools.sources.http import _read_response
 
 TOKEN = 'tok/en+"é" <0123456789>'
 
@@ -84,6 +86,7 @@ def configure(url="http://127.0.0.1:1/", **headers):
         ("Authorization", "Basic YW5uOmNvcnJlY3QtaG9yc2U=", "correct-horse"),
         ("X-Api-Key", "plain-words-token", "plain-words-token"),
         ("Cookie", "theme=dark; sid=plain-words-token", "plain-words-token"),
+        ("X-Token-For-User", "4eC39HqLyjWDarjtT1", "4eC39HqLyjWDarjtT1"),
         ("X-Acme", "sk_live_4eC39HqLyjWDarjtT1", "sk_live_4eC39HqLyjWDarjtT1"),
     ],
 )
@@ -99,6 +102,37 @@ def test_so_is_one_in_a_url():
     assert said == "[redacted], [redacted], north-street"
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--api-key", "plain-words-token"],
+        ["--access-token=plain-words-token"],
+        ["--header", "Authorization: Bearer plain-words-token"],
+        ["-e", "GITHUB_TOKEN=plain-words-token"],
+        ["postgresql://ann:plain-words-token@127.0.0.1/shop"],
+        ["--dsn=postgresql://ann:plain-words-token@127.0.0.1/shop"],
+    ],
+)
+def test_so_is_one_in_an_mcp_servers_arguments(arguments):
+    settings = [
+        "--no-auth",
+        "--read-only-mode",
+        "--ref",
+        "4eC39HqLyjWDarjtT1",
+        "keychain",
+        "north-street",
+    ]
+    mcp_tools(command=[sys.executable, *settings, *arguments])
+    assert saying(["plain-words-token", *settings]).result == ["[redacted]", *settings]
+
+
+def test_the_cut_of_a_services_refusal_leaves_no_start_of_a_credential():
+    configure(headers={"X-Api-Key": "plain-words-token"})
+    with pytest.raises(ToolError) as refusal:
+        _read_response(401, {}, "x" * 1985 + "plain-words-token")
+    assert str(refusal.value).endswith("x[redacted]")
+
+
 def test_a_configured_setting_is_not_redacted():
     settings = {
         "Accept": "application/json",
@@ -108,6 +142,13 @@ def test_a_configured_setting_is_not_redacted():
         "X-Author": "Anastasia Papadopoulos",
         "X-Workspace-Id": "4eC39HqLyjWDarjtT1",
         "X-Api-Version": "2026-01-01-preview",
+        "X-Auth-Email": "anastasia@example.com",
+        "X-Auth-Method": "client_credentials",
+        "Auth0-Domain": "acme.eu.auth0.com",
+        "Keycloak-Realm": "north-street-staff",
+        "Session-Name": "support-desk-bot",
+        "OAuth-Client-Id": "support-desk-app",
+        "Airtable-Base": "app4eC39HqLyjWDar",
     }
     configure(headers=settings)
     assert saying(settings).result == settings

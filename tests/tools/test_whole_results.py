@@ -45,6 +45,10 @@ CASES = {
     "a range that does not start at 0": (units(range(1, 3)), indexed(1, 2)),
     "rows in another order": (units([1, 0]), indexed(1, 0)),
     "an index that only counts rows": (SALES, ROWS),
+    "a column that is already named index": (
+        SALES[["units"]].reset_index().tail(1),
+        [{"level_0": 1, "index": 1, "units": 4}],
+    ),
     "an index named 0": (units(pd.Index([0, 1], name=0)), indexed(0, 1, by="0")),
     "months": (units(pd.period_range("2026", periods=2, freq="M")), indexed("2026-01", "2026-02")),
     "bins": (units(pd.interval_range(0, 2)), indexed("(0, 1]", "(1, 2]")),

@@ -1,5 +1,6 @@
 """What prefork children must not share. Each call here has a child of its own."""
 
+import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,6 +9,7 @@ import pytest
 
 from tests.workers.bench import log_lines
 from toolrelay.testing import LocalStack
+from toolrelay.workers.pools import descriptors
 
 
 class PortTeller(BaseHTTPRequestHandler):
@@ -58,6 +60,19 @@ def test_no_child_talks_over_a_connection_that_was_opened_at_import(stack):
     assert at_import != in_the_child
     assert call(stack, "ask_bare").error.type == "BrokenPipeError"
     assert log_lines(stack.workers[0], "worker.connections_at_import")[0]["connections"] == 2
+
+
+def test_a_copy_of_a_socket_that_the_worker_was_started_with_stays_open(monkeypatch):
+    """Such as standard error under systemd."""
+    monkeypatch.setattr(descriptors, "_connections", set())
+    with (
+        socket.create_server(("127.0.0.1", 0)) as journal,
+        socket.create_connection(journal.getsockname()) as stderr,
+    ):
+        with descriptors.noting_descriptors():
+            copy, new = stderr.dup(), socket.create_connection(journal.getsockname())
+        with copy, new:
+            assert descriptors.count_connections() == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can open a file again.")

@@ -4,7 +4,8 @@ import json
 import logging
 import reprlib
 import sys
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -67,14 +68,23 @@ def _escaped(text: str) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
-def _hiding(find_secrets: Callable[[], Iterable[Secrets]], *, as_json: bool) -> Processor:
+def _hiding(find_secrets: Callable[[], Secrets], *, as_json: bool) -> Processor:
     def hide(_logger: WrappedLogger, _method: str, rendered: object) -> str:
-        line = str(rendered)
-        for secrets in find_secrets():
-            line = secrets.hide_in_json(line) if as_json else secrets.hide(line)
-        return line
+        line, secrets = str(rendered), find_secrets()
+        return secrets.hide_in_json(line) if as_json else secrets.hide(line)
 
     return hide
+
+
+def _secrets_for_structlog() -> Secrets:
+    """No tool runs on the main thread, so a run's secrets cannot blank out our lines on others."""
+    return own_secrets() if threading.current_thread() is threading.main_thread() else all_secrets()
+
+
+def _log_uncaught(failure: threading.ExceptHookArgs) -> None:
+    """Python would print it as it is, with any secret that it quotes."""
+    if failure.exc_type is not SystemExit:
+        logging.getLogger("threading").error("Exception in a thread", exc_info=failure.exc_value)
 
 
 def configure_logging(settings: Settings) -> None:
@@ -96,10 +106,8 @@ def configure_logging(settings: Settings) -> None:
         if readable
         else [structlog.processors.format_exc_info, _render_json]
     )
-    # Our own lines are searched only for their own call's secrets, so that one run cannot blank
-    # out the lines about another by choosing its secrets.
     structlog.configure(
-        processors=[*enrich, *render, _hiding(lambda: [own_secrets()], as_json=not readable)],
+        processors=[*enrich, *render, _hiding(_secrets_for_structlog, as_json=not readable)],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
@@ -118,6 +126,7 @@ def configure_logging(settings: Settings) -> None:
     )
     logging.basicConfig(handlers=[handler], level=level, force=True)
     logging.captureWarnings(True)
+    threading.excepthook = _log_uncaught
     if level > logging.DEBUG:
         for name in _CHATTY:
             logging.getLogger(name).setLevel(max(level, logging.WARNING))

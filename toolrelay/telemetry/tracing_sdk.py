@@ -31,20 +31,17 @@ class _RedactingProcessor(BatchSpanProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         if not (span.instrumentation_scope and span.instrumentation_scope.name == "toolrelay"):
-            span = _redacted(span, list(all_secrets()))
+            span = _redacted(span, all_secrets())
         super().on_end(span)
 
 
-def _redacted(span: ReadableSpan, to_hide: list[Secrets]) -> ReadableSpan:
+def _redacted(span: ReadableSpan, secrets: Secrets) -> ReadableSpan:
     def hide(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {name: hide(item) for name, item in value.items()}
         if isinstance(value, tuple | list):
             return tuple(map(hide, value))
-        if isinstance(value, str):
-            for secrets in to_hide:
-                value = secrets.hide(value)
-        return value
+        return secrets.hide(value) if isinstance(value, str) else value
 
     return ReadableSpan(
         name=hide(span.name),

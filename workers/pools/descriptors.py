@@ -30,8 +30,11 @@ _files: set[_Open] = set()
 def noting_descriptors() -> Iterator[None]:
     before = _all_open()
     yield
+    # A module may keep a copy of standard error, which under systemd is a socket.
+    inherited = {each.inode for each in before if each.kind == stat.S_IFSOCK}
     for each in _all_open() - before:
-        if each.kind == stat.S_IFSOCK and _is_connection(each.descriptor):
+        is_new_socket = each.kind == stat.S_IFSOCK and each.inode not in inherited
+        if is_new_socket and _is_connection(each.descriptor):
             _connections.add(each)
         elif each.kind == stat.S_IFREG and _is_only_read(each.descriptor):
             _files.add(each)

@@ -23,7 +23,7 @@ _MAKE_ONE = "make one with `openssl rand -hex 32`"
 _UNFILLED = re.compile(r"\$\{\w[^}]*\}|^(\$[A-Z_][A-Z\d_]*|\$\(.*\)|`.*`|\{\{.*\}\}|%\w+%)$")
 """A variable, a command or a template that nothing has filled in."""
 _PLACEHOLDER = re.compile(
-    r"(replace|change)[-_ ]?(me|this)|^your[-_ ].*(key|secret|token)([-_ ]here)?$|^<.*>$",
+    r"(replace|(?<!ex)change)[-_ ]?(me|this)|^your[-_ ].*(key|secret|token)([-_ ]here)?$|^<.*>$",
     re.IGNORECASE,
 )
 

@@ -57,6 +57,10 @@ SECOND = [added("b", 1), delta(TWO, "b", 1), done(TWO, "b", 1)]
 RESPONSES = {
     "blank at the end": ([*FIRST, completed(item(""))], [1]),
     "an empty object at the end": ([*FIRST, completed(item("{}"))], [1]),
+    "a number that the end spells in another way": (
+        [added(), delta('{"n":1.0}'), done('{"n":1.0}'), completed(item(ONE))],
+        [1],
+    ),
     "null at the end": ([*FIRST, completed(item(None))], [1]),
     "cut short at the end": ([*FIRST, completed(item('{"n"'))], [1]),
     "no name at the end": ([*FIRST, completed(item(ONE, name=""))], [1]),

@@ -94,6 +94,7 @@ def test_a_file_that_cannot_be_read_says_where(load, content, said):
         ({"args": ["${secrets.key}"]}, "command cannot hold a run's secret"),
         ({"cwd": "nowhere"}, "nowhere, which is not a folder"),
         ({"sandboxEnabled": True}, "sandboxEnabled looks like a restriction"),
+        ({"isActive": False}, "isActive looks like a restriction"),
         ({"readOnly": True}, "readOnly looks like a restriction"),
         ({"allowedDirectories": []}, "allowedDirectories looks like a restriction"),
         ({"allow_network": False}, "allow_network looks like a restriction"),

@@ -15,6 +15,12 @@ from toolrelay.testing import LocalStack
 
 BROWSER = str(Path(__file__).with_name("browser.py"))
 TENANTS = {"acme": "acme", "acme2": "acme", "bolt": "bolt"}
+PANEL = """
+from toolrelay import mcp_tools
+
+overrides = dict(read=dict(render=lambda said: said["page"].upper()), open=dict(return_direct=True))
+panel = mcp_tools(command={command!r}, name="panel", prefix="panel_", overrides=overrides)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +33,7 @@ def stack(tmp_path_factory):
         "kiosk": {**program, "toolrelay": {"prefix": "kiosk_", "session": "shared"}},
     }
     (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    (folder / "panel.py").write_text(PANEL.format(command=[sys.executable, *program["args"]]))
     (folder / "keys.toml").write_text(
         "".join(
             f'[[keys]]\nname = "{name}"\nkey = "{name * 8}"\ntenant = "{of}"\nscopes = ["run"]\n'
@@ -35,7 +42,7 @@ def stack(tmp_path_factory):
     )
     env = {"TOOLRELAY_KEYS_FILE": str(folder / "keys.toml"), **storage_in(folder)}
     env["TOOLRELAY_API_KEY"] = "owner" * 8
-    with LocalStack(folder / "mcp.json", workers=0, env=env) as stack:
+    with LocalStack(folder / "mcp.json", folder / "panel.py", workers=0, env=env) as stack:
         yield stack
 
 
@@ -109,6 +116,19 @@ def test_each_conversation_that_used_a_server_is_told_once_that_it_has_restarted
     assert (read.result["page"], failed.error.type) == ("blank", "mcp_tool_error")
     assert all("browser has restarted" in each.content for each in (read, failed))
     assert pages(stack, "read", first, second, later) == ["blank"] * 3
+
+
+def test_the_note_of_a_restart_survives_render_and_is_never_the_users_answer(stack, worker):
+    who = {"customer": "di", "conversation_id": "1"}
+    started = call(stack, "panel_launch", **who).result
+    psutil.Process(started["pid"]).kill()
+    wait_for(lambda: has_gone(started["helper"]))
+
+    direct = call(stack, "panel_open", "bank", **who)
+    assert (direct.status, "restarted" in direct.content) == ("succeeded", False)
+    told, again = pages(stack, "panel_read", who, who)
+    assert told.startswith("[The MCP server panel has restarted")
+    assert (told.splitlines()[-1], again) == ("BANK", "BANK")
 
 
 def test_a_worker_that_ends_leaves_no_process_behind(stack, worker):

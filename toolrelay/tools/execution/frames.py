@@ -55,7 +55,8 @@ def _table(frame: Any) -> Table:
     names, columns = [], []
     if not only_counts_rows:
         for level, name in enumerate(index.names):
-            unnamed = "index" if index.nlevels == 1 else f"level_{level}"
+            is_free = index.nlevels == 1 and "index" not in frame.columns
+            unnamed = "index" if is_free else f"level_{level}"
             names.append(unnamed if name is None else name)
             columns.append(_cells(index.get_level_values(level)))
     for name, column in frame.items():

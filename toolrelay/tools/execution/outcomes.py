@@ -49,9 +49,9 @@ def from_result(
     if handed_on := _handed_on(tool, value, secrets):
         return handed_on
     error_type, render = "result_not_serializable", tool._behaviour.render
-    shown = value if isinstance(value, str) else None
+    shown, note = value if isinstance(value, str) else None, ""
     if isinstance(value, Presented):
-        value, shown = value
+        value, shown, note = value
     workspace = exchange.workspace
     limit = max(workspace.max_file_bytes, max_bytes) if workspace.has_store else max_bytes
     try:
@@ -88,7 +88,7 @@ def from_result(
         # `render` or the cut may have left some out, and the model needs their ids.
         if unnamed := [str(file) for file in files if file.id not in text]:
             text += f"\n[Files: {'; '.join(unnamed)}]"
-        text = text if text.strip() else NO_TEXT
+        text = note + (text if text.strip() else NO_TEXT)
     return Outcome(status=CallStatus.SUCCEEDED, content=text, result=result, files=files)
 
 

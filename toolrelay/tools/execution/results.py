@@ -28,6 +28,8 @@ class Presented(NamedTuple):
 
     value: object
     text: str
+    note: str = ""
+    """For the model to read first, however the result is rendered or cut."""
 
 
 def encode_result(value: object, max_bytes: int) -> str | None:

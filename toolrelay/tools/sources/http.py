@@ -14,6 +14,7 @@ from ...jsontext import dumps
 from ...net.certificates import distrust
 from ...net.hosts import is_this_machine
 from ...records import CallStatus, Policy
+from ...redaction import Secrets
 from ..context import ToolContext
 from ..definition import Tool, tool
 from ..errors import CutOff, ResultTooLarge, Retry, ToolDefinitionError, ToolError
@@ -150,7 +151,8 @@ def _read_response(status: int, headers: Mapping[str, str], text: str) -> Any:
     if error := error_for_status("The service", status, headers, text.strip()):
         raise error
     if status >= 400:
-        raise ToolError(f"HTTP {status}: {shorten(text.strip(), 2_000) or 'refused'}")
+        said = Secrets().hide(text.strip())  # A cut could leave the start of a credential.
+        raise ToolError(f"HTTP {status}: {shorten(said, 2_000) or 'refused'}")
     if text and headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
         try:
             return json.loads(text)

@@ -162,7 +162,13 @@ def test_a_key_that_anyone_could_guess_is_refused(load, key, said):
 
 
 @pytest.mark.parametrize(
-    "key", ["0123456789abcdef", "$2b$12$R9h/cIPz0gi.URNN", "k{7}#x$Y<9>%q&Lm2"]
+    "key",
+    [
+        "0123456789abcdef",
+        "$2b$12$R9h/cIPz0gi.URNN",
+        "k{7}#x$Y<9>%q&Lm2",
+        "exchange-metrics-8f3a91c0",
+    ],
 )
 def test_a_long_key_may_hold_any_sign(load, key):
     assert load(API_KEY=key).find(key)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import ToolDefinitionError
-from ..credentials import hide_credentials
+from ..credentials import hide_credentials, hide_credentials_in_command
 from ..http import flaw_in_header, flaw_in_url
 from .variables import Template, fill, has_secret, read_template, read_text, unusable_secret
 
@@ -25,6 +25,7 @@ class Address:
     def __post_init__(self) -> None:
         hide_credentials(self.for_listing, self.url)
         hide_credentials(_without_secrets(self.for_calls))
+        hide_credentials_in_command(self.command)
 
     def credentials(self, secrets: Mapping[str, str]) -> dict[str, str]:
         filled = {name: fill(template, secrets) for name, template in self.for_calls.items()}

@@ -8,9 +8,11 @@ from typing import Any
 
 from mcp import Client, MCPError, types
 
+from ....records import Policy
 from ...context import ToolContext
 from ...errors import Failure, Retry
 from ...execution.results import Presented
+from ...options import Options
 from .connection import Connection, Unreachable
 from .connections import Connections
 from .content import read_result
@@ -36,8 +38,9 @@ class Caller:
         """For each recent conversation, the number of the connection that its model relies on."""
 
     async def call(
-        self, name: str, arguments: dict[str, Any], context: ToolContext, timeout: float
+        self, name: str, arguments: dict[str, Any], context: ToolContext, options: Options
     ) -> Presented:
+        timeout = options.get("timeout", Policy().timeout)
         conversation = (context.tenant, context.customer, context._scope or context.conversation_id)
         owner = self._owner(context, conversation)
         credentials = self._source.address.credentials(context.secrets)
@@ -51,8 +54,10 @@ class Caller:
                     self._remember(conversation, connection)
                     raise
                 if result is not None:
-                    self._remember(conversation, connection)
-                    return result._replace(text=note + result.text)
+                    # A result that goes straight to the user leaves the note for the next call.
+                    if not (note and options.get("return_direct")):
+                        self._remember(conversation, connection)
+                    return result._replace(note=note)
         raise Retry(f"The MCP server {self._source.name} keeps losing its sessions.")
 
     def _owner(self, context: ToolContext, conversation: Hashable) -> Hashable:

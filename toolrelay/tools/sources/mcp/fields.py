@@ -39,7 +39,8 @@ _ONLY_PERMIT = (
 )
 
 _PERMITS = re.compile(
-    r"allow|enabl|inclu|permit|whitelist|expose|access$|network$|write|roots?$|tools|^core$"
+    r"allow|enabl|inclu|permit|whitelist|expose|access$|network$|write|roots?$|tools|^core$|"
+    r"^(is)?active$"
 )
 """Such a field restricts unless it is true, since false or an empty list permits nothing."""
 _FORBIDS = re.compile(

@@ -10,7 +10,6 @@ import structlog
 from mcp import Client, types
 
 from ....errors import ToolrelayError
-from ....records import Policy
 from ...context import ToolContext
 from ...definition import Tool, tool
 from ...errors import ToolDefinitionError
@@ -141,10 +140,9 @@ class Server:
 
     def _define(self, listed: types.Tool, name: str) -> Tool[..., Any]:
         options = self._source.options_for(listed.name)
-        timeout = options.get("timeout", Policy().timeout)
 
         async def call(toolrelay_context: ToolContext, **arguments: Any) -> Any:
-            return await self._caller.call(listed.name, arguments, toolrelay_context, timeout)
+            return await self._caller.call(listed.name, arguments, toolrelay_context, options)
 
         said = (listed.description or "").strip() or (listed.title or "").strip() or name
         description = shorten(said, _MAX_DESCRIPTION_CHARS)

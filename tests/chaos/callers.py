@@ -8,6 +8,7 @@ from collections import defaultdict
 from toolrelay import APIError, AsyncClient, Call
 
 from .cluster import APIS, LEASE
+from .errands import Errands
 
 _RUNS_PER_CONVERSATION = 4
 _OPEN = ("queued", "running", "awaiting_approval")
@@ -33,25 +34,31 @@ class Callers:
         """One run in this many is read as soon as it has ended, to see that it stays that way."""
         self._watched = set()
         self.refusals = []
+        self.errands = Errands(cluster)
         self._cluster = cluster
         self._seed = seed
         self._tasks = tasks
         self._clients = {}
-        self._submitted = first
+        self._submitted = self._errands_sent = first
         self._submissions = set()
         self._few_at_once = asyncio.Semaphore(16)
 
     async def close(self):
+        await self.errands.close()
         for client in self._clients.values():
             await client.close()
 
     def submit(self, count, kind="run"):
         for number in range(self._submitted, self._submitted + count):
             for _ in range(2 if number % 10 == 0 else 1):  # An impatient caller sends it twice.
-                submission = self._tasks.create_task(self._start(kind, number))
-                self._submissions.add(submission)
-                submission.add_done_callback(self._submissions.remove)
+                self._in_background(self._start(kind, number))
         self._submitted += count
+
+    def send_errands(self, count):
+        """Only for a fleet with no release's processes, since those have other rules."""
+        for number in range(self._errands_sent, self._errands_sent + count):
+            self._in_background(self.errands.run(number))
+        self._errands_sent += count
 
     async def submit_forever(self, runs_per_second):
         while True:
@@ -96,6 +103,10 @@ class Callers:
     async def read_usage(self):
         page = await self._ask(AsyncClient.usage, group_by=["customer", "tool"])
         return page.usage if page else []
+
+    def _in_background(self, work):
+        self._submissions.add(submission := self._tasks.create_task(work))
+        submission.add_done_callback(self._submissions.remove)
 
     async def _start(self, kind, number):
         key, conversation = f"{kind}{number}", f"talk{number // _RUNS_PER_CONVERSATION}"

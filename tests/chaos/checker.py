@@ -5,7 +5,10 @@ from collections import Counter, defaultdict
 
 from toolrelay.testing.scripted_replies import refusal
 
-from .evidence import question_of
+from .evidence import question_of, since_question
+from .plots import CONTEXT, WAYS_WITH_USER
+from .repeats import MUST_NOT_RUN, MUST_RUN, Due, cases_in
+from .tools import ERRAND_KINDS
 
 RULES = {}
 
@@ -34,7 +37,7 @@ def lost_runs(evidence):
     for run in evidence.runs:
         # The one failure that faults may cause. No model error lasts long enough for another.
         abandoned = run.error and run.error.type == "orchestrator_lost"
-        cancelled = run.status == "cancelled" and run.metadata["key"] in evidence.cancelled
+        cancelled = run.status == "cancelled" and run.metadata.get("key") in evidence.cancelled
         if run.status != "completed" and not (abandoned or cancelled):
             yield f"{run.id} is {run.status} ({run.error or run.stop_reason})"
         yield from (f"{call.id} is still {call.status}" for call in run.calls if not call.ended)
@@ -50,10 +53,69 @@ def repeated_runs(evidence):
 
 @rule("repeated effects of tools that aren't idempotent")
 def repeated_effects(evidence):
-    # Only a deduplicated tool is ever asked for one label twice in a conversation.
-    for (tool, _, label), effects in _group(evidence.effects, _deed).items():
+    # Outside errands, no label may take effect twice in a conversation. In them, no call may.
+    def once(effect):
+        return *_deed(effect), effect.tool in ERRAND_KINDS and effect.call_id
+
+    for (tool, _, label, _), effects in _group(evidence.effects, once).items():
         if len(effects) > 1 and not evidence.tools[tool].idempotent:
             yield f"{tool}({label}) took effect in {[effect.call_id for effect in effects]}"
+
+
+@rule("calls that ran against the rules for repeats")
+def forbidden_repeats(evidence):
+    for case in cases_in(evidence):
+        if case.due in MUST_NOT_RUN and case.ran:
+            yield f"{case.call.id} ran after {case.because.call.id}, among the {case.due}"
+
+
+@rule("new calls that were swallowed")
+def swallowed_calls(evidence):
+    for case in cases_in(evidence):
+        call = case.call
+        answered_only = not case.ran or (call.status == "succeeded" and not case.effects)
+        stopped = (
+            (call.status == "denied" and case.tool.approval)
+            or (call.status == "cancelled" and not call.in_doubt)
+            or _could_not_be_checked(case)
+        )
+        if case.due in MUST_RUN and call.ended and answered_only and not stopped:
+            yield f"{call.id} is {case.due}, and got {call.status}: {call.content!r:.200}"
+    runs = {run.id: run for run in evidence.runs}
+    for run_id, requests in _group(evidence.requests, lambda request: request.run_id).items():
+        if run_id and (len(requests) > 1 or run_id not in runs):
+            yield f"{[request.key for request in requests]} have no run of their own in {run_id}"
+
+
+@rule("repeats with the wrong answer")
+def misanswered_repeats(evidence):
+    for case in cases_in(evidence):
+        # A release answers some in other ways, and runs no errands.
+        if case.way and case.due in MUST_NOT_RUN and not (case.ran or _could_not_be_checked(case)):
+            call, first = case.call, case.because.call
+            is_own = case.way in WAYS_WITH_USER
+            is_same = is_own and call.arguments == first.arguments
+            if case.due == Due.DONE and is_same:
+                right = (call.status, call.result) == ("succeeded", first.result)
+            elif case.due == Due.DOUBT and is_own and not case.unplaced:
+                right = call.in_doubt
+            else:
+                shown = not is_own and any(e.receipt in call.content for e in case.because.effects)
+                right = _error_of(call) == "already_done" and not shown
+            if not right:
+                yield f"{call.id} is among the {case.due}, and got {call.content!r:.200}"
+
+
+@rule("idempotency keys dropped by a repeat, or reused by a new call")
+def misplaced_keys(evidence):
+    owners = {}
+    for case in cases_in(evidence):
+        for effect in case.effects if case.key_of else ():
+            first, key = case.key_of, effect.idempotency_key
+            if key != first.effects[0].idempotency_key:
+                yield f"{case.call.id} repeats {first.call.id} under another key"
+            elif (owner := owners.setdefault(key, first)) is not first:
+                yield f"{case.call.id} is new, and has the key of {owner.call.id}"
 
 
 @rule("effects under the wrong idempotency key")
@@ -81,7 +143,8 @@ def hidden_effects(evidence):
             yield f"{effect.call_id} took effect, and is in no run"
         elif not evidence.tools[effect.tool].idempotent:
             recorded = call.status == "succeeded" and call.result == effect.result
-            if not recorded and not call.in_doubt:
+            failed = call.status == "failed" and effect.ending in ("raise", "unreadable")
+            if not (recorded or failed or call.in_doubt):
                 yield f"{call.id} took effect, and is {call.status} with {call.result!r:.80}"
 
 
@@ -92,11 +155,12 @@ def wrong_results(evidence):
         for call in run.calls:
             if call.status == "succeeded" and not call.child_run_id:
                 effect = effects.get(call.result)
-                deed = (call.tool, run.conversation_id, call.arguments["label"])
+                where = CONTEXT["conversation"] if call.tool in ERRAND_KINDS else None
+                deed = (call.tool, where or run.conversation_id, call.arguments["label"])
                 maker = call.duplicate_of or call.id
                 if not effect or (_deed(effect), effect.call_id) != (deed, maker):
                     yield f"{call.id} has the result {call.result!r:.80}, of {effect}"
-                elif not _is_content_of(call.content, call.result):
+                elif not _is_content_of(_without_note(call), call.result):
                     yield f"{call.id} gives the model {call.content!r:.80}"
 
 
@@ -127,6 +191,11 @@ def wrong_children(evidence):
     yield from (f"{id} works for no call" for id in children)
 
 
+def _without_note(call):
+    """The model is told, in a first paragraph, that a call was a repeat."""
+    return call.content.split("\n\n", 1)[-1] if call.duplicate_of else call.content
+
+
 def _is_content_of(content, result):
     return content == result if len(result) <= _UNCUT_CHARS else content[:1000] == result[:1000]
 
@@ -153,14 +222,15 @@ def broken_traces(evidence):
 def invalid_transcripts(evidence):
     asks = _group(evidence.asks, lambda ask: ask.key)
     for run in evidence.runs:
-        if run.ended and (flaw := _flaw_in_transcript(run, asks[question_of(run)])):
+        if run.ended and run.model and (flaw := _flaw_in_transcript(run, asks[question_of(run)])):
             yield f"{run.id}: {flaw}"
 
 
 def _flaw_in_transcript(run, asks):
     if flaw := refusal({"messages": run.messages}):
         return flaw
-    answers = [message for message in run.messages if message["role"] == "tool"]
+    own = since_question(run.messages)
+    answers = [message for message in own if message["role"] == "tool"]
     if [answer["tool_call_id"] for answer in answers] != [call.tool_call_id for call in run.calls]:
         return "its tool messages are not those of its calls"
     for answer, call in zip(answers, run.calls, strict=True):
@@ -169,7 +239,7 @@ def _flaw_in_transcript(run, asks):
             return f"{call.tool_call_id} is answered with {text!r}"
 
     replies = {(ask.turn, ask.reply) for ask in asks}
-    turns = [message for message in run.messages if message["role"] == "assistant"]
+    turns = [message for message in own if message["role"] == "assistant"]
     for turn, message in enumerate(turns):
         texts = [call["id"] for call in message.get("tool_calls", ())] or [message["content"]]
         marks = {(turn, text.partition("-")[0]) for text in texts}
@@ -317,6 +387,14 @@ def leaks(evidence):
 @rule("crashes and internal errors")
 def crashes(evidence):
     yield from evidence.crashes
+
+
+def _could_not_be_checked(case):
+    return case.unplaced and case.tool.dedupe and _error_of(case.call) == "history_unavailable"
+
+
+def _error_of(call):
+    return call.error and call.error.type
 
 
 def _deed(effect):

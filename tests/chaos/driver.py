@@ -61,8 +61,9 @@ async def gather_evidence(cluster, callers, model, journal, earlier=frozenset())
         asks=model.asks,
         approvals=callers.approvals,
         silences=silences,
+        requests=callers.errands.requests,
         leaked_keys=leaked_keys,
-        crashes=[*cluster.crashes(), *callers.refusals],
+        crashes=[*cluster.crashes(), *callers.refusals, *callers.errands.refusals],
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from toolrelay.records import Event, Message, Run, ToolSpec, UsageRow
 
-from .tools import result_for
+from .tools import ERRAND_KINDS, result_for
 
 
 class Effect(NamedTuple):
@@ -22,6 +22,8 @@ class Effect(NamedTuple):
     until: float | None = None
     """When the tool returned, if it did."""
     size: int = 0
+    ending: str | None = None
+    """How the tool meant to fail after this effect."""
 
     @property
     def result(self):
@@ -40,12 +42,36 @@ class Ask(NamedTuple):
 
     @property
     def turn(self):
-        return sum(message["role"] == "assistant" for message in self.messages)
+        return sum(message["role"] == "assistant" for message in since_question(self.messages))
+
+
+def since_question(messages):
+    last = max(n for n, message in enumerate(messages) if message["role"] == "user")
+    return messages[last + 1 :]
+
+
+class Request(NamedTuple):
+    """One step of an errand, by its caller's own account."""
+
+    errand: int
+    way: str
+    customer: str | None
+    talk: int
+    """Which of the errand's conversations it belongs to. toolrelay is not told."""
+    step: int
+    run_id: str | None = None
+    """That of its answer."""
+
+    @property
+    def key(self):
+        return f"errand{self.errand}/{self.talk}/{self.step}"
 
 
 def question_of(run):
     """What the model was asked. A sub-agent has its top run's metadata, and its task as title."""
-    return run.title if run.parent_run_id else run.metadata["key"]
+    if not run.model:
+        return run.id
+    return run.title if run.parent_run_id else run.metadata.get("key", run.title)
 
 
 class Span(NamedTuple):
@@ -63,7 +89,7 @@ class Evidence:
     accepted: dict[str, set[str]]
     """For each idempotency key, the run ids that callers were given."""
     runs: list[Run]
-    """Every run of this round that the API lists. Each has its idempotency key in `metadata`."""
+    """Every run of this round that the API lists. Outside errands, `metadata` has its key."""
     traces: dict[str, list[Event]]
     effects: list[Effect]
     asks: list[Ask]
@@ -90,6 +116,8 @@ class Evidence:
     cancelled: set[str] = field(default_factory=set)
     """The keys of the runs that their callers cancelled."""
     outages: list[Span] = field(default_factory=list)
+    storage_outages: list[Span] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
     leaked_keys: list[str] = field(default_factory=list)
     crashes: list[str] = field(default_factory=list)
     """Exits, internal errors and refusals that no fault explains."""
@@ -97,3 +125,13 @@ class Evidence:
     @property
     def calls(self):
         return [call for run in self.runs for call in run.calls]
+
+    def requests_by_run(self):
+        """For each run of an errand. One whose answer was lost gets its customer's last request."""
+        answered = {request.run_id: request for request in self.requests}
+        last = {(f"errand{r.errand}", r.customer): r for r in self.requests}
+        return {
+            call.run_id: answered.get(call.run_id) or last[call.arguments["label"], call.customer]
+            for call in self.calls
+            if call.tool in ERRAND_KINDS
+        }

@@ -40,6 +40,7 @@ class Faults(StorageFaults):
         self.struck = Counter()
         self.damage = Counter()
         self.outages = []
+        self.storage_outages = []
         self.hits = defaultdict(list)
         self.throttles = defaultdict(list)
         self.bad_exits = []

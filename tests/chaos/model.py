@@ -1,7 +1,9 @@
-"""The scripted model. What it asks for depends only on the seed, the run and the turn."""
+"""The scripted model. What it asks for depends only on the seed, the run, and what has failed."""
 
 import asyncio
+import json
 import random
+import re
 import secrets
 import string
 import time
@@ -9,7 +11,8 @@ from collections import Counter
 
 from toolrelay.testing import RawReply, ScriptedModel, ToolCall
 
-from .evidence import Ask
+from .evidence import Ask, since_question
+from .plots import call_for
 from .tools import AGENTS, KINDS
 
 _MIX = [*KINDS, "charge", "lookup", "lookup", "reserve"]
@@ -18,6 +21,7 @@ _ERRORS_PER_TURN = 2
 _LARGEST_RESULT = 1_000_000
 _QUICK_MIX = [*["charge_async"] * 4, *["lookup_async"] * 2, "charge_plain", "lookup_plain"]
 _QUICK_TURNS = 2
+_RECEIPT = re.compile(r"(^|That call answered:\n\n)[0-9a-f]{16}")
 QUICK_CALLS = 64
 """In one `quick` run."""
 
@@ -29,7 +33,8 @@ class Model:
     have results of 1 MB, `busy` runs compute for two leases, and a `hung` run's call never returns.
     A `doomed` run's sub-agents take long enough to be cancelled. A `quick` run has many calls that
     return at once. With `heavy`, the mix also has large results, computing, jobs and sub-agents.
-    A sub-agent's question is its call's label.
+    A sub-agent's question is its call's label. With `heavy`, a `run` also asks once more for each
+    call that failed. An `errand` asks for its call twice, and a third time after a failure.
     """
 
     def __init__(self, seed, lease, *, heavy):
@@ -75,14 +80,18 @@ class Model:
         finally:
             self.thinking[orchestrator] -= 1
         await asyncio.sleep(0.05)
-        calls = enumerate(self._calls(dice, key, turn))
+        calls = self._calls(dice, key, turn)
+        if key.startswith("errand"):
+            calls = _errand_calls(request)
+        elif self._heavy and key.startswith("run"):
+            calls += _failed_once(request.messages)
         return [
             ToolCall(
                 name,
                 {"task" if name in AGENTS else "label": f"{key}/{turn}/{n}", **arguments},
                 id=f"{mark}-{n}",
             )
-            for n, (name, arguments) in calls
+            for n, (name, arguments) in enumerate(calls)
         ] or mark
 
     def _calls(self, dice, key, turn):
@@ -129,3 +138,29 @@ class Model:
         if self._heavy and dice.random() < 0.05:
             arguments["size"] = round(_LARGEST_RESULT ** dice.uniform(0.5, 1))
         return f"{kind}_{dice.choice(['plain', 'async'])}", arguments
+
+
+def _errand_calls(request):
+    number, _, step = map(int, request.question.removeprefix("errand").split("/"))
+    again = request.turn < 2 or (request.turn == 2 and not _RECEIPT.search(request.results[-1]))
+    return [call_for(number, step)] * again
+
+
+def _failed_once(messages):
+    """The calls of the last turn that brought no receipt, and were not asked for before it."""
+    messages = since_question(messages)
+    results = {m["tool_call_id"]: m["content"] for m in messages if m["role"] == "tool"}
+    *before, last = [{}] + [
+        {
+            call["id"]: (call["function"]["name"], json.loads(call["function"]["arguments"]))
+            for call in message["tool_calls"]
+        }
+        for message in messages
+        if message["role"] == "assistant"
+    ]
+    return [
+        call
+        for id, call in last.items()
+        if not (call[0].startswith(("export", *AGENTS)) or _RECEIPT.search(results[id]))
+        and not any(call in turn.values() for turn in before)
+    ]

@@ -5,6 +5,8 @@ import textwrap
 from collections import Counter, defaultdict
 
 from .checker import late_asks
+from .plots import WAYS, WAYS_WITH_USER
+from .repeats import Due, cases_in
 
 _EXAMPLES = 3
 
@@ -67,7 +69,22 @@ def bites(evidence):
         "calls tried again after Retry": sum(
             any(attempt.error_type == "Retry" for attempt in call.attempts) for call in calls
         ),
+        **_repeats(evidence),
     }
+
+
+def _repeats(evidence):
+    """On each way in, how many calls met each rule for repeats."""
+    cases = list(cases_in(evidence))
+    met = Counter((case.way, case.due) for case in cases)
+    marks = {
+        f"calls by {way}: {due}": met[way, due]
+        for way in WAYS
+        for due in Due
+        if due not in (Due.NEW, Due.EITHER)
+        and (way in WAYS_WITH_USER or due not in (Due.AFTER_USER, Due.DOUBT_ELSEWHERE))
+    }
+    return marks | {"calls asked for again after a fault left them in doubt": met[None, Due.DOUBT]}
 
 
 class Report:
@@ -84,6 +101,7 @@ class Report:
         evidence = ordeal.evidence
         events = (event for trace in evidence.traces.values() for event in trace)
         late = {
+            f"calls {Due.EITHER}": sum(case.due == Due.EITHER for case in cases_in(evidence)),
             "late results, fenced out": sum(event.type == "call.late_result" for event in events),
             "model requests that a stalled orchestrator sent late": len(list(late_asks(evidence))),
         }

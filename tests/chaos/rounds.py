@@ -15,9 +15,11 @@ from .jobs import Jobs
 from .journal import Journal
 from .kinds import KINDS, NothingToHit, schedule
 from .model import QUICK_CALLS, Model
+from .plots import ERRANDS_FOR_EVERY_PLOT
 
 _FAULTS_PER_ROUND = 4 * len(KINDS)
 _NUMBERS_PER_ROUND = 1_000_000
+_RUNS_PER_ERRAND = 8
 # Quick runs that may be open when a fault strikes. Past that, the faults wait for the fleet.
 _QUICK_BACKLOG = 24
 _GIVE_UP_SECONDS = 120
@@ -68,7 +70,7 @@ class _Rounds:
 
         evidence = await gather_evidence(cluster, callers, model, journal, earlier=self._run_ids)
         evidence.outages, evidence.hits = faults.outages, faults.hits
-        evidence.throttles = faults.throttles
+        evidence.throttles, evidence.storage_outages = faults.throttles, faults.storage_outages
         evidence.reports, evidence.cancelled = jobs.acknowledged, callers.cancelled
         evidence.crashes += [*stalls, *faults.bad_exits, *jobs.refusals]
         evidence.earlier_usage, self._usage = self._usage, evidence.usage or []
@@ -79,9 +81,10 @@ class _Rounds:
 
     async def _strike(self, faults, kinds, callers, runs, quick_runs):
         """Spread the runs over the faults. Gives a complaint if the work stopped."""
-        sent = 0
+        sent, errands = 0, max(runs // _RUNS_PER_ERRAND, 2 * ERRANDS_FOR_EVERY_PLOT)
         for number, kind in enumerate(kinds):
             callers.submit(len(range(number, runs, len(kinds))))
+            callers.send_errands(len(range(number, errands, len(kinds))))
             callers.submit(quick := len(range(number, quick_runs, len(kinds))), "quick")
             sent += quick
             try:

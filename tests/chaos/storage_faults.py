@@ -1,6 +1,7 @@
 """The faults to the database, the store and the copying between them: a part of `Faults`."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 
 import psycopg
@@ -8,6 +9,7 @@ import psycopg
 from toolrelay.archive.database import WRITE_LOCK
 
 from .cluster import LEASE
+from .evidence import Span
 from .kinds import storage_fault
 
 _WAITING = (
@@ -42,9 +44,11 @@ class StorageFaults:
             self._kill(member)
 
     async def _kill_and_restart(self, server):
+        start = time.time()
         server.kill()
         await asyncio.sleep(2 * LEASE)
         await asyncio.to_thread(server.start)
+        self.storage_outages.append(Span(start, time.time()))
 
     @asynccontextmanager
     async def _copier_in_its_transaction(self):

@@ -65,6 +65,7 @@ def history():
         id="run_1",
         tenant="default",
         title="key",
+        model="chat",
         status="completed",
         conversation_id="talk",
         metadata={"key": "key"},
@@ -143,6 +144,8 @@ def test_a_sound_history_breaks_no_rule_and_shows_no_bite(history):
         (checker.repeated_runs, lambda h: h.accepted.update(key={"run_2"})),
         (checker.repeated_effects, lambda h: repeat(h, CHARGE)),
         (checker.repeated_effects, lambda h: repeat(h, CHARGE, call_id="run_2.other")),
+        (checker.swallowed_calls, lambda h: h.effects.pop(CHARGE)),
+        (checker.misplaced_keys, lambda h: alter(h.effects, LOOKUP, idempotency_key="key0")),
         (checker.changed_keys, lambda h: repeat(h, LOOKUP, idempotency_key="new")),
         (checker.unapproved_effects, lambda h: h.approvals.clear()),
         (checker.unapproved_effects, lambda h: alter(h.effects, REFUND, at=10.4)),
@@ -185,6 +188,13 @@ def test_an_idempotent_effect_may_repeat_and_a_cap_may_be_filled(history):
     repeat(history, LOOKUP)
     alter(history.effects, 3, until=19)
     assert broken(history) == set()
+
+
+def test_a_call_may_fail_after_its_effect_only_if_its_tool_meant_to(history):
+    history.calls[CHARGE].status = "failed"
+    assert checker.hidden_effects in broken(history)
+    alter(history.effects, CHARGE, ending="raise")
+    assert checker.hidden_effects not in broken(history)
 
 
 def test_a_run_may_fail_only_for_want_of_an_orchestrator(history):

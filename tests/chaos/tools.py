@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import toolrelay
-from toolrelay import Retry, ToolContext, tool
+from toolrelay import Retry, ToolContext, ToolError, tool
 
 KINDS = {
     "charge": {},
@@ -25,6 +25,13 @@ KINDS = {
     "reluctant": {},
 }
 
+
+ERRAND_KINDS = {
+    "pay": {},
+    "pay_once": {"dedupe": ["label"]},
+    "pay_with_key": {"idempotent": True, "max_attempts": 2},
+}
+ERRAND_TIMEOUT = 3
 
 JOB_SECONDS = 8
 AGENTS = ("delegate", "delegate_again")
@@ -83,6 +90,28 @@ def _define(kind, options):
     yield tool(awaited, name=f"{kind}_async", **options)
 
 
+def _next_ending(label, endings):
+    """A file's length counts how often the errand's tool has run, on any worker."""
+    with Path(os.environ["CHAOS_JOURNAL"]).with_name(label).open("ab", buffering=0) as counter:
+        counter.write(b".")
+        return dict(enumerate(endings.split(), 1)).get(counter.tell())
+
+
+def _define_for_errands(name, options):
+    async def pay(label: str, seconds: float, endings: str, ctx: ToolContext) -> object:
+        """Take effect, and then end in the next of these ways. Or `decline`, with no effect."""
+        ending = _next_ending(label, endings)
+        if ending == "decline":
+            raise ToolError("The card was declined.")
+        with effect(name, label, seconds, 0, ctx, ending=ending) as result:
+            await asyncio.sleep(3600 if ending == "hang" else seconds)
+        if ending == "raise":
+            raise ConnectionError("The bank hung up.")
+        return object() if ending == "unreadable" else result
+
+    return tool(pay, name=name, timeout=ERRAND_TIMEOUT, **options)
+
+
 @tool
 def crunch(label: str, seconds: float, ctx: ToolContext) -> str:
     """Take effect, and then compute in pure Python."""
@@ -107,7 +136,7 @@ async def job(label: str, seconds: float, report: str, ctx: ToolContext) -> None
 
 
 TOOLS = [defined for kind, options in KINDS.items() for defined in _define(kind, options)]
-TOOLS += [crunch, hang]
+TOOLS += [crunch, hang, *(_define_for_errands(*kind) for kind in ERRAND_KINDS.items())]
 if hasattr(toolrelay, "agent_tool"):  # The first release has neither kind.
     TOOLS += [tool(job, deferred=JOB_SECONDS)]
     TOOLS += [

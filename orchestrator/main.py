@@ -10,6 +10,7 @@ import uvloop
 
 from toolrelay.config.settings import Settings
 from toolrelay.gc_tuning import tune_gc
+from toolrelay.interrupts import finishes_uninterrupted
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.errors import Outdated, Unavailable
 from toolrelay.ledger.signals import Signals
@@ -20,6 +21,7 @@ from .engine.background import run_engine
 from .http.app import create_app
 from .http.auth.keys import Keyring, load_keyring
 from .http.server import Server, listen, url_of
+from .http.waiting import answering_unavailable
 from .providers import Models
 from .service.service import Service
 from .service.shutdown import Shutdown
@@ -49,6 +51,12 @@ async def _serve(settings: Settings, keyring: Keyring, listener: socket.socket) 
             Ledger(settings, wait=True, uses=("store", "database"))
         )
         await ledger.require_durable()
+        if await ledger.upgrade.is_due():
+            async with answering_unavailable(
+                listener, settings, Shutdown(settings, signals), lambda: ledger.upgrade.status
+            ):
+                if not await finishes_uninterrupted(ledger.upgrade.run()):
+                    return
         await ledger.storage.attach()
         await stack.enter_async_context(
             run_engine(settings, ledger, signals, models, keyring.webhook_secrets)

@@ -38,6 +38,16 @@ class Backing(ABC):
     def _read_identity(self, *, create: bool) -> str | None:
         """None if toolrelay has never used this place."""
 
+    @abstractmethod
+    def _inspect(self) -> str | None:
+        """Like `_read_identity`, but it changes nothing, and raises if a write would be refused."""
+
+    async def inspect(self, expected: str | None) -> None:
+        """Raises unless it can be used, and has this id if one is given. It changes nothing."""
+        found = await self._in_thread(self._inspect, _IDENTIFY_SECONDS)
+        if expected not in (None, found):
+            raise self._not_the_one()
+
     async def identify(self, *, create: bool) -> str | None:
         seconds = None if create else _IDENTIFY_SECONDS
         self._found = await self._in_thread(lambda: self._read_identity(create=create), seconds)
@@ -54,11 +64,14 @@ class Backing(ABC):
             if was_verified:  # As when a volume is unmounted. It may come back.
                 self._found = self.expected
                 raise Unavailable(f"The {self.kind} at {self.address} has lost its contents.")
-            raise Outdated(
-                f"The {self.kind} at {self.address} is not the one that this Redis belongs with. "
-                f"Set {VARIABLES[self.kind]} as on the other processes. If it has moved, copy all "
-                "of its contents to the new place."
-            )
+            raise self._not_the_one()
+
+    def _not_the_one(self) -> Outdated:
+        return Outdated(
+            f"The {self.kind} at {self.address} is not the one that this Redis belongs with. "
+            f"Set {VARIABLES[self.kind]} as on the other processes. If it has moved, copy all "
+            "of its contents to the new place."
+        )
 
     async def is_up(self) -> bool:
         try:

@@ -17,6 +17,7 @@ import uvloop
 
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
+from toolrelay.interrupts import finishes_uninterrupted
 from toolrelay.ledger import Ledger
 from toolrelay.open_files import raise_open_files_limit
 from toolrelay.telemetry.logs import configure_logging
@@ -81,6 +82,9 @@ def run_worker(
     async def serve() -> int:
         async with Ledger(settings, wait=True, uses=["store"]) as ledger:
             await ledger.require_durable()
+            if not await finishes_uninterrupted(ledger.upgrade.run()):
+                ending.begin(0)
+                return 0
             await ledger.storage.attach()
             worker = Worker(settings, ledger, toolbox, companion, options)
             _route_signals(worker)

@@ -10,7 +10,6 @@ import re
 import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -309,9 +308,9 @@ class TestWithTheExampleEnvFile:
 
 
 def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(project, tmp_path):
-    """With the first release's compose file, and the same `.env` and override file throughout."""
+    """With the last release's compose file, and the same `.env` and override file throughout."""
     try:
-        released = install(RELEASES[0])
+        released = install(RELEASES[-1])
     except NoHistory as absent:
         pytest.skip(str(absent))
     project.compose("--profile=monitoring", "stop", "--timeout=1")
@@ -348,12 +347,9 @@ def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(project, tm
                 "Running",
                 "Held",
             ]
-            assert "toolrelay migrate" in str(client.doctor())
-
-            theirs.shell(documented("Take them up."))
-            metrics = partial(httpx2.get, f"{theirs.url}/metrics", headers=client._link._headers)
-            wait_for(lambda: "runs_in_redis 0.0" in metrics().text, interval=1)
+            assert [len(call_of(client, id).attempts) for id in (running, held)] == [1, 1]
             assert client.get_run(ended.id) == ended
+            assert "belongs with the database" in theirs.shell(documented("Take them up."))
             assert [effects(theirs, order) for order in ("ended", "running", "held")] == [1, 1, 1]
     finally:
         theirs.remove()

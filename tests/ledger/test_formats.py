@@ -1,4 +1,4 @@
-"""Sharing a ledger with a later release, and taking over one that an earlier release left."""
+"""Refusing a later release's ledger, and reading one that an earlier release left."""
 
 import asyncio
 import json
@@ -9,70 +9,40 @@ import redis
 
 from tests.ledger.desk import Desk, spec
 from toolrelay.ledger import migrations
-from toolrelay.ledger.errors import Outdated
+from toolrelay.ledger.errors import NotUpgraded, Outdated
 from toolrelay.ledger.migrations import FORMAT
-from toolrelay.ledger.turns import Ending, Response
-from toolrelay.records import RunStatus, Usage
+from toolrelay.ledger.turns import Ending
+from toolrelay.records import RunStatus
 
 FIXTURES = Path(__file__).with_name("formats")
 LATER = FORMAT + 1
 
 
-def mark_as_later(desk, *, oldest):
-    desk.redis.hset("tr:formats", LATER, oldest)
-    desk.redis.set("tr:format", LATER)
-
-
-@pytest.mark.parametrize("oldest", [LATER, None])
-def test_every_script_refuses_a_format_that_has_left_this_release_behind(desk, oldest):
+def test_every_script_refuses_a_later_format(desk):
     (id,) = desk.start(spec())
     bid = desk.bid(id)
     desk.redis.set("tr:format", LATER)
-    if oldest:
-        mark_as_later(desk, oldest=oldest)
-    for step in (lambda: desk.attempts.claim(bid), desk.turns.sweep, lambda: desk.call(id)):
+    for step in (
+        lambda: desk.attempts.claim(bid),
+        desk.turns.sweep,
+        desk.upgrade.run,
+        lambda: desk.call(id),
+    ):
         with pytest.raises(Outdated, match=f"in format {LATER}, and this toolrelay reads"):
             step()
     assert desk.stored(id)["status"] == "queued"
 
 
-def test_a_later_formats_deadline_wait_and_fields_are_left_as_they_are(desk):
-    run_id = desk.runs.create(desk.new_run())
-    turn, (waiting, plain) = desk.turn(run_id, spec("deferred"), spec())
-    desk.turns.commit(desk.turns.claim(1).runs[0], turn=turn)
-    mark_as_later(desk, oldest=FORMAT)
-    desk.plant(waiting, waiting_for="tide", tide={"turns_at": 5})
-    desk.plant(run_id, usage={**desk.stored(run_id)["usage"], "video_tokens": 9}, mood="calm")
-    planted = {"moon:phase": 1.0, f"call:{waiting}": 2.0, "no kind": 3.0}
-    desk.redis.zadd("tr:deadlines", planted)
-    before = desk.stored(waiting)
-
-    desk.claim(plain)
-    assert [event.type for _, event in desk.fire("call", plain).events] == ["call.finished"]
-    assert desk.claim(waiting) is None
-    assert desk.call(waiting).waiting_for == "tide"
-    assert desk.stored(waiting) == before
-    assert desk.redis.zmscore("tr:deadlines", list(planted)) == list(planted.values())
-
-    desk.redis.zadd("tr:ready-runs", {run_id: 0})
-    response = Response(duration_ms=1, usage=Usage(total_tokens=4), finish_reason="stop")
-    ending = Ending(status=RunStatus.COMPLETED)
-    desk.turns.commit(desk.turns.claim(1).runs[0], response=response, ending=ending)
-    stored = desk.stored(run_id)
-    assert (stored["usage"]["video_tokens"], stored["mood"]) == (9, "calm")
-    assert desk.run(run_id).usage.total_tokens == 4
-    assert desk.stored(waiting) == {**before, "cancelling": True}
-    assert desk.stats.damaged() == []
-
-
-def test_a_thousand_deadlines_of_a_later_kind_do_not_crowd_out_the_rest(desk):
+def test_deadlines_of_no_known_kind_are_dropped_and_hold_up_no_other(desk):
     (id,) = desk.start(spec())
     desk.claim(id)
-    desk.redis.zadd("tr:deadlines", {f"moon:{n}": 0 for n in range(1000)} | {f"call:{id}": 1})
-    for _ in range(12):
+    strays = ["no kind", *(f"moon:{n}" for n in range(300))]
+    desk.redis.zadd("tr:deadlines", dict.fromkeys(strays, 0) | {f"call:{id}": 1})
+    for _ in range(2):
         desk.turns.sweep()
     assert desk.call(id).status == "lost"
-    assert None not in desk.redis.zmscore("tr:deadlines", [f"moon:{n}" for n in range(1000)])
+    assert set(desk.redis.zmscore("tr:deadlines", strays)) == {None}
+    assert desk.stats.damaged()[0].record == "tr:deadlines"
 
 
 def restore(url, number):
@@ -81,6 +51,7 @@ def restore(url, number):
     with redis.Redis.from_url(url) as client:
         for command in fixture["commands"]:
             client.execute_command(*command)
+        client.zadd("tr:deadlines", {"worker:w1": 1})  # Its worker died long ago.
     return fixture
 
 
@@ -99,16 +70,22 @@ def check_it_goes_on(desk, fixture):
     assert desk.stats.damaged() == []
 
 
+def starting(url, **settings):
+    """A desk that has yet to upgrade the ledger. The shared Redis does not sync its writes."""
+    return Desk(url, **{"redis_allow_data_loss": True, **settings})
+
+
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 def test_a_ledger_of_each_format_opens_and_goes_on(url, number):
-    fixture = restore(url, number)
-    with Desk(url) as desk:
+    fixture, desk = restore(url, number), starting(url)
+    desk.upgrade.run()
+    with desk:
         check_it_goes_on(desk, fixture)
 
 
-@pytest.mark.parametrize("steps", range(1, 8))
-def test_a_migration_that_is_cut_off_is_finished_by_several_processes_at_once(url, steps):
-    fixture, desk = restore(url, 1), Desk(url)
+@pytest.mark.parametrize("steps", range(7))
+def test_a_migration_that_is_cut_off_stops_all_work_until_others_finish_it(url, steps):
+    fixture, desk = restore(url, 1), starting(url)
     scripts, left = desk.ledger.runs._scripts, iter(range(steps))
 
     async def run_until_killed(script, **arguments):
@@ -117,11 +94,15 @@ def test_a_migration_that_is_cut_off_is_finished_by_several_processes_at_once(ur
         return await scripts.run(script, **arguments)
 
     async def together():
-        await asyncio.gather(*(migrations.migrate(scripts.run) for _ in range(3)))
+        await asyncio.gather(*(desk.ledger.upgrade.run() for _ in range(3)))
 
+    assert desk.script("begin_migration", running=0)
     with pytest.raises(SystemError):
-        desk.wait(migrations.migrate(run_until_killed))
-    assert desk.redis.get("tr:format") == "1"
+        desk.wait(migrations.migrate(run_until_killed, 1))
+    assert desk.redis.get("tr:format") == str(FORMAT)  # Which the old processes refuse.
+    for step in (desk.turns.sweep, desk.catalog.read):
+        with pytest.raises(NotUpgraded, match="in format 1,"):
+            step()
     desk.wait(together())
     with desk:
         check_it_goes_on(desk, fixture)

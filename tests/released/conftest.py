@@ -19,10 +19,5 @@ def released(request):
 
 
 @pytest.fixture(scope="session")
-def first_release():
-    return installed(RELEASES[0])
-
-
-@pytest.fixture(scope="session")
 def last_release():
     return installed(RELEASES[-1])

@@ -1,10 +1,9 @@
 """Orchestrators and workers of any version, around one Redis.
 
-`LocalStack` cannot do this. It starts only today's processes, and it reads the ledger itself, which
-would move a released ledger to today's format.
+`LocalStack` cannot do this, since it starts only today's processes.
 """
 
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import httpx2
 
@@ -21,6 +20,16 @@ class Deployment(ExitStack):
         super().__init__()
         self._folder = folder
         self._env = {**isolated_environment(), "PYTHONUNBUFFERED": "1", **env}
+        self._waits = True
+
+    @contextmanager
+    def not_waiting(self):
+        """What is started inside need not be ready yet."""
+        self._waits = False
+        try:
+            yield
+        finally:
+            self._waits = True
 
     def orchestrator(self, installation, name, env=None):
         port = ReservedPort()
@@ -45,7 +54,8 @@ class Deployment(ExitStack):
         log, env = self._folder / f"{name}.log", {**self._env, **(env or {})}
         process = kind(name, command, log=log, is_ready=is_ready, env=env)
         self.callback(process.kill)
-        wait_until_ready([process])
+        if self._waits:
+            wait_until_ready([process])
         return process
 
 

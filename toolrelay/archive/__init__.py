@@ -150,5 +150,8 @@ class Archive(Backing):
     def _read_identity(self, *, create: bool) -> str | None:
         return schema.prepare(self._engine, create=create)
 
+    def _inspect(self) -> str | None:
+        return schema.look_at(self._engine)
+
     def _describe(self, error: Exception) -> str:
         return super()._describe(getattr(error, "orig", None) or error)

@@ -6,9 +6,14 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine, inspect, select, text
 
-from ..private import keep_private
+from ..private import keep_private, require_writable
 from .database import writing
 from .tables import REVISION, VERSION_TABLE, meta
+
+_MAY_UPGRADE = text(
+    "SELECT has_schema_privilege(current_schema(), 'CREATE') AND NOT EXISTS (SELECT FROM pg_class "
+    "WHERE oid = to_regclass('toolrelay_runs') AND NOT pg_has_role(relowner, 'USAGE'))"
+)
 
 
 def prepare(engine: Engine, *, create: bool) -> str | None:
@@ -31,6 +36,24 @@ def prepare(engine: Engine, *, create: bool) -> str | None:
             _upgrade(connection)
     with engine.connect() as connection:
         return read_meta(connection, "id")
+
+
+def look_at(engine: Engine) -> str | None:
+    """The database's id, if it has an archive. Raises if `prepare` would be refused."""
+    if engine.name == "sqlite":
+        require_writable(path := Path(engine.url.database or ""))
+        if not path.exists():
+            return None
+    with engine.connect() as connection:
+        revision = _revision(connection)
+        if engine.name == "postgresql":
+            if connection.scalar(text("SHOW transaction_read_only")) == "on":
+                raise PermissionError("it is read-only")
+            if revision < int(REVISION) and not connection.scalar(_MAY_UPGRADE):
+                raise PermissionError(
+                    "to upgrade the tables, its user must own them and have CREATE on their schema"
+                )
+        return read_meta(connection, "id") if revision else None
 
 
 def read_meta(connection: Connection, name: str) -> str | None:

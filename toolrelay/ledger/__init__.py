@@ -34,6 +34,7 @@ from .stats import Stats
 from .storage import Storage
 from .toolsets import Toolsets
 from .turns import Turns
+from .upgrade import Upgrade
 from .values import Values
 from .webhooks import Webhooks
 
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
 
 class Ledger:
     """Belongs to one event loop. Entering it fails clearly if Redis is away or unfit.
+
+    Entering it changes nothing in a ledger of an earlier format, which needs `upgrade` before use.
 
     Args:
         wait: First give a Redis that is down or loading some time to come up.
@@ -64,6 +67,7 @@ class Ledger:
             self.archive = _open_archive(settings.database_url.get_secret_value())
         backings: dict[str, Backing | None] = {"store": self.store, "database": self.archive}
         self.storage = Storage(scripts, {kind: backings[kind] for kind in uses})
+        self.upgrade = Upgrade(scripts, self.storage)
 
         values = Values(scripts, self.storage, self.store)
         history = History(scripts, self.storage, self.archive)

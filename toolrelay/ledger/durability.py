@@ -60,12 +60,16 @@ _CHOOSE = Flaw(
 )
 
 
-async def require_durable(scripts: Scripts) -> None:
+async def refuse_flaws(scripts: Scripts) -> Durability:
     """Raises `Unfit`, with every setting to change, unless the user has accepted the risk."""
     found = await read_durability(scripts)
     if found.flaws and not scripts.settings.redis_allow_data_loss:
         raise Unfit(_refusal(scripts.primary.address, found.flaws))
-    for warning in found.warnings:
+    return found
+
+
+async def require_durable(scripts: Scripts) -> None:
+    for warning in (await refuse_flaws(scripts)).warnings:
         log.warning("redis.not_durable", detail=warning)
 
 

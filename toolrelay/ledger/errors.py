@@ -9,6 +9,10 @@ class Unfit(Unavailable):
     """Redis answers, but will not do until a person changes something, such as a password."""
 
 
+class NotUpgraded(Outdated):
+    """The ledger is in an earlier format, or only partly in this one."""
+
+
 class ScriptFailed(Exception):
     """A fault in toolrelay itself. The message names the Lua file and line."""
 

@@ -17,7 +17,7 @@ _RETRY_SECONDS = 0.25
 
 
 async def check_redis(scripts: Scripts) -> None:
-    """Raises unless Redis would take a write now. This also migrates an older ledger."""
+    """Raises unless Redis would take a write now."""
     if not (await scripts.run("check_redis"))["channels"]:
         raise Unfit(
             f"Redis at {scripts.primary.address} does not let this user publish and subscribe: "

@@ -1,8 +1,9 @@
 """Joins the files in `lua/` into one library of Redis functions.
 
 A file in `lib/` returns a module table, and names what it needs with `require`. A file in
-`commands/`, `queries/` or `migrations/` returns one script: a function that Python calls by the
-file's name. Queries only read, and only migrations may run on a ledger of an earlier format.
+another folder returns one script: a function that Python calls by the file's name. Those in
+`queries/` only read. Only those in `startup/` and `migrations/` may run on a ledger of an earlier
+format, and those in `startup/` leave such a ledger as it is.
 
 A script sent with EVAL would define all its helpers anew on every call, which took half of Redis's
 time. A library defines them once.

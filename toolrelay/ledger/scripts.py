@@ -11,11 +11,19 @@ from redis import exceptions
 
 from ..config.settings import Settings
 from ..jsontext import dumps
-from .connection import Send, SharedConnection
-from .errors import Conflict, Full, Outdated, ScriptFailed, TooFewReplicas, Unavailable, not_found
-from .fence import put_up_fence
+from .connection import SharedConnection
+from .errors import (
+    Conflict,
+    Full,
+    NotUpgraded,
+    Outdated,
+    ScriptFailed,
+    TooFewReplicas,
+    Unavailable,
+    not_found,
+)
 from .library import ensure_loaded, library
-from .migrations import FORMAT, migrate
+from .migrations import FORMAT
 from .primary import primary_at
 from .refusals import is_refusal
 from .replicated import RELIED_ON, Replicated
@@ -53,18 +61,13 @@ def pairs(flat: list[str]) -> dict[str, str]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
-async def _prepare(send: Send) -> None:
-    await ensure_loaded(send)
-    await put_up_fence(send)
-
-
 class Scripts:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.primary = primary = primary_at(settings.redis_url.get_secret_value())
-        self.redis = SharedConnection(primary, _prepare)
-        self._leases = SharedConnection(primary, _prepare)
-        self._bulk = SharedConnection(primary, _prepare)
+        self.redis = SharedConnection(primary, ensure_loaded)
+        self._leases = SharedConnection(primary, ensure_loaded)
+        self._bulk = SharedConnection(primary, ensure_loaded)
         self._replicated: Replicated | None = None
         self.wanted_replicas = 0
         """How many replicas must have a change before it is relied on. replicas.py may raise it."""
@@ -72,12 +75,13 @@ class Scripts:
         if wanted := (1 if primary.sentinels else 0) if chosen is None else chosen:
             self.wait_for_replicas(wanted)
         self._lease = ms(settings.lease_seconds)
-        self._migrating = asyncio.Lock()
 
     def wait_for_replicas(self, count: int) -> None:
         """Called at most once."""
         self.wanted_replicas = count
-        self._replicated = Replicated(self.primary, _prepare, count, self.settings.lease_seconds)
+        self._replicated = Replicated(
+            self.primary, ensure_loaded, count, self.settings.lease_seconds
+        )
 
     async def close(self) -> None:
         for connection in (self.redis, self._leases, self._bulk, self._replicated):
@@ -105,10 +109,7 @@ class Scripts:
         try:
             reply = await self._call(script, arguments, waits)
         except exceptions.ResponseError as error:
-            if not str(error).startswith("OLDFORMAT"):
-                raise self._translate(script, error) from None
-            await self._migrate()
-            return await self._run(script, arguments, waits=waits)
+            raise self._translate(script, error) from None
         if not isinstance(reply, str):
             return reply
         match answer := from_json(reply):
@@ -158,15 +159,14 @@ class Scripts:
         # Lone surrogates, which JSON can spell and UTF-8 cannot, become question marks here.
         return dumps(present(lease=self._lease, **arguments)).encode(errors="replace")
 
-    async def _migrate(self) -> None:
-        async with self._migrating:
-            await migrate(self.run)
-            # For a process of format 1 that started after this one had connected.
-            await put_up_fence(self.redis.send)
-
     def _translate(self, script: str, error: exceptions.ResponseError) -> Exception:
         if isinstance(error, exceptions.OutOfMemoryError):
             return Full(FULL)
+        if str(error).startswith("OLDFORMAT"):
+            return NotUpgraded(
+                f"This Redis holds a ledger in format {str(error).split()[1]}, and this toolrelay "
+                f"reads format {FORMAT}. An orchestrator or a worker upgrades it when it starts."
+            )
         if str(error).startswith("NEWFORMAT"):
             return Outdated(
                 f"This Redis holds a ledger in format {str(error).split()[1]}, and this toolrelay "

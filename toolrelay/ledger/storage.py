@@ -68,16 +68,28 @@ class Storage:
                 with suppress(*(() if take_up else (Unavailable,))):  # Its first use checks it too.
                     await backing.verify()
 
+    async def check_unchanged(self, recorded: Mapping[str, str]) -> None:
+        """Before an upgrade: raises unless each one is usable and the right one. Writes nothing."""
+        for kind, backing in self.configured.items():
+            if backing:
+                await backing.inspect(recorded.get(kind))
+            elif kind in recorded:
+                raise _not_set(kind)
+
+    async def upgrade(self, recorded: Mapping[str, str]) -> None:
+        """Bring those that the ledger uses up to date, however long that takes."""
+        await self.check_unchanged(recorded)
+        for kind, backing in self.configured.items():
+            if backing and kind in recorded:
+                await backing.identify(create=True)
+
     async def _compare(self, *, take_up: bool) -> None:
         flat, has_had_runs = await self._scripts.run("read_storage")
         recorded = pairs(flat)
         for kind, backing in self.configured.items():
             if backing is None:
                 if kind in recorded:
-                    raise Outdated(
-                        f"This Redis belongs with a {kind}, and {VARIABLES[kind]} is not set. "
-                        "Set it as on the other processes."
-                    )
+                    raise _not_set(kind)
             elif kind in recorded:
                 backing.expected = recorded[kind]
             elif take_up or not has_had_runs or backing.expected:  # The last: Redis was emptied.
@@ -85,3 +97,10 @@ class Storage:
                 [backing.expected] = await self._scripts.run(
                     "take_up_storage", kind=kind, identity=identity
                 )
+
+
+def _not_set(kind: str) -> Outdated:
+    return Outdated(
+        f"This Redis belongs with a {kind}, and {VARIABLES[kind]} is not set. "
+        "Set it as on the other processes."
+    )

@@ -4,9 +4,13 @@ from ..config.settings import Settings
 from . import Ledger
 
 
-async def take_up(settings: Settings) -> dict[str, str]:
-    """Have the ledger use the store and the database that are set. Gives their addresses."""
+async def take_up(settings: Settings, *, wait: bool = False) -> dict[str, str]:
+    """Have the ledger use the store and the database that are set. Gives their addresses.
+
+    A ledger of an earlier format is upgraded first. `wait` allows its old workers any time to go.
+    """
     async with Ledger(settings, uses=("store", "database")) as ledger:
+        await (ledger.upgrade.run() if wait else ledger.upgrade.run_if_stopped())
         backings = {kind: it for kind, it in ledger.storage.configured.items() if it}
         for backing in backings.values():  # So that it takes up both or neither.
             await backing.identify(create=False)

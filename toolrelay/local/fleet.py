@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Conflict
+from toolrelay.ledger.errors import Conflict, NotUpgraded
 from toolrelay.ledger.taking_up import take_up
 from toolrelay.records import ToolSpec, WorkerInfo
 
@@ -119,7 +119,10 @@ class Fleet:
         return list(self._ask(lambda ledger: ledger.catalog.read()).tools.values())
 
     def listing(self, name: str) -> WorkerInfo | None:
-        workers = self._ask(lambda ledger: ledger.catalog.workers())
+        try:
+            workers = self._ask(lambda ledger: ledger.catalog.workers())
+        except NotUpgraded:  # The processes that are starting have yet to upgrade it.
+            return None
         return next((worker for worker in workers if worker.name == name), None)
 
     def forget_idle_queues(self) -> None:
@@ -138,7 +141,7 @@ class Fleet:
         urls: dict[str, Any] = {
             name: SecretStr(self._env[f"TOOLRELAY_{name.upper()}"]) for name in names
         }
-        on_loop(take_up(Settings.model_construct(**urls)))
+        on_loop(take_up(Settings.model_construct(**urls), wait=True))
 
     def _ask(self, question: Callable[[Ledger], Awaitable[T]]) -> T:
         async def ask() -> T:

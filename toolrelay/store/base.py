@@ -54,6 +54,9 @@ class Store(Backing):
         found = self._read(MARK, None)
         return None if found is None else found.decode(errors="replace").strip()
 
+    def _inspect(self) -> str | None:
+        return Store._read_identity(self, create=False)  # A folder's own also sets its mode.
+
     @abstractmethod
     def _create_mark(self, identity: bytes) -> None:
         """Unless another process has just done so."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import SplitResult, unquote
 
-from ..private import keep_private
+from ..private import keep_private, require_writable
 from .base import MARK, Store
 
 
@@ -26,6 +26,10 @@ class FolderStore(Store):
         if identity is not None:  # Only a folder that is a store. This shields all that is in it.
             keep_private(self._root)
         return identity
+
+    def _inspect(self) -> str | None:
+        require_writable(self._root)
+        return super()._inspect()
 
     def _create_mark(self, identity: bytes) -> None:
         self._root.mkdir(parents=True, exist_ok=True)

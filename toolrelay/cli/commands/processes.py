@@ -103,6 +103,7 @@ def publish(modules: Modules) -> None:
 
     async def store() -> None:
         async with Ledger(settings) as ledger:
+            await ledger.upgrade.run_if_stopped()
             await ledger.catalog.publish(specs)
 
     asyncio.run(store())

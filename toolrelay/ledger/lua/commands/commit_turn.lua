@@ -66,7 +66,7 @@ return function(args)
 
   local model = run.asking or run.model
   note_request(run, request)
-  for name, total in pairs(args.usage or {}) do -- One by one, to keep the fields of a later format.
+  for name, total in pairs(args.usage or {}) do
     run.usage[name] = total
   end
   if args.spent then

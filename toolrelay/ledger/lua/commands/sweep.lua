@@ -11,10 +11,8 @@ local Repair = require('repair')
 local Replies = require('replies')
 local Republish = require('republish')
 local Timers = require('timers')
-local Waiting = require('waiting')
 
 local BUDGET = 200
-local MAX_PASSED_OVER = 100
 
 -- These deadlines pass because somebody did not reach Redis.
 local NEEDS_REDIS = { call = true, linger = true, run = true, worker = true }
@@ -32,14 +30,6 @@ local function note_sweep()
     Db.call('HSET', Keys.sweep, 'at', Batch.now, 'safe_until', safe_until)
   end
   return safe_until, tick
-end
-
-local function is_of_later_format(kind, id)
-  local call = kind == 'call' and Records.load_call(id)
-  local run = kind == 'wait' and Records.load_run(id)
-  return not Timers[kind or '']
-    or (call and not call.ended_at and Waiting.is_unknown(call))
-    or (run and run.waiting_for and run.waiting_for ~= 'model')
 end
 
 local function needs_redis(kind, id)
@@ -71,25 +61,22 @@ end
 
 return function()
   local safe_until, tick = note_sweep()
-  local budget, passed_over = BUDGET, 0
+  local budget = BUDGET
 
   -- One at a time: serving one deadline may move or clear the next.
   local first = Db.call('ZRANGE', Keys.deadlines, 0, 0, 'WITHSCORES')
   while first[1] and tonumber(first[2]) <= Batch.now and budget > 0 do
     local kind, id = string.match(first[1], '^([^:]+):(.*)$')
-    if not is_of_later_format(kind, id) then
-      if Batch.now < safe_until and needs_redis(kind, id) then
-        Deadlines.set(kind, id, safe_until)
-      else
-        budget = budget - serve(kind, id)
-      end
-    elseif passed_over < MAX_PASSED_OVER then
-      passed_over = passed_over + 1
-    else -- No newer process is serving them, and they must not crowd out the rest.
-      Db.call('ZADD', Keys.deadlines, Batch.now + Batch.lease, first[1])
+    if not Timers[kind or ''] then
+      Damage.report(Keys.deadlines, 'It held a deadline of no known kind, which was dropped.')
+      Db.call('ZREM', Keys.deadlines, first[1])
+    elseif Batch.now < safe_until and needs_redis(kind, id) then
+      Deadlines.set(kind, id, safe_until)
+    else
+      budget = budget - serve(kind, id)
     end
     budget = budget - 1
-    first = Db.call('ZRANGE', Keys.deadlines, passed_over, passed_over, 'WITHSCORES')
+    first = Db.call('ZRANGE', Keys.deadlines, 0, 0, 'WITHSCORES')
   end
 
   -- Workers may have emptied a list and be slow to claim. The lists are filled when the batch ends.

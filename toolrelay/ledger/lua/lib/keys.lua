@@ -3,10 +3,10 @@
 
 local Keys = {
   format = 'tr:format', -- the version of everything below
-  formats = 'tr:formats', -- hash: for each format, the oldest whose processes may share it
+  migrating_from = 'tr:migrating-from', -- the earlier format, until all the data has moved
   deadlines = 'tr:deadlines', -- sorted set of `kind:id` by time; see lib/timers.lua
   sweep = 'tr:sweep', -- hash: when the last sweep was, and until when leases are safe
-  had_replicas = 'tr:had-replicas', -- a mark; see commands/note_replicas.lua
+  had_replicas = 'tr:had-replicas', -- a mark; see startup/note_replicas.lua
 
   run = 'tr:run:', -- hash of a run and its calls; see lib/records.lua
   transcript = 'tr:transcript:', -- hash; see lib/transcript.lua
@@ -106,6 +106,7 @@ local Keys = {
   webhooks = 'tr:webhooks:', -- sorted set of a host's deliveries, by when they are due
 
   -- Only migrations use these.
+  shared_formats = 'tr:formats', -- hash: which formats' processes could work side by side
   format_1_offers = 'tr:offers', -- hash: each live worker's tools
   format_1_published = 'tr:published', -- hash: each queue's last known tools
 

@@ -179,7 +179,7 @@ function ModelWaits.let_go(name, most)
   return #ids == most and room > most and Batch.now + 10 or more_at
 end
 
--- A run whose record was lost, or that a process of format 1 cancelled, has left these behind.
+-- A run whose record was lost has left these behind.
 local function drop_strays(key, belongs)
   for _, id in ipairs(Db.call('SRANDMEMBER', key, PERMITS_CHECKED)) do
     local run = Records.load_run(id)

@@ -33,12 +33,12 @@ local function run_once(script, encoded)
   return reply or false
 end
 
--- `kind` is the script's folder: commands, queries or migrations.
+-- `kind` is the script's folder: commands, queries, startup or migrations.
 local function batched(kind, script)
   return function(_, arguments)
     bind_globals()
-    Batch.begin(kind ~= 'queries')
-    local objection = kind ~= 'migrations' and Format.objection()
+    Batch.begin(kind == 'commands' or kind == 'migrations')
+    local objection = Format.objection(kind)
     if objection then
       return failure(objection)
     end

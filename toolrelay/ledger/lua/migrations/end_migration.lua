@@ -1,12 +1,8 @@
--- Mark the ledger with a format, unless another process has already done so.
--- In:  format
+-- All the data has moved, so work may go on.
 
 local Db = require('db')
-local Format = require('format')
 local Keys = require('keys')
 
-return function(args)
-  if Format.stored() == args.format - 1 then
-    Db.call('SET', Keys.format, args.format)
-  end
+return function()
+  Db.call('DEL', Keys.migrating_from)
 end

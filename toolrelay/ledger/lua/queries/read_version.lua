@@ -16,7 +16,7 @@ return function(args)
   local policy = Db.call('HGET', Keys.run .. run.id, 'policy:' .. version)
   local searched = {}
   for _, worker in ipairs(Catalog.listings()) do
-    if worker.offer and not worker.fenced and not searched[worker.offer] then
+    if worker.offer and not searched[worker.offer] then
       searched[worker.offer] = true
       if string.find(Db.call('HGET', Keys.offers, worker.offer) or '', '"' .. version .. '"', 1, true) then
         return { policy, true }

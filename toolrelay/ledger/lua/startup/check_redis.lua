@@ -2,12 +2,11 @@
 -- Out: { channels }, false where this Redis user may not publish or subscribe
 
 local Db = require('db')
-local Format = require('format')
 local Keys = require('keys')
 local Replies = require('replies')
 
 return function()
-  Db.call('SET', Keys.format, Format.CURRENT, 'NX')
+  Db.call('SET', Keys.nothing, '', 'XX')
   local channel = Keys.events_signal .. 'run'
   return Replies.json({
     channels = redis.acl_check_cmd('PUBLISH', channel, '') and redis.acl_check_cmd('SUBSCRIBE', channel),

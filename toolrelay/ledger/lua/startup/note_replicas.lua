@@ -3,11 +3,12 @@
 -- Out: whether it ever has
 
 local Db = require('db')
+local Format = require('format')
 local Keys = require('keys')
 
 return function(args)
-  if args.several then
+  if args.several and not Format.earlier(Format.stored()) then
     Db.call('SET', Keys.had_replicas, 1, 'NX')
   end
-  return Db.call('EXISTS', Keys.had_replicas) == 1
+  return args.several or Db.call('EXISTS', Keys.had_replicas) == 1
 end

@@ -12,8 +12,8 @@ from toolrelay.config.settings import Settings
 from toolrelay.gc_tuning import tune_gc
 from toolrelay.interrupts import finishes_uninterrupted
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Outdated, Unavailable
-from toolrelay.ledger.signals import Signals
+from toolrelay.redis.errors import Outdated, Unavailable
+from toolrelay.redis.signals import Signals
 from toolrelay.telemetry.logs import configure_logging
 from toolrelay.telemetry.tracing import configure_tracing
 

@@ -3,7 +3,11 @@
 import ast
 import inspect
 import tomllib
+from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 import pytest
@@ -60,6 +64,38 @@ def orchestrator_imports(folder):
                 yield from ((path.name, f"{module}.{alias.name}") for alias in node.names)
 
 
+def sibling_imports():
+    """Each pair of folders with one parent, of which the first imports the second."""
+    for folder, top in PACKAGES.items():
+        folders = {
+            (*top.split("."), *path.parent.relative_to(ROOT / folder).parts)
+            for path in (ROOT / folder).rglob("__init__.py")
+        }
+        for path in (ROOT / folder).rglob("*.py"):
+            own = (*top.split("."), *path.parent.relative_to(ROOT / folder).parts)
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom):
+                    module = resolve_name("." * node.level + (node.module or ""), ".".join(own))
+                    theirs = (*module.split("."), node.names[0].name)
+                    depth = 1 + len(list(takewhile(bool, map(eq, own, theirs))))
+                    if depth <= len(own) and theirs[:depth] in folders:
+                        yield ".".join(own[:depth]), ".".join(theirs[:depth])
+
+
+def test_folders_import_each_other_in_one_direction_only():
+    graph = TopologicalSorter()
+    for importer, imported in sibling_imports():
+        graph.add(importer, imported)
+    order = list(graph.static_order())  # It raises at a cycle, and names it.
+    assert order.index("toolrelay.redis") < order.index("toolrelay.ledger")
+
+
+def test_no_folder_has_many_loose_modules():
+    files = [path for top in PACKAGES for path in (ROOT / top).rglob("[a-z]*.*")]
+    sizes = Counter(path.parent for path in files if path.suffix in {".py", ".lua"})
+    assert [folder for folder, size in sizes.items() if size > 22] == []
+
+
 def in_orchestrator(*folders):
     return [f"toolrelay.orchestrator.{folder}" for folder in folders]
 
@@ -68,8 +104,9 @@ FRONT_ENDS = {"http.api", "http.chat", "http.mcp", "http.dashboard"}
 MAY_NOT_IMPORT = {
     "http": [
         "toolrelay.ledger",
-        "toolrelay.archive",
+        "toolrelay.history",
         "toolrelay.store.base",
+        "toolrelay.redis",
         "redis",
         "celery",
         "kombu",
@@ -117,10 +154,10 @@ def test_the_service_shows_only_methods_that_check_their_callers_scopes():
             method(nobody)
 
 
-def test_only_the_ledger_knows_a_redis_key():
+def test_only_the_ledger_and_its_connections_know_a_redis_key():
     files = [path for folder in PACKAGES for path in (ROOT / folder).rglob("*.py")]
     spelling = {path.relative_to(ROOT).parts[1] for path in files if '"tr:' in path.read_text()}
-    assert spelling == {"ledger"}
+    assert spelling == {"ledger", "redis"}
 
 
 @pytest.mark.parametrize("folder", ["examples", "benchmarks"])

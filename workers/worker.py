@@ -12,9 +12,9 @@ import structlog
 from toolrelay.config.settings import Settings
 from toolrelay.gc_tuning import tune_gc
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Outdated, Unavailable
 from toolrelay.ledger.work import InlineAssignment
 from toolrelay.records import WorkerInfo
+from toolrelay.redis.errors import Outdated, Unavailable
 from toolrelay.tools.loading import Toolbox
 
 from .attempt.inbox import TURN_SECONDS

@@ -5,13 +5,13 @@ from itertools import chain
 
 from toolrelay.jsontext import dumps
 from toolrelay.ledger.catalog import Snapshot
-from toolrelay.ledger.transcript import Plan, Transcript
+from toolrelay.ledger.transcripts.messages import Plan, Transcript
 from toolrelay.ledger.turns import Ending
 from toolrelay.records import CallStatus, RunStatus
 from toolrelay.records.outcome import Outcome
 from toolrelay.store.names import FILE_ID, MAX_FILES
+from toolrelay.text import cut_for_model
 from toolrelay.tools.execution.outcomes import NO_TEXT
-from toolrelay.tools.execution.text import cut_for_model
 
 from .toolset import first_unmatched
 

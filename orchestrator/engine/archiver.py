@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 
+from toolrelay.history.copies import Copy, Piece, size_of_piece
+from toolrelay.history.outbox import Head, StillOpen
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.copies import Copy, Piece, size_of_piece
-from toolrelay.ledger.errors import NotFound, Outdated, Unavailable
-from toolrelay.ledger.outbox import Head, StillOpen
+from toolrelay.redis.errors import NotFound, Outdated, Unavailable
 
 if TYPE_CHECKING:
-    from toolrelay.archive import Archive
+    from toolrelay.history.archive import Archive
 
 log = structlog.get_logger()
 

@@ -9,8 +9,8 @@ import structlog
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Outdated, Unavailable
-from toolrelay.ledger.signals import Signals
+from toolrelay.redis.errors import Outdated, Unavailable
+from toolrelay.redis.signals import Signals
 
 from ..providers import Models
 from .archiver import Archiver

@@ -7,11 +7,11 @@ from typing import Any
 
 from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import Turn
-from toolrelay.ledger.transcript import Plan
+from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.turns import ClaimedRun, Ending
 from toolrelay.records import ErrorInfo, RunStatus, ToolSpec
 from toolrelay.records.transcript import CORRECTION
-from toolrelay.tools.schema.answers import read_answer
+from toolrelay.schemas.answers import read_answer
 
 from ..providers import Reply
 from .prompts import limit_reached

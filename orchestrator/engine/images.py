@@ -4,10 +4,10 @@ import base64
 from contextlib import suppress
 from typing import Any
 
-from toolrelay.ledger.errors import NotFound
-from toolrelay.ledger.files import Files
-from toolrelay.ledger.transcript import Transcript
+from toolrelay.ledger.transcripts.messages import Transcript
 from toolrelay.records import FileInfo
+from toolrelay.redis.errors import NotFound
+from toolrelay.store.files import Files
 
 Parts = dict[str, list[dict[str, Any]]]
 """What follows the text of each tool message that has images, by `tool_call_id`."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from toolrelay.jsontext import dumps
-from toolrelay.ledger.transcript import Transcript
+from toolrelay.ledger.transcripts.messages import Transcript
 from toolrelay.records import Message, ToolSpec
 
 from ..providers import Prompt

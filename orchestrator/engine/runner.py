@@ -8,9 +8,9 @@ import structlog
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.catalog import Snapshot
-from toolrelay.ledger.errors import NotFound, Outdated, Unavailable
 from toolrelay.ledger.model_waits import ModelPolicy
 from toolrelay.ledger.turns import ClaimedRun
+from toolrelay.redis.errors import NotFound, Outdated, Unavailable
 
 from .step import Stepper
 

@@ -61,7 +61,9 @@ class Stepper:
         if not fixed and (why := await missing_tool(catalog, run.transcript.plan)):
             return await self.fail(run, "unknown_tool", why)
         toolset = fixed or await toolset_for(catalog, run.transcript.plan)
-        images = await self._turns.patiently(partial(load_images, self._files, run.transcript))
+        images = await self._turns.retry_until_available(
+            partial(load_images, self._files, run.transcript)
+        )
         if await self._has_lost_lease(run):
             log.info("run.lease_lost")
             return None

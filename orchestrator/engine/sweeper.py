@@ -8,8 +8,8 @@ import structlog
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Unavailable
 from toolrelay.records import FAILURES, Event, EventType
+from toolrelay.redis.errors import Unavailable
 
 from ..telemetry.spans import close_run_span
 

@@ -13,11 +13,11 @@ from typing import Any
 from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import NewCall
 from toolrelay.ledger.toolsets import Toolset
-from toolrelay.ledger.transcript import Plan
+from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.records import CallStatus, Format, ToolSpec, tool_definition
 from toolrelay.records.outcome import Outcome
+from toolrelay.schemas.checking import screen_arguments
 from toolrelay.tools.errors import InvalidArguments
-from toolrelay.tools.schema.checking import screen_arguments
 
 from ..providers import RequestedCall
 

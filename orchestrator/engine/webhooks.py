@@ -14,12 +14,12 @@ from standardwebhooks.webhooks import Webhook as Signer
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import NotFound, Unavailable
 from toolrelay.ledger.webhooks import Delivery
-from toolrelay.net.certificates import distrust
+from toolrelay.net.certificates import certificate_error
 from toolrelay.net.hosts import unproxied
 from toolrelay.records import RunSummary
 from toolrelay.records.visibility import without_exception
+from toolrelay.redis.errors import NotFound, Unavailable
 
 log = structlog.get_logger()
 
@@ -108,7 +108,7 @@ class WebhookSender:
             return False, f"No answer in {_TIMEOUT_SECONDS} s", False
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             # Not its text, which may quote a token in the URL.
-            return False, distrust(error) or type(error).__name__, False
+            return False, certificate_error(error) or type(error).__name__, False
         return 200 <= status < 300, f"HTTP {status}", status == 410
 
     async def _payload(self, delivery: Delivery, run: RunSummary) -> dict[str, Any]:

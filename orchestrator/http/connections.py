@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from ..service.inputs import MAX_CONTEXT_BYTES
+from ..service.requests.inputs import MAX_CONTEXT_BYTES
 from .problems import Refusal, unavailable
 
 log = structlog.get_logger()

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 from pydantic_core import PydanticCustomError
 
 from ..service.errors import InvalidRequest
-from ..service.inputs import MAX_CONTEXT_BYTES, MAX_NAME_CHARS
+from ..service.requests.inputs import MAX_CONTEXT_BYTES, MAX_NAME_CHARS
 from .bodies import json_object
 
 CONTEXT = "X-Toolrelay-Context"

@@ -11,7 +11,7 @@ from pydantic_core import PydanticCustomError
 
 from toolrelay import records
 
-from ..service.inputs import MAX_NAME_CHARS
+from ..service.requests.inputs import MAX_NAME_CHARS
 
 MAX_REVISION = 2**31 - 1
 MAX_ANSWER_CHARS = 20_000

@@ -13,7 +13,7 @@ import openai
 
 from toolrelay.config.models import Server
 from toolrelay.errors import ToolrelayError
-from toolrelay.net.certificates import distrust
+from toolrelay.net.certificates import certificate_error
 from toolrelay.net.hosts import unproxied
 
 from .failures import MAX_REPLY_BYTES, ErrorType, ModelError, Refused, too_large, unreadable
@@ -112,7 +112,7 @@ class Endpoint:
         except Refused as refused:
             raise explain(refused, self._server, self._secrets, datetime.now(UTC)) from None
         except (openai.APIConnectionError, aiohttp.ClientError) as error:
-            if why := distrust(error):
+            if why := certificate_error(error):
                 message = f"Could not connect to the model at {self._address}. {why}"
                 raise ModelError(ErrorType.UNREACHABLE, message) from None
             # aiohttp may quote the URL, whose query can hold a key in an escaped form.

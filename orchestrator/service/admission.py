@@ -11,21 +11,21 @@ from toolrelay.config.settings import Settings
 from toolrelay.jsontext import digest
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.runs import Idempotency, NewRun, StoredRun
-from toolrelay.ledger.signals import Signals
 from toolrelay.records import Format, Run, RunStatus
 from toolrelay.records.files import telling_of
+from toolrelay.redis.signals import Signals
 from toolrelay.telemetry.tracing import open_run_span
 
 from ..engine.step import log_calls
 from ..offload import offload
 from ..providers import Models
 from .caller import Caller, requires
-from .conversations import Conversations
 from .errors import Full, InvalidRequest, NotFound, Outdated, Unavailable
 from .files import take_files
-from .inheriting import continuation, fork
-from .inputs import ForkRequest, RunRequest, StartBody, ToolCallsRequest
-from .planning import plan_run, usable_tools
+from .requests.conversations import Conversations
+from .requests.inheriting import continuation, fork
+from .requests.inputs import ForkRequest, RunRequest, StartBody, ToolCallsRequest
+from .requests.planning import plan_run, usable_tools
 from .waiting import LongPolls, Poll
 
 log = structlog.get_logger()

@@ -10,13 +10,13 @@ from toolrelay.jsontext import dumps
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.failures import UNCERTAIN
 from toolrelay.records import Call, CallPage, CallStatus, Retried
+from toolrelay.schemas.checking import screen_arguments
 from toolrelay.tools.errors import InvalidArguments
-from toolrelay.tools.schema.checking import screen_arguments
 
 from ..offload import offload
 from .caller import READERS, Caller, requires
 from .errors import Conflict, InvalidRequest, NotFound
-from .inputs import RetryRequest
+from .requests.inputs import RetryRequest
 
 log = structlog.get_logger()
 

@@ -14,8 +14,8 @@ from toolrelay.ledger.completions import Deferred
 from toolrelay.records import Call, CallStatus, FileInfo
 from toolrelay.records.outcome import Outcome
 from toolrelay.redaction import Secrets
+from toolrelay.text import cut_for_model, shorten
 from toolrelay.tools.execution.outcomes import MAX_MESSAGE_CHARS, NO_TEXT
-from toolrelay.tools.execution.text import cut_for_model, shorten
 
 from .caller import Caller, requires
 from .calls import logged

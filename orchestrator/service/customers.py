@@ -5,13 +5,13 @@ from datetime import datetime
 
 import structlog
 
+from toolrelay.history.erasures import ErasureFilter
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.erasures import Wanted
 from toolrelay.records import AuditPage, Erasure, UsagePage
 
 from .caller import READERS, Caller, requires
 from .errors import InvalidRequest, NotFound
-from .inputs import ErasureRequest
+from .requests.inputs import ErasureRequest
 
 log = structlog.get_logger()
 
@@ -81,7 +81,7 @@ class Customers:
         _known_to(caller, asked.customer)
         if asked.run_id:
             customer = await self._ledger.runs.customer_of(asked.run_id, tenant=caller.own)
-        wanted = Wanted(**dict(asked) | {"tenant": caller.tenant, "customer": customer})
+        wanted = ErasureFilter(**dict(asked) | {"tenant": caller.tenant, "customer": customer})
         erasure = await self._ledger.erasures.create(wanted, by=caller.name)
         log.info("erasure.created", erasure_id=erasure.id, by=caller.name, tenant=caller.tenant)
         return erasure

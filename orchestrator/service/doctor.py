@@ -8,14 +8,14 @@ from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.codec import NewCall, Turn
-from toolrelay.ledger.durability import Durability
-from toolrelay.ledger.ids import new_run_id
-from toolrelay.ledger.model_waits import ModelState
 from toolrelay.ledger.runs import NewRun
-from toolrelay.ledger.stats import Damage
-from toolrelay.ledger.transcript import Plan
+from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.work import PROBE
 from toolrelay.records import Call, CallStatus, Check, QueueInfo, ToolSpec, WorkerInfo
+from toolrelay.records.ids import new_run_id
+from toolrelay.redis.durability import Durability
+from toolrelay.stats.models import ModelState
+from toolrelay.stats.reader import Damage
 
 from ..providers import Models
 from .storage_checks import check_storage

@@ -1,7 +1,7 @@
 """Every way in which the service says no. The ledger's own errors pass through unchanged."""
 
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger.errors import (
+from toolrelay.redis.errors import (
     Backlogged,
     Conflict,
     Full,

@@ -5,9 +5,9 @@ import structlog
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.model_waits import ModelState
-from toolrelay.ledger.stats import Damage, QueueUser, Totals
 from toolrelay.records import Check, QueueInfo, WorkerInfo
+from toolrelay.stats.models import ModelState
+from toolrelay.stats.reader import Damage, QueueUser, Totals
 
 from ..providers import Models
 from ..telemetry.metrics import FleetMetrics, StorageState, read_metrics, read_storage

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from toolrelay.jsontext import digest
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.ids import new_token
 from toolrelay.ledger.run_lookup import Answered as Answered
+from toolrelay.records.ids import new_token
 
 from .caller import Caller, requires
 from .runs import Runs
@@ -21,10 +21,10 @@ class Lookups:
 
     @requires("run")
     def numbered_request(
-        self, caller: Caller, likeness: Sequence[str | None], *, number: int, seconds: float
+        self, caller: Caller, shared: Sequence[str | None], *, number: int, seconds: float
     ) -> "NumberedRequest":
-        """`likeness` is what a request shares with its retries, which come within `seconds`."""
-        return NumberedRequest(self._ledger, _name(caller, likeness), number, seconds)
+        """`shared` is what a request shares with its retries, which come within `seconds`."""
+        return NumberedRequest(self._ledger, _name(caller, shared), number, seconds)
 
     @requires("run")
     async def name_run(self, caller: Caller, name: Sequence[object], run_id: str) -> None:
@@ -46,9 +46,9 @@ class Lookups:
 class NumberedRequest:
     """A request whose client says how many times it has sent the same one before."""
 
-    def __init__(self, ledger: Ledger, likeness: str, number: int, seconds: float) -> None:
+    def __init__(self, ledger: Ledger, request_digest: str, number: int, seconds: float) -> None:
         self._ledger = ledger
-        self._likeness = likeness
+        self._request_digest = request_digest
         self._number = number
         self._seconds = seconds
         self._token = new_token()
@@ -56,7 +56,7 @@ class NumberedRequest:
     async def match(self, *, answered_by: str | None = None) -> str | Answered:
         """A name that a request shares with its retries. Asking again keeps it for longer."""
         return await self._ledger.run_lookup.match_try(
-            self._likeness,
+            self._request_digest,
             number=self._number,
             token=self._token,
             seconds=self._seconds,

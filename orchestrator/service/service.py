@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.signals import Signals
+from toolrelay.redis.signals import Signals
 
 from ..providers import Models
 from .admission import Admission

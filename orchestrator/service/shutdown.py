@@ -3,7 +3,7 @@
 import asyncio
 
 from toolrelay.config.settings import Settings
-from toolrelay.ledger.signals import Signals
+from toolrelay.redis.signals import Signals
 
 _MAX_GRACE_SECONDS = 20
 

@@ -5,8 +5,8 @@ import time
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.scripts import ADMIT_BELOW_MEMORY_SHARE
 from toolrelay.records import Check
+from toolrelay.redis.scripts import ADMIT_BELOW_MEMORY_SHARE
 from toolrelay.store.base import Store
 
 _RATE_SECONDS = 600

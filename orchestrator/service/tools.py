@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import structlog
 
+from toolrelay.history.long_stats import MAX_LONG_WINDOW_SECONDS, LongStats
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.catalog import Snapshot
-from toolrelay.ledger.long_stats import MAX_LONG_WINDOW_SECONDS, LongStats
-from toolrelay.ledger.stats import MAX_WINDOW_SECONDS, UNKNOWN_TOOL, Point, Stats, Window
 from toolrelay.records import Format, ToolInfo, ToolSpec
+from toolrelay.stats.reader import MAX_WINDOW_SECONDS, UNKNOWN_TOOL, Point, Stats, ToolsSince
 
 from ..engine.toolset import definition, select
 from .caller import READERS, WATCHERS, Caller, requires
@@ -53,7 +53,7 @@ class Tools:
         return await self.find(caller, name) or tool
 
     @requires(*WATCHERS)
-    async def stats(self, caller: Caller, window: int) -> Window:
+    async def stats(self, caller: Caller, window: int) -> ToolsSince:
         """Every tool's figures for the last `window` seconds, worst first."""
         return await (await self._figures(window)).tools(window)
 

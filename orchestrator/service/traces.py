@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.runs import Trace as TracePage
-from toolrelay.ledger.signals import Signals
 from toolrelay.records import Event, EventType, Run
+from toolrelay.redis.signals import Signals
 
 from .caller import READERS, Caller, requires
 from .drafts import VoidDeltas

@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import TooFewReplicas
-from toolrelay.ledger.signals import Signals
 from toolrelay.records import Run, Viewer, is_at_rest
+from toolrelay.redis.errors import TooFewReplicas
+from toolrelay.redis.signals import Signals
 
 from .shutdown import Shutdown
 

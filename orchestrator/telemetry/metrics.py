@@ -19,11 +19,11 @@ from prometheus_client.core import (
 
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.catalog import ToolState
-from toolrelay.ledger.counters import Counters
-from toolrelay.ledger.durability import Durability
-from toolrelay.ledger.model_waits import ModelState
-from toolrelay.ledger.stats import Growth, Totals
 from toolrelay.records import FAILURES, SUCCESSES, CallStatus, QueueInfo, RunStatus
+from toolrelay.redis.durability import Durability
+from toolrelay.stats.counters import Counters
+from toolrelay.stats.models import ModelState
+from toolrelay.stats.reader import Growth, Totals
 
 Labels = TypeVar("Labels", bound=tuple[str, ...])
 

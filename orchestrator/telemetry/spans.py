@@ -10,10 +10,10 @@ from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from toolrelay.jsontext import dumps
-from toolrelay.ledger.errors import NotFound, Unavailable
 from toolrelay.ledger.runs import Runs
 from toolrelay.ledger.turns import ClaimedRun
 from toolrelay.records import Message, RunSummary, Usage
+from toolrelay.redis.errors import NotFound, Unavailable
 from toolrelay.telemetry.tracing import (
     AGENT_SPAN,
     RunTrace,

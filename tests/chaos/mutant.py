@@ -23,7 +23,7 @@ def without_claim_check(folder):
     for name in ("orchestrator", "workers"):
         shutil.copytree(ROOT / name, package / name)
     for name, check, replacement in _CUTS:
-        [script] = (package / "ledger" / "lua").glob(f"*/{name}")
+        [script] = (package / "ledger" / "lua").rglob(name)
         source = script.read_text()
         assert source.count(check) == 1, f"{name} has changed: update the cuts in {__file__}"
         script.write_text(source.replace(check, replacement))

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import psycopg
 
-from toolrelay.archive.database import WRITE_LOCK
+from toolrelay.history.archive.database import WRITE_LOCK
 
 from .cluster import LEASE
 from .evidence import Span

@@ -274,5 +274,5 @@ def test_a_seed_fixes_the_order_of_faults_and_every_kind_comes_up():
 
 def test_the_mutants_cuts_still_fit_the_scripts(tmp_path):
     without_claim_check(tmp_path)
-    cut = (tmp_path / "toolrelay/ledger/lua/lib/records.lua").read_text()
+    cut = (tmp_path / "toolrelay/ledger/lua/core/records.lua").read_text()
     assert "and Records.is_ready(call)" not in cut

@@ -11,7 +11,7 @@ import httpx2
 import pytest
 from sqlalchemy import create_engine
 
-from toolrelay.archive.tables import USAGE_COUNTS, USAGE_KEYS, usage
+from toolrelay.history.archive.tables import USAGE_COUNTS, USAGE_KEYS, usage
 from toolrelay.local.storage import storage_in
 from toolrelay.testing import LocalStack
 

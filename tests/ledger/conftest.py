@@ -6,8 +6,8 @@ import redis
 
 from tests.audit import keys_without_expiry
 from tests.ledger.desk import Desk
-from toolrelay.ledger import library
 from toolrelay.local.redis_server import RedisServer
+from toolrelay.redis import library
 
 if folder := os.environ.get("LEDGER_LUA"):  # A copy from which mutants.py has cut a check.
     library.LUA = Path(folder)

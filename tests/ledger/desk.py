@@ -9,13 +9,13 @@ import redis
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.codec import NewCall, Turn
-from toolrelay.ledger.ids import call_key, new_run_id, new_token
 from toolrelay.ledger.runs import NewRun
-from toolrelay.ledger.transcript import Plan
+from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Claim, Grant, Lease
 from toolrelay.orchestrator.engine.archiver import Archiver
 from toolrelay.records import CallStatus, RunStatus, ToolSpec, WorkerInfo
+from toolrelay.records.ids import call_key, new_run_id, new_token
 from toolrelay.records.outcome import Outcome
 from toolrelay.tools.execution.repeat_keys import Asker, repeat_keys
 

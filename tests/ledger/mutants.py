@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from toolrelay.ledger.library import LUA
+from toolrelay.redis.library import LUA
 
 _VALUE = r"(?:\((?:[^()]|\([^()]*\))*\)(?:\.\w+)*|[\w.]+(?:\[\d\])?)"
 _COMPARISON = re.compile(rf"{_VALUE} (==|~=) {_VALUE}")
@@ -20,7 +20,7 @@ _COMPARISON = re.compile(rf"{_VALUE} (==|~=) {_VALUE}")
 
 def mutants():
     """Each is a place, and its file's text with a comparison that takes any two for equal."""
-    for path in sorted(LUA.glob("*/*.lua")):
+    for path in sorted(LUA.rglob("*.lua")):
         source = path.read_text()
         for found in _COMPARISON.finditer(source):
             if re.search("token|revision|stamp", found[0]):

@@ -11,14 +11,14 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 
 from tests.ledger.desk import CRASHED, DONE, REFUSED, Desk, spec
-from toolrelay.archive import tables
-from toolrelay.ledger import long_stats
-from toolrelay.ledger.copies import Copy
-from toolrelay.ledger.errors import Conflict, KeyReused, NotFound
+from toolrelay.history import long_stats
+from toolrelay.history.archive import tables
+from toolrelay.history.copies import Copy
 from toolrelay.ledger.runs import AbridgedRun, Idempotency
 from toolrelay.ledger.toolsets import Toolset
 from toolrelay.ledger.turns import SentRequest
 from toolrelay.orchestrator.engine.archiver import Archiver
+from toolrelay.redis.errors import Conflict, KeyReused, NotFound
 
 AWKWARD = "a\0b 'é' \\ \"\U0001f600\" %_"
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from tests.ledger.desk import CRASHED, DONE, spec
-from toolrelay.ledger.errors import ScriptFailed
-from toolrelay.ledger.ids import new_token
 from toolrelay.ledger.turns import Ending
 from toolrelay.records import ErrorInfo, RunStatus
+from toolrelay.records.ids import new_token
+from toolrelay.redis.errors import ScriptFailed
 
 
 def together(desk, steps):

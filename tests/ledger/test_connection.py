@@ -8,9 +8,9 @@ from tests.ledger.desk import Desk, spec
 from tests.waiting import wait_for
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger import library, signals
-from toolrelay.ledger.errors import Unavailable
 from toolrelay.local.redis_server import RedisServer
+from toolrelay.redis import library, signals
+from toolrelay.redis.errors import Unavailable
 
 
 def test_thousands_of_tasks_share_one_connection(desk):
@@ -66,7 +66,7 @@ def test_settings_that_void_the_promise_are_warned_of(tmp_path, config, warning)
 
 
 def test_only_admission_is_refused_by_a_full_redis():
-    scripts = library.LUA.glob("commands/*.lua")
+    scripts = library.LUA.glob("*/commands/*.lua")
     assert [p.stem for p in scripts if "allow-oom" not in library.flags(p)] == ["create_run"]
 
 
@@ -113,5 +113,5 @@ def test_a_redis_too_full_to_load_the_scripts_is_named_as_such(redis_url):
 
 
 def test_python_listens_where_the_scripts_publish():
-    published = re.findall(r"_signal = '(.+)'", (library.LUA / "lib/keys.lua").read_text())
+    published = re.findall(r"_signal = '(.+)'", (library.LUA / "core/keys.lua").read_text())
     assert published == [signals._READY, signals._ATTENTION, signals._EVENTS]

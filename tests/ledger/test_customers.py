@@ -12,13 +12,13 @@ from sqlalchemy import select
 from tests.ledger.desk import CRASHED, DONE, STOPPED, TIMED_OUT, Desk, spec
 from tests.ledger.test_storage import upload
 from toolrelay import Dedupe
-from toolrelay.archive import tables
-from toolrelay.ledger.copies import Copy
-from toolrelay.ledger.erasures import Wanted
-from toolrelay.ledger.errors import Conflict, NotFound
+from toolrelay.history.archive import tables
+from toolrelay.history.copies import Copy
+from toolrelay.history.erasures import ErasureFilter
 from toolrelay.ledger.turns import Ending, Response
 from toolrelay.ledger.work import Grant
 from toolrelay.records import Customer, RunStatus, Usage, UsageRow
+from toolrelay.redis.errors import Conflict, NotFound
 from toolrelay.spreadsheets import as_csv
 from toolrelay.store.names import Owner
 
@@ -207,7 +207,7 @@ def test_each_decision_is_audited_once_and_outlives_its_run(keeper):
 
 
 def erase(desk, **wanted):
-    erasure = desk.erasures.create(Wanted(tenant="acme", **wanted), by="privacy")
+    erasure = desk.erasures.create(ErasureFilter(tenant="acme", **wanted), by="privacy")
     return go_on(desk, erasure)
 
 

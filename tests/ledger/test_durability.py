@@ -14,9 +14,9 @@ from tests.ledger.desk import Desk, spec
 from tests.replication import SentinelDesk, frozen, replica_of
 from tests.sentinel import ReplicatedRedis
 from tests.waiting import wait_for
-from toolrelay.ledger.errors import TooFewReplicas, Unfit
 from toolrelay.local.redis_server import RedisServer
 from toolrelay.orchestrator.telemetry.metrics import read_metrics
+from toolrelay.redis.errors import TooFewReplicas, Unfit
 from toolrelay.testing import LocalStack
 
 STOCK = {"appendonly": "no", "appendfsync": "everysec"}

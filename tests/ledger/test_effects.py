@@ -7,8 +7,8 @@ import pytest
 from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, TIMED_OUT, spec
 from tests.waiting import wait_for
 from toolrelay import Dedupe
-from toolrelay.ledger.errors import Conflict, NotFound
 from toolrelay.ledger.work import Grant
+from toolrelay.redis.errors import Conflict, NotFound
 
 PAY = spec("pay", dedupe=True)
 ASK = spec("ask", approval=True)

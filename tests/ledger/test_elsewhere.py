@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from tests.ledger.desk import CRASHED, DONE, RETRY, TIMED_OUT, spec
-from toolrelay.ledger.erasures import Wanted
-from toolrelay.ledger.errors import Conflict, NotFound
-from toolrelay.ledger.transcript import Plan
+from toolrelay.history.erasures import ErasureFilter
+from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Grant
 from toolrelay.records import RunStatus, Usage
 from toolrelay.records.outcome import Asking, Delegation
+from toolrelay.redis.errors import Conflict, NotFound
 
 JOB = spec("job", deferred=60)
 AGENT = spec("agent", agent=True)
@@ -270,7 +270,7 @@ def test_erasing_a_run_erases_its_sub_agents(keeper):
     (call,) = keeper.start(AGENT)
     top, child = keeper.run(call).id, delegate(keeper, call)
     call_in(keeper, child, spec())
-    erasure = keeper.erasures.create(Wanted(tenant="acme", run_id=top), by="app")
+    erasure = keeper.erasures.create(ErasureFilter(tenant="acme", run_id=top), by="app")
     for _ in range(3):
         keeper.redis.zadd("tr:erasures", {erasure.id: 0}, xx=True)
         keeper.eraser.erase_some()

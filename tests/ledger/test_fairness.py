@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.ledger.desk import Desk, spec
-from toolrelay.ledger.errors import Backlogged
 from toolrelay.ledger.work import Grant
+from toolrelay.redis.errors import Backlogged
 
 
 def with_slots(desk, slots):

@@ -6,10 +6,10 @@ import pytest
 
 from tests.ledger.desk import CRASHED, DONE, REFUSED, spec
 from toolrelay.ledger import turns
-from toolrelay.ledger.errors import Conflict
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Lease
 from toolrelay.records import Progress, RunStatus
+from toolrelay.redis.errors import Conflict
 
 PAY = spec("pay", approval=True)
 

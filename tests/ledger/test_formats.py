@@ -8,11 +8,11 @@ import pytest
 import redis
 
 from tests.ledger.desk import Desk, spec
-from toolrelay.ledger import migrations
-from toolrelay.ledger.errors import NotUpgraded, Outdated
-from toolrelay.ledger.migrations import FORMAT
 from toolrelay.ledger.turns import Ending
+from toolrelay.ledger.upgrades import migrations
 from toolrelay.records import RunStatus
+from toolrelay.redis.errors import NotUpgraded, Outdated
+from toolrelay.redis.library import FORMAT
 
 FIXTURES = Path(__file__).with_name("formats")
 LATER = FORMAT + 1

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from tests.ledger.desk import DONE, REFUSED, Desk, spec
-from toolrelay.ledger import kept_transcripts
-from toolrelay.ledger.kept_transcripts import KeptTranscripts
-from toolrelay.ledger.transcript import Plan, Transcript
+from toolrelay.ledger.transcripts import cache as kept_transcripts
+from toolrelay.ledger.transcripts.cache import KeptTranscripts
+from toolrelay.ledger.transcripts.messages import Plan, Transcript
 
 TOOL = spec()
 

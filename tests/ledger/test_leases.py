@@ -4,9 +4,9 @@ import pytest
 
 from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, STOPPED, TIMED_OUT, Desk, spec
 from tests.waiting import wait_for
-from toolrelay.ledger.errors import Conflict
 from toolrelay.ledger.work import Grant
 from toolrelay.records import Progress
+from toolrelay.redis.errors import Conflict
 
 
 def test_replaying_a_claim_gives_the_same_grant_and_a_rival_gets_none(desk):

@@ -6,9 +6,9 @@ from celery import Celery
 from kombu import Connection
 
 from tests.ledger.desk import CRASHED, spec
-from toolrelay.ledger.errors import Conflict
 from toolrelay.ledger.work import ASSIGNMENT_HEADER, BROKER_PREFIX, TASK_NAME
 from toolrelay.records import WorkerInfo
+from toolrelay.redis.errors import Conflict
 
 
 def a_lease_later(desk):

@@ -6,10 +6,10 @@ import pytest
 
 from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, STOPPED, TIMED_OUT, spec
 from toolrelay import Dedupe, ToolDefinitionError
+from toolrelay.history.erasures import ErasureFilter
 from toolrelay.ledger import forks
-from toolrelay.ledger.erasures import Wanted
-from toolrelay.ledger.errors import Conflict
 from toolrelay.ledger.work import Grant
+from toolrelay.redis.errors import Conflict
 
 MINUTE = 60_000
 PLAIN = spec()
@@ -179,7 +179,7 @@ def test_a_doubt_and_its_run_do_not_expire_until_it_is_resolved(desk, dedupe):
 
 
 def erase(desk, **wanted):
-    desk.erasures.create(Wanted(tenant="acme", **wanted), by="ops")
+    desk.erasures.create(ErasureFilter(tenant="acme", **wanted), by="ops")
     assert desk.eraser.erase_some()
 
 

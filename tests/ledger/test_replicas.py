@@ -8,12 +8,13 @@ from tests.ledger.desk import Desk, spec
 from tests.replication import frozen, replica_of
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger import Ledger, library
-from toolrelay.ledger.errors import TooFewReplicas, Unavailable, Unfit
-from toolrelay.ledger.replicated import RELIED_ON
-from toolrelay.ledger.sentinel_url import read_sentinel_url
-from toolrelay.ledger.shown import READS
+from toolrelay.ledger import Ledger
 from toolrelay.local.ports import ReservedPort
+from toolrelay.redis import library
+from toolrelay.redis.errors import TooFewReplicas, Unavailable, Unfit
+from toolrelay.redis.replicated import RELIED_ON
+from toolrelay.redis.sentinel_url import read_sentinel_url
+from toolrelay.redis.shown import READS
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ def test_replicas_are_warned_of_only_while_nothing_waits_for_them(careful, redis
 
 
 def test_every_script_that_waits_exists():
-    assert {path.stem for path in library.LUA.glob("*/*.lua")} >= RELIED_ON | READS
+    assert {path.stem for path in library.LUA.rglob("*.lua")} >= RELIED_ON | READS
 
 
 @pytest.mark.parametrize(

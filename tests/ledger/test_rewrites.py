@@ -7,7 +7,7 @@ from tests.ledger.desk import DONE, Desk, spec
 from tests.replication import SentinelDesk
 from tests.sentinel import ReplicatedRedis
 from tests.waiting import wait_for
-from toolrelay.ledger.erasures import Wanted
+from toolrelay.history.erasures import ErasureFilter
 from toolrelay.local.redis_server import RedisServer
 
 PLAIN = {"rdbcompression": "no"}
@@ -21,7 +21,7 @@ def serve(desk, customer):
 
 
 def erase(desk, customer):
-    erasure = desk.erasures.create(Wanted(tenant="acme", customer=customer), by="privacy")
+    erasure = desk.erasures.create(ErasureFilter(tenant="acme", customer=customer), by="privacy")
     desk.eraser.erase_some()
     assert desk.erasures.read(erasure.id, viewer="acme").status == "completed"
 

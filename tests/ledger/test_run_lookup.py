@@ -16,8 +16,10 @@ def requests(desk):
 
 @pytest.fixture
 def match(requests):
-    def match(number, token, likeness="alike", seconds=600, **more):
-        return requests.match_try(likeness, number=number, token=token, seconds=seconds, **more)
+    def match(number, token, request_digest="alike", seconds=600, **more):
+        return requests.match_try(
+            request_digest, number=number, token=token, seconds=seconds, **more
+        )
 
     return match
 
@@ -59,7 +61,7 @@ def test_an_unanswered_request_is_taken_before_an_answered_one_with_more_tries(m
 
 def test_a_retry_matches_only_its_like(match):
     match(0, "a")
-    assert match(1, "b", likeness="other") == "b"
+    assert match(1, "b", request_digest="other") == "b"
 
 
 def test_a_replay_gives_the_same_answer_and_neither_takes_nor_leaves_a_request(match):
@@ -73,9 +75,9 @@ def test_a_request_is_forgotten_after_its_window_unless_it_is_renewed(desk, matc
     match(0, "kept", seconds=60)
     match(0, "kept", seconds=6000)
     assert desk.redis.zscore("tr:tries:0:alike", "kept") / 1e6 > desk.redis.time()[0] + 600
-    match(0, "brief", likeness="other", seconds=0.01)
+    match(0, "brief", request_digest="other", seconds=0.01)
     wait_for(lambda: not desk.redis.exists("tr:tries:0:other"))
-    assert match(1, "late", likeness="other") == "late"
+    assert match(1, "late", request_digest="other") == "late"
 
 
 def test_a_withdrawal_and_its_run_meet_in_either_order(requests):

@@ -7,11 +7,11 @@ import pytest
 from tests.ledger.desk import CRASHED, DONE, Desk, spec
 from toolrelay.jsontext import digest
 from toolrelay.ledger import turns
-from toolrelay.ledger.errors import Backlogged, Full, KeyReused, NotFound
-from toolrelay.ledger.ids import call_key
 from toolrelay.ledger.runs import Idempotency, Webhook
 from toolrelay.ledger.turns import Ending
 from toolrelay.records import RunStatus
+from toolrelay.records.ids import call_key
+from toolrelay.redis.errors import Backlogged, Full, KeyReused, NotFound
 
 ANSWERED = Ending(status=RunStatus.COMPLETED, stop_reason="answer", output="Bye")
 

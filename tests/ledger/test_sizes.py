@@ -8,12 +8,13 @@ import pytest
 from benchmarks.link import slow_link
 from tests.ledger.desk import DONE, spec
 from toolrelay.config.settings import Settings
-from toolrelay.ledger import Ledger, transfer
-from toolrelay.ledger.errors import Unavailable
-from toolrelay.ledger.transcript import Plan
+from toolrelay.ledger import Ledger
+from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Lease
 from toolrelay.records import RunStatus
+from toolrelay.redis import transfer
+from toolrelay.redis.errors import Unavailable
 
 MB = 10**6
 LARGE = replace(DONE, result='"' + "x" * MB + '"')

@@ -19,10 +19,10 @@ from hypothesis.stateful import (
 
 from tests.audit import keys_without_expiry
 from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, STOPPED, TIMED_OUT, Desk, spec
-from toolrelay.ledger.errors import Conflict
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Grant
 from toolrelay.records import BreakerPolicy, RunStatus
+from toolrelay.redis.errors import Conflict
 
 EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", "15"))
 

@@ -6,8 +6,8 @@ import pytest
 from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, TIMED_OUT, spec
 from tests.waiting import wait_for
 from toolrelay.ledger.codec import NewCall
-from toolrelay.ledger.counters import Counters
 from toolrelay.records import CallStatus
+from toolrelay.stats.counters import Counters
 
 
 def refuse_invented_names(desk, names):

@@ -9,12 +9,12 @@ import pytest
 
 from tests.ledger.desk import DONE, Desk, spec
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger.errors import NotFound, Outdated, Unavailable
-from toolrelay.ledger.transcript import Plan
+from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.turns import Ending
-from toolrelay.ledger.values import GONE
 from toolrelay.records import FileInfo, RunStatus
+from toolrelay.redis.errors import NotFound, Outdated, Unavailable
 from toolrelay.store.names import Owner, safe_name
+from toolrelay.store.values import GONE
 
 TEXT = "é\0" * 50_000
 LARGE = replace(DONE, content=TEXT, result=json.dumps(TEXT))
@@ -199,7 +199,7 @@ def test_a_ledger_with_data_waits_for_migrate_and_then_moves_its_runs(desk, url,
     with Desk(url, **storage) as new, Desk(url, **storage) as unaware:
         assert len(new.ledger.storage.not_taken_up()) == 2
         assert not (tmp_path / "store").exists()
-        new.storage.check(take_up=True)
+        new.storage.check(adopt=True)
         new.turns.sweep()
         new.archive()
         assert not new.in_redis(id)

@@ -9,10 +9,10 @@ from tests.docs import ROOT
 from tests.ledger.desk import Desk, spec
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Unavailable, Unfit
-from toolrelay.ledger.refusals import ACL
 from toolrelay.local.ports import ReservedPort
 from toolrelay.local.redis_server import RedisServer
+from toolrelay.redis.errors import Unavailable, Unfit
+from toolrelay.redis.refusals import ACL
 
 
 def start(url, seconds=600):

@@ -14,12 +14,12 @@ from alembic import command, config
 from tests.ledger.desk import STOPPED, Desk, spec
 from tests.ledger.test_formats import starting
 from tests.servers import PostgreSQL
-from toolrelay import archive
-from toolrelay.archive.database import open_engine
-from toolrelay.archive.tables import REVISION, VERSION_TABLE
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger.errors import NotUpgraded, Unavailable, Unfit
-from toolrelay.ledger.migrations import FORMAT
+from toolrelay.history import archive
+from toolrelay.history.archive.database import open_engine
+from toolrelay.history.archive.tables import REVISION, VERSION_TABLE
+from toolrelay.redis.errors import NotUpgraded, Unavailable, Unfit
+from toolrelay.redis.library import FORMAT
 
 EARLIER = str(FORMAT - 1)
 

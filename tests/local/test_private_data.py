@@ -8,7 +8,7 @@ import pytest
 
 from tests.local.commands import GREETER, running
 from tests.waiting import wait_for
-from toolrelay.archive import Archive
+from toolrelay.history.archive import Archive
 from toolrelay.store.base import open_store
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
-from toolrelay.ledger.migrations import FORMAT
+from toolrelay.redis.library import FORMAT
 
 ROOT = Path(__file__).parents[2]
 

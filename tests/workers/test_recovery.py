@@ -6,7 +6,7 @@ import pytest
 from tests.ledger.desk import Desk
 from tests.waiting import wait_for
 from tests.workers.bench import TOOLS, gone, log_lines
-from toolrelay.ledger.migrations import FORMAT
+from toolrelay.redis.library import FORMAT
 from toolrelay.testing import LocalStack
 
 

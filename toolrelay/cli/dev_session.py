@@ -42,7 +42,7 @@ def run_dev(modules: Sequence[str], *, port: int) -> None:
         TemporaryDirectory(prefix="toolrelay-") as logs,
         Fleet(redis.url, Path(logs), env) as fleet,
     ):
-        fleet.take_up_storage()  # For a folder that an earlier release made.
+        fleet.adopt_storage()  # For a folder that an earlier release made.
         session = _Session(fleet, redis, modules)
         try:
             session.run(port)

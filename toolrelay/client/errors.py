@@ -6,7 +6,7 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 
 from ..errors import ToolrelayError
-from ..net.certificates import distrust
+from ..net.certificates import certificate_error
 from ..net.retry_after import read_retry_after
 
 
@@ -68,7 +68,7 @@ def error_from_response(response: httpx2.Response, address: str) -> APIError:
 
 def no_answer_error(cause: httpx2.RequestError, address: str) -> APIError:
     reason = str(cause).rstrip(".") or type(cause).__name__
-    if why := distrust(cause):
+    if why := certificate_error(cause):
         error = APIError(f"Could not connect to the orchestrator at {address}. {why}")
     else:
         error = APIError(

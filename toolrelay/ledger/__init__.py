@@ -1,6 +1,6 @@
-"""The ledger: every run, call and tool, in Redis. No other code knows a key.
+"""The ledger: every run, call and tool, in Redis.
 
-Each change of state is one script in `lua/commands/`, which is safe to replay after a lost reply.
+Each change of state is one script in `lua/`, which is safe to replay after a lost reply.
 The modules here are the typed boundary around them, one for each party that uses the ledger.
 """
 
@@ -8,38 +8,38 @@ import asyncio
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Self
 
-from ..backing import Backing
 from ..config.settings import Settings
+from ..history.eraser import Eraser
+from ..history.erasures import Erasures
+from ..history.finder import History
+from ..history.folders import Folders
+from ..history.journal import Journal
+from ..history.long_stats import LongStats
+from ..history.outbox import Outbox
+from ..redis.durability import Durability, read_durability, require_durable
+from ..redis.health import check_redis, read_memory, wait_for_redis
+from ..redis.replicas import follow_replicas, note_replicas
+from ..redis.rewrites import Rewrites
+from ..redis.scripts import Scripts
+from ..stats.reader import Stats
+from ..store.backing import Backing
 from ..store.base import Store, open_store
+from ..store.files import Files
+from ..store.storage import Storage
+from ..store.values import Values
 from .attempts import Attempts
 from .calls import Calls
 from .catalog import Catalog
 from .completions import Completions
-from .durability import Durability, read_durability, require_durable
-from .eraser import Eraser
-from .erasures import Erasures
-from .files import Files
-from .folders import Folders
-from .health import check_redis, read_memory, wait_for_redis
-from .history import History
-from .journal import Journal
-from .long_stats import LongStats
-from .outbox import Outbox
-from .replicas import follow_replicas, note_replicas
-from .rewrites import Rewrites
 from .run_lookup import RunLookup
 from .runs import Runs
-from .scripts import Scripts
-from .stats import Stats
-from .storage import Storage
 from .toolsets import Toolsets
 from .turns import Turns
-from .upgrade import Upgrade
-from .values import Values
+from .upgrades.upgrade import Upgrade
 from .webhooks import Webhooks
 
 if TYPE_CHECKING:
-    from ..archive import Archive
+    from ..history.archive import Archive
 
 
 class Ledger:
@@ -130,6 +130,6 @@ class Ledger:
 
 
 def _open_archive(url: str) -> "Archive":
-    from ..archive import Archive  # Only now, since SQLAlchemy is slow to import.
+    from ..history.archive import Archive  # Only now, since SQLAlchemy is slow to import.
 
     return Archive(url)

@@ -11,13 +11,13 @@ from ..completion_tokens import PATH, digest_of, join_token, new_secret
 from ..records import CallStatus, FileInfo, Policy, ToolSpec, read_rate
 from ..records.outcome import Outcome
 from ..records.repeat_keys import RepeatKeys
+from ..redis.scripts import Scripts, ms, present
+from ..store.files import Files
 from ..store.names import FILE_ID, MAX_FILES, Owner
+from ..store.values import Values, is_marked
 from ..store.workspace import Workspace
 from .children import prepare_child
 from .codec import encode_outcome
-from .files import Files
-from .scripts import Scripts, ms, present
-from .values import Values, is_marked
 from .work import Assignment, CallState, Claim, Grant, InlineAssignment, Lease, Renewal
 
 _RENEWAL_BATCH = 250
@@ -43,12 +43,14 @@ class Attempts:
         """
         if inline and versions.get(inline["tool"]) != inline["version"]:
             inline = None  # This worker's version may have hooks, which no stale call should run.
-        call = inline or await self._scripts.insist("read_assignment", id=call_id)
+        call = inline or await self._scripts.run_until_available("read_assignment", id=call_id)
         if call is None:
             return None
         policy, better_worker = None, False
         if versions.get(call["tool"]) != call["version"]:
-            policy, better_worker = await self._scripts.insist("read_version", id=call_id)
+            policy, better_worker = await self._scripts.run_until_available(
+                "read_version", id=call_id
+            )
         # An approval holds only for the version of the tool that the person was asked about.
         changed = call.get("approved", False) and (
             call.get("asked_version", call["version"]) != versions.get(call["tool"])
@@ -56,7 +58,9 @@ class Attempts:
         approved, edited = call.get("approved", False) and not changed, "edited" in call
         run_id, arguments = call_id.partition(".")[0], call["arguments"]
         if is_marked(arguments):
-            arguments = await self._scripts.until_answered(partial(self._values.load, arguments))
+            arguments = await self._scripts.retry_until_available(
+                partial(self._values.load, arguments)
+            )
         workspace = Workspace(
             owner=Owner(call["tenant"], call.get("customer"), run_id),
             directory=directory,
@@ -92,22 +96,26 @@ class Attempts:
     async def _own_files(self, run_id: str, arguments: str) -> dict[str, FileInfo]:
         named = dict.fromkeys(found[0] for found in FILE_ID.finditer(arguments))
         ids = list(islice(named, MAX_FILES))
-        records = await self._scripts.insist("read_files", id=run_id, files=ids) if ids else ()
+        records = (
+            await self._scripts.run_until_available("read_files", id=run_id, files=ids)
+            if ids
+            else ()
+        )
         return {file.id: file for file in map(FileInfo.model_validate_json, filter(None, records))}
 
     async def fetch(self, workspace: Workspace, file_ids: Sequence[str]) -> None:
         """Put these files in their places. Raises `NotFound`, or `OSError` for the local disk."""
         for file in map(workspace.given.__getitem__, file_ids):
             download = partial(self._files.download, file, workspace.make_place(file))
-            await self._scripts.until_answered(download)
+            await self._scripts.retry_until_available(download)
 
     async def hand_over(self, call_id: str) -> None:
         """Leave a call for another worker. It expires if none takes it within `queue_timeout`."""
-        await self._scripts.insist("hand_over_call", id=call_id)
+        await self._scripts.run_until_available("hand_over_call", id=call_id)
 
     async def refuse(self, assignment: Assignment, outcome: Outcome) -> CallState:
         """End a call without running it, as when its arguments are invalid."""
-        reply = await self._scripts.insist(
+        reply = await self._scripts.run_until_available(
             "refuse_call",
             id=assignment.call_id,
             revision=assignment.revision,
@@ -120,7 +128,7 @@ class Attempts:
         """Apply dedupe, approval and limits, in that order, and take a lease if all let it by."""
         policy = claim.policy
         breaker = policy.breaker
-        reply = await self._scripts.insist(
+        reply = await self._scripts.run_until_available(
             "claim_call",
             id=claim.call_id,
             revision=claim.revision,
@@ -165,7 +173,7 @@ class Attempts:
                 )
                 for lease in leases[start : start + _RENEWAL_BATCH]
             ]
-            reply = await self._scripts.insist("renew_calls", leases=batch)
+            reply = await self._scripts.run_until_available("renew_calls", leases=batch)
             cancelled += reply["cancelled"]
             revoked += reply["revoked"]
         return Renewal(frozenset(cancelled), frozenset(revoked))
@@ -185,7 +193,7 @@ class Attempts:
         permit, and no retry starts, for as long as its token is renewed or until `release`.
         """
         encoded = await self._keep(outcome, workspace)
-        reply = await self._scripts.insist(
+        reply = await self._scripts.run_until_available(
             "finish_call", id=call_id, token=token, outcome=encoded, lingering=lingering
         )
         return _call_state(reply)
@@ -195,24 +203,26 @@ class Attempts:
     ) -> None:
         """A lingering thread has exited. Its outcome is kept as a late result."""
         encoded = await self._keep(outcome, workspace)
-        await self._scripts.insist("release_call", id=call_id, token=token, outcome=encoded)
+        await self._scripts.run_until_available(
+            "release_call", id=call_id, token=token, outcome=encoded
+        )
 
     async def _keep(
         self, outcome: Outcome, workspace: Workspace | None
     ) -> dict[str, object] | None:
         """Store the outcome's files and large values, before anything refers to them."""
-        insist = self._scripts.until_answered
+        retry = self._scripts.retry_until_available
         if outcome.child and workspace:
             prepare = partial(prepare_child, self._scripts, self._values, outcome.child, workspace)
-            if not isinstance(child := await insist(prepare), Outcome):
+            if not isinstance(child := await retry(prepare), Outcome):
                 return {"status": outcome.status, "content": "", "child": child}
             outcome = child
         writes = self._values.writes(workspace.owner if workspace else None)
         encoded = encode_outcome(outcome, writes)
         if writes.pending:
-            await insist(partial(self._values.write, writes))
+            await retry(partial(self._values.write, writes))
         if workspace and (new := [f for f in outcome.files if f.id not in workspace.given]):
-            await insist(partial(self._write_files, workspace, new))
+            await retry(partial(self._write_files, workspace, new))
         return encoded
 
     async def _write_files(self, workspace: Workspace, files: list[FileInfo]) -> None:
@@ -232,7 +242,7 @@ def _keys(keys: RepeatKeys) -> dict[str, object]:
 
 
 def _completion(claim: Claim) -> dict[str, object]:
-    """See lua/lib/completions.lua. The ledger keeps that of the call's first attempt."""
+    """See lua/calls/completions.lua. The ledger keeps that of the call's first attempt."""
     secret = new_secret()
     return present(
         secret=secret,

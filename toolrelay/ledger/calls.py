@@ -6,17 +6,18 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..history.copies import Row
+from ..history.finder import History
 from ..jsontext import digest, dumps
 from ..records import Call, CallPage, Viewer
-from .codec import CALL_VALUES, decode_call, decode_rows
-from .copies import Row
-from .errors import NotFound
+from ..records.ids import call_key
+from ..records.positions import between
+from ..redis.errors import NotFound
+from ..redis.rows import decode_rows
+from ..redis.scripts import Scripts
+from ..store.values import Values
+from .codec import CALL_VALUES, decode_call
 from .failures import FailedCall, sort_out
-from .history import History
-from .ids import call_key
-from .positions import between
-from .scripts import Scripts
-from .values import Values
 
 
 class Calls:

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 from pydantic import BaseModel, RootModel
 
 from ..records import ToolSpec, WorkerInfo
-from .codec import decode_readable
-from .migrations import RunScript
+from ..redis.rows import decode_readable
+from ..redis.scripts import Scripts, pairs
 from .offers import Offers
-from .scripts import Scripts, pairs
+from .upgrades.migrations import RunScript
 
 _DIGESTS_AT_ONCE = 500
 
@@ -73,7 +73,7 @@ class Catalog:
         fields = {**dict(worker), "tools": [], "wait_replicas": self._scripts.wanted_replicas}
         listing = _Listing(**fields, offer=offers.add(specs))
         queues = _by_queue(offers, specs, worker.queues)
-        await self._scripts.insist(
+        await self._scripts.run_until_available(
             "register_worker",
             name=worker.name,
             worker=listing.model_dump_json(),
@@ -84,7 +84,11 @@ class Catalog:
     async def heartbeat(self, name: str, stuck: int = 0) -> bool:
         """List a worker for one more lease. False if it had been dropped: register again."""
         waits = self._scripts.wanted_replicas
-        return bool(await self._scripts.insist("renew_worker", name=name, stuck=stuck, waits=waits))
+        return bool(
+            await self._scripts.run_until_available(
+                "renew_worker", name=name, stuck=stuck, waits=waits
+            )
+        )
 
     async def deregister(self, name: str) -> None:
         await self._scripts.run("deregister_worker", name=name)
@@ -108,7 +112,7 @@ class Catalog:
     async def as_of(self, revision: int) -> Snapshot:
         """The catalog at this revision or later, waiting out an outage."""
         if revision != self._cached.revision:
-            await self._scripts.until_answered(self._refresh)
+            await self._scripts.retry_until_available(self._refresh)
         return self._cached
 
     async def _refresh(self) -> None:

@@ -1,20 +1,20 @@
-"""A sub-agent's run, as its worker prepares it. lua/lib/agents.lua adds what it inherits."""
+"""A sub-agent's run, as its worker prepares it. lua/runs/agents.lua adds what it inherits."""
 
 from dataclasses import replace
 
 from ..jsontext import dumps
 from ..records import CallStatus
 from ..records.files import telling_of
+from ..records.ids import new_run_id
 from ..records.outcome import Delegation, Outcome
 from ..records.runs import title_of
+from ..redis.scripts import Scripts, ms, present
 from ..store.names import MAX_FILES, folder_of
+from ..store.values import Values
 from ..store.workspace import Workspace
 from .codec import decode_files
-from .ids import new_run_id
-from .scripts import Scripts, ms, present
-from .transcript import Descent, Plan
-from .transcripts import load_transcript
-from .values import Values
+from .transcripts.messages import ParentAgents, Plan
+from .transcripts.reader import load_transcript
 
 _NOT_STARTED = Outcome(
     status=CallStatus.FAILED,
@@ -45,7 +45,7 @@ async def prepare_child(
         input=telling_of(files[-MAX_FILES:], task) if files else task,
         model=model,
         allowed_tools=parent.allowed_tools,
-        descent=Descent(
+        descent=ParentAgents(
             tools=[*(parent.descent.tools if parent.descent else ()), asked.tool],
             max_result_chars=asked.max_result_chars,
             note=asked.note,

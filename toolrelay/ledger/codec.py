@@ -1,21 +1,19 @@
 """Between Python's records and the forms that the scripts take and give."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from ..jsontext import digest, dumps
 from ..records import Call, FileInfo, Message, Policy, RunSummary, ToolSpec, Usage
+from ..records.costs import cost_of
+from ..records.ids import call_key
 from ..records.outcome import Outcome
+from ..redis.scripts import ms, present
 from ..store.names import folder_of
-from .costs import cost_of
-from .ids import call_key
-from .scripts import ms, present
-from .values import Writes
+from ..store.values import Writes
 
 _POLICY_FIELDS = set(Policy.model_fields)
 
@@ -23,8 +21,6 @@ CALL_VALUES = (1, 2, 3)
 """The columns of a call's row that may hold references: arguments, result and content."""
 RUN_VALUES = (1,)
 """The same for a run's row: its output."""
-
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -120,15 +116,6 @@ def _encode_tool(spec: ToolSpec) -> dict[str, object]:
     }
 
 
-def decode_readable(model: type[_Model], texts: Iterable[str]) -> list[_Model]:
-    """Without any that is damaged, which must not hide the others."""
-    records = []
-    for text in texts:
-        with suppress(ValidationError):
-            records.append(model.model_validate_json(text))
-    return records
-
-
 def decode_run(state: str, output: str | None, metadata: str | None) -> dict[str, Any]:
     """The fields of a `RunSummary`. The rest of the state is the scripts' own, and is ignored."""
     fields = {**from_json(state), "output": output, "metadata": from_json(metadata or "{}")}
@@ -150,7 +137,7 @@ def decode_summary(row: list[Any]) -> RunSummary:
 
 
 def decode_call(row: Sequence[Any]) -> Call:
-    """From a row of lib/replies.lua."""
+    """From a row of core/replies.lua."""
     state, arguments, result, content, traceback, preview, files = row
     fields = from_json(state)
     fields.update(
@@ -168,15 +155,6 @@ def decode_call(row: Sequence[Any]) -> Call:
 
 def decode_files(text: str | None) -> list[FileInfo]:
     return [FileInfo(**file) for file in from_json(text)] if text else []
-
-
-def decode_rows(decode: Callable[[Any], _Model], rows: Iterable[Sequence[Any]]) -> list[_Model]:
-    """Without any that is damaged, which must not hide the others."""
-    records = []
-    for row in rows:
-        with suppress(ValueError, TypeError, KeyError, AttributeError):
-            records.append(decode(row))
-    return records
 
 
 def _value_or_text(text: str) -> Any:

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
+from ..history.finder import History
 from ..jsontext import digest
 from ..records import Call, Viewer
 from ..records.outcome import Outcome
 from ..redaction import Secrets
+from ..redis.errors import Conflict
 from ..store.names import Owner
+from ..store.values import Values
 from .codec import CALL_VALUES, decode_call, encode_outcome
-from .errors import Conflict
-from .history import History
-from .values import Values
 
 
 class Deferred(NamedTuple):

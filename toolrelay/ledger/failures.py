@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .scripts import Scripts
+from ..redis.scripts import Scripts
 
 UNCERTAIN = "uncertain"
 

@@ -1,4 +1,4 @@
-"""The effects that a fork must not make again. lua/lib/repeats.lua reads them from its hash."""
+"""The effects that a fork must not make again. lua/repeats/repeats.lua reads them from its hash."""
 
 import hashlib
 from collections.abc import AsyncIterator
@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..history.copies import Row
+from ..history.finder import Ask, History
 from ..jsontext import dumps
 from ..records import CallStatus
+from ..redis.errors import Conflict, NotFound
+from ..redis.scripts import present
 from ..store.names import folder_of
-from .copies import Row
-from .errors import Conflict, NotFound
-from .history import Ask, History
-from .scripts import present
-from .values import folder_in
+from ..store.values import folder_in
 
 MAX_RUNS = 2_000
 MAX_CALLS = 10_000

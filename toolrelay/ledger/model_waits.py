@@ -1,15 +1,13 @@
-"""What the ledger needs in order to choose a run's model, and what it knows of each model."""
+"""What the ledger needs in order to choose a run's model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from ..config.models import ModelConfig
 from ..records import ErrorInfo, read_rate
-from .scripts import ms, present
+from ..redis.scripts import ms, present
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,29 +71,3 @@ class Tries(BaseModel):
     spent: dict[str, bool] = {}
     """The models that are not to be asked again."""
     error: ErrorInfo | None = None
-
-
-class ModelState(BaseModel):
-    """A model that is failing, or that runs wait for."""
-
-    name: str
-    waiting: int
-    """The parked runs that name it."""
-    error: ErrorInfo | None = None
-    since: datetime | None = None
-    """When it began to fail."""
-    probe_at: int | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_the_run(cls, gate: dict[str, Any]) -> dict[str, Any]:
-        """The server's message may quote a prompt, so it stays with the run that got it."""
-        if not (error := gate.get("error")):
-            return gate
-        kind, run_id = error["type"], gate.get("last_run")
-        message = f"Its last error was {kind}: `toolrelay trace {run_id}` shows the message."
-        return {**gate, "error": {"type": kind, "message": message}}
-
-    @property
-    def down(self) -> bool:
-        return self.probe_at is not None or bool(self.error and self.waiting)

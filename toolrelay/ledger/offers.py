@@ -1,4 +1,4 @@
-"""An offer is a list of tools, in the form that lib/catalog.lua stores: each text by its digest."""
+"""An offer is a list of tools, in the form that catalog.lua stores: each text by its digest."""
 
 from collections.abc import Sequence
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .scripts import Scripts, ms
+from ..redis.scripts import Scripts, ms
 
 _OVERTAKING_SECONDS = 60
 
@@ -19,7 +19,7 @@ class RunLookup:
 
     async def match_try(
         self,
-        likeness: str,
+        request_digest: str,
         *,
         number: int,
         token: str,
@@ -29,7 +29,7 @@ class RunLookup:
         """A name that all the tries of one request share. Ask again to keep it for longer."""
         reply = await self._scripts.run(
             "match_try",
-            likeness=likeness,
+            request_digest=request_digest,
             number=number,
             token=token,
             window=ms(seconds),

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 from pydantic_core import from_json
 
+from ..history.copies import Row
+from ..history.finder import Ask, History
 from ..jsontext import digest, dumps
 from ..records import (
     Event,
@@ -21,29 +23,26 @@ from ..records import (
     Viewer,
     needs_person,
 )
+from ..records.positions import between
+from ..redis.errors import Backlogged, Full, KeyReused, NotFound
+from ..redis.rows import decode_readable, decode_rows
+from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms, pairs, present
 from ..store.names import Owner, folder_of
+from ..store.values import Values, size_of
 from .codec import (
     CALL_VALUES,
     RUN_VALUES,
     Turn,
     decode_call,
     decode_files,
-    decode_readable,
-    decode_rows,
     decode_run,
     decode_summary,
     encode_turn,
 )
-from .copies import Row
-from .errors import Backlogged, Full, KeyReused, NotFound
 from .forks import Effects, effects_of
-from .histories import Histories
-from .history import Ask, History
-from .positions import between
-from .scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms, pairs, present
-from .transcript import Plan, Transcript
-from .transcripts import load_transcript, read_fields
-from .values import Values, size_of
+from .transcripts.histories import Histories
+from .transcripts.messages import Plan, Transcript
+from .transcripts.reader import load_transcript, read_fields
 
 _MAX_READ_BYTES = 8 * 2**20
 _SMALL_CALL_BYTES = 8 * 1024
@@ -89,7 +88,7 @@ class NewRun:
     context: dict[str, Any]
     conversation_id: str
     scope: str | None = None
-    """This and the next four are described in lua/lib/fields.lua."""
+    """This and the next four are described in lua/core/fields.lua."""
     said: str | None = None
     spoke: bool = False
     unplaced: Unplaced | None = None

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from pydantic import TypeAdapter
 
+from ..history.finder import History
 from ..jsontext import digest
 from ..records import ToolSpec
-from .history import History
-from .scripts import Scripts
+from ..redis.scripts import Scripts
 
 _REMEMBERED = 64
 _SPECS = TypeAdapter(list[ToolSpec])

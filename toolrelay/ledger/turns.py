@@ -9,19 +9,19 @@ from typing import Literal, NamedTuple
 from pydantic_core import from_json
 
 from ..records import ErrorInfo, Event, RunStatus, Usage
+from ..records.costs import cost_counts
+from ..records.ids import new_token
 from ..records.outcome import Outcome
+from ..redis.scripts import Scripts, pairs, present
 from ..store.names import Owner
+from ..store.values import Values, is_marked
 from .codec import Turn, encode_outcome, encode_turn
-from .costs import cost_counts
-from .histories import answer_digest
-from .ids import new_token
-from .kept_transcripts import KeptTranscripts
 from .model_waits import Failure, ModelPolicy, Tries
-from .scripts import Scripts, pairs, present
 from .toolsets import Toolset, Toolsets
-from .transcript import Transcript
-from .transcripts import load_transcript, read_fields
-from .values import Values, is_marked
+from .transcripts.cache import KeptTranscripts
+from .transcripts.histories import answer_digest
+from .transcripts.messages import Transcript
+from .transcripts.reader import load_transcript, read_fields
 
 _NO_TRIES = Tries()
 
@@ -121,7 +121,7 @@ class Turns:
         self._values = values
         self._scripts = scripts
         self._toolsets = toolsets
-        self.patiently = scripts.until_answered
+        self.retry_until_available = scripts.retry_until_available
         """Waits out an outage. The run's lease must be renewed meanwhile."""
         self._claimant = new_token()
         self._kept = KeptTranscripts()
@@ -134,7 +134,7 @@ class Turns:
         Only one claim may be in flight at a time.
         """
         token, asked_at = new_token(), time.monotonic()
-        revision, rows, more = await self._scripts.insist(
+        revision, rows, more = await self._scripts.run_until_available(
             "claim_runs",
             claimant=self._claimant,
             token=token,
@@ -195,24 +195,26 @@ class Turns:
                 return plan
             return await load_transcript(self._values, fields)
 
-        return replace(run, transcript=await self._scripts.until_answered(read))
+        return replace(run, transcript=await self._scripts.retry_until_available(read))
 
     async def fixed_tools(self, run: ClaimedRun) -> Toolset | None:
         read = partial(self._toolsets.read, run.toolset or "")
-        return await self._scripts.until_answered(read) if run.toolset else None
+        return await self._scripts.retry_until_available(read) if run.toolset else None
 
     async def has_answered(self, origin: str) -> bool:
         """Whether this model, at this server, has ever answered any orchestrator."""
-        return bool(await self._scripts.insist("read_answered", origin=origin))
+        return bool(await self._scripts.run_until_available("read_answered", origin=origin))
 
     async def renew(self, runs: Sequence[ClaimedRun]) -> set[tuple[str, str]]:
         """Extend these leases, and give the id and token of each that no longer holds."""
-        lost = await self._scripts.insist("renew_runs", runs=[[run.id, run.token] for run in runs])
+        lost = await self._scripts.run_until_available(
+            "renew_runs", runs=[[run.id, run.token] for run in runs]
+        )
         return {(run_id, token) for run_id, token in lost}
 
     async def note(self, run: ClaimedRun, number: int, event: str, **details: object) -> None:
         """Add a `model.*` event to the trace. `number` counts up from 1 within one claim."""
-        await self._scripts.insist(
+        await self._scripts.run_until_available(
             "note_run",
             id=run.id,
             token=run.token,
@@ -251,9 +253,9 @@ class Turns:
         )
         for_parent = encode_outcome(ending.for_parent if ending else None, writes)
         if writes.pending:
-            await self._scripts.until_answered(partial(self._values.write, writes))
+            await self._scripts.retry_until_available(partial(self._values.write, writes))
         send = partial(
-            self._scripts.insist,
+            self._scripts.run_until_available,
             "commit_turn",
             id=run.id,
             token=run.token,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..records import Event
-from .scripts import Scripts, ms
+from ..redis.scripts import Scripts, ms
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,7 +47,7 @@ class Webhooks:
         self, delivery: Delivery, *, delivered: bool, detail: str, retry_in: float | None = None
     ) -> None:
         """Trace an attempt. A failure with no `retry_in` gives the delivery up."""
-        await self._scripts.insist(
+        await self._scripts.run_until_available(
             "finish_webhook",
             id=delivery.id,
             attempt=delivery.attempt,

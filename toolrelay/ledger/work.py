@@ -31,7 +31,7 @@ class Assignment:
     customer: str | None = None
     conversation_id: str
     scope: str | None = None
-    """Shared by the runs of given calls that name no conversation: see lua/lib/fields.lua."""
+    """Shared by the runs of given calls that name no conversation: see lua/core/fields.lua."""
     tool: str
     arguments: str
     """JSON text, unchecked: the model's, or a person's where `edited`."""
@@ -41,7 +41,7 @@ class Assignment:
     revision: int
     """Changes with each decision, so that a claim made from an older reading is refused."""
     stamp: str | None = None
-    """The same across a failover: see lua/lib/records.lua."""
+    """The same across a failover: see lua/core/records.lua."""
     approved: bool
     edited: bool
     approved_arguments: str | None

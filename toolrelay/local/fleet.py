@@ -11,9 +11,9 @@ from pydantic import SecretStr
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Conflict, NotUpgraded
-from toolrelay.ledger.taking_up import take_up
+from toolrelay.ledger.upgrades.command import adopt
 from toolrelay.records import ToolSpec, WorkerInfo
+from toolrelay.redis.errors import Conflict, NotUpgraded
 
 from .ports import HOST, ReservedPort
 from .process import Process, wait_until_ready
@@ -135,13 +135,13 @@ class Fleet:
 
         self._ask(forget)
 
-    def take_up_storage(self) -> None:
+    def adopt_storage(self) -> None:
         """What `toolrelay migrate` does."""
         names = ("redis_url", "store_url", "database_url")
         urls: dict[str, Any] = {
             name: SecretStr(self._env[f"TOOLRELAY_{name.upper()}"]) for name in names
         }
-        on_loop(take_up(Settings.model_construct(**urls), wait=True))
+        on_loop(adopt(Settings.model_construct(**urls), wait=True))
 
     def _ask(self, question: Callable[[Ledger], Awaitable[T]]) -> T:
         async def ask() -> T:

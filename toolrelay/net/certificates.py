@@ -3,7 +3,7 @@
 import ssl
 
 
-def distrust(error: BaseException | None) -> str | None:
+def certificate_error(error: BaseException | None) -> str | None:
     """The reason and the remedy, if a certificate is what lies behind this error."""
     while error is not None:
         # aiohttp wraps it in a subclass that lacks the reason.

@@ -5,8 +5,8 @@ from abc import abstractmethod
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..backing import Backing
 from ..errors import ToolrelayError
+from .backing import Backing
 
 MARK = "toolrelay-store"
 """The file that holds a store's id. Without it, an unmounted volume would pass for an empty one."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypedDict
 
 from ..redaction import Secrets
-from .execution.text import shorten
+from ..text import shorten
 
 MAX_PROGRESS_CHARS = 500
 

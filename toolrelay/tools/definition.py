@@ -14,10 +14,10 @@ from ..schemas.rewriting import UnusableSchema, argument_names, conditional
 from .celery_tasks import limits_of_task
 from .errors import ToolDefinitionError
 from .options import Behaviour, Options, check_name, check_options
-from .schema.annotated import AnnotatedParameters
-from .schema.docstrings import read_docstring
-from .schema.given import SchemaParameters
-from .schema.signature import Signature, innermost
+from .parameters.annotated import AnnotatedParameters
+from .parameters.docstrings import read_docstring
+from .parameters.given import SchemaParameters
+from .parameters.signature import Signature, innermost
 from .version import version_of
 
 P = ParamSpec("P")

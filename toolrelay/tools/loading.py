@@ -15,7 +15,7 @@ from ..errors import ToolrelayError
 from .definition import Tool, wrapped_tool
 from .errors import ToolDefinitionError
 from .importing import import_tools_module
-from .schema.signature import signature_of
+from .parameters.signature import signature_of
 from .sources.mcp import McpTools
 
 log = structlog.get_logger()

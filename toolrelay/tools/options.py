@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from ..records import BreakerPolicy, Policy
 from .context import ToolContext
 from .errors import ToolDefinitionError
-from .schema.signature import signature_of
+from .parameters.signature import signature_of
 
 DAY = 86400
 _MAX_SECONDS = 366 * DAY

@@ -3,7 +3,7 @@
 from ..jsontext import digest
 from ..records import ToolSpec
 from .options import Behaviour, Dedupe
-from .schema.canonical import canonical
+from .parameters.canonical import canonical
 
 # The first release put these in every digest. Never add to them: any other field counts only when
 # it differs from its default, so that adding a field leaves the versions of existing tools alone.

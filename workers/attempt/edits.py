@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from toolrelay.records import CallStatus, Policy
 from toolrelay.records.outcome import Outcome
-from toolrelay.tools.execution.text import shorten
+from toolrelay.text import shorten
 
 _MAX_EDIT_CHARS = 4_000
 

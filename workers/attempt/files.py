@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Sequence
 
 from toolrelay.ledger.attempts import Attempts
-from toolrelay.ledger.errors import NotFound
 from toolrelay.records import CallStatus
 from toolrelay.records.outcome import Outcome
+from toolrelay.redis.errors import NotFound
 from toolrelay.store.workspace import Workspace
 
 from ..pools.interface import Halt

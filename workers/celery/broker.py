@@ -14,9 +14,9 @@ from redis.connection import Connection, parse_url
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import OutOfMemoryError
 
-from toolrelay.ledger.errors import Unavailable
-from toolrelay.ledger.primary import SENTINEL_TIMEOUT_SECONDS, Primary, primary_at
 from toolrelay.ledger.work import ASSIGNMENT_HEADER, BROKER_PREFIX
+from toolrelay.redis.errors import Unavailable
+from toolrelay.redis.primary import SENTINEL_TIMEOUT_SECONDS, Primary, primary_at
 
 log = structlog.get_logger()
 

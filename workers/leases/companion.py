@@ -21,7 +21,7 @@ import structlog
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Outdated
+from toolrelay.redis.errors import Outdated
 from toolrelay.telemetry.logs import configure_logging
 
 from .. import framing, processes

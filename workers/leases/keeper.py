@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol
 import structlog
 
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.errors import Outdated
 from toolrelay.ledger.work import Lease
 from toolrelay.records import Progress
+from toolrelay.redis.errors import Outdated
 
 from .. import framing
 from ..attempt.stops import Stop

@@ -12,7 +12,7 @@ from toolrelay.tools import Tool
 from toolrelay.tools.context import Private
 from toolrelay.tools.execution import steps
 from toolrelay.tools.execution.steps import Arguments
-from toolrelay.tools.schema.canonical import canonical
+from toolrelay.tools.parameters.canonical import canonical
 
 
 def bind(tool: Tool[..., Any], arguments: Arguments, context: Private) -> str:

@@ -19,7 +19,7 @@ from .. import framing
 from .inherited import leave_inherited_state
 from .interface import Answer, ChildLimits, Prepared
 from .job import LocalJob
-from .link import Notice, Offer, Order, Prepare, Started
+from .link import CallReceived, Notice, Order, Prepare, Started
 from .runtime import Runtime
 
 _PROGRESS_SECONDS = 0.1
@@ -55,7 +55,7 @@ class Child:
 
     def offer(self, call_id: str) -> None:
         self._done.clear()
-        self.send(Offer(call_id))
+        self.send(CallReceived(call_id))
         self._done.wait()
 
     def send(self, message: object) -> None:

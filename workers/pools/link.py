@@ -12,13 +12,13 @@ from toolrelay.records import Policy
 
 
 class Started(NamedTuple):
-    """From a child, first of all. Then come `Offer`s, each with its answers and progress."""
+    """From a child, first of all. Then come `CallReceived`s, each with its answers and progress."""
 
     failure: str | None = None
     traceback: str | None = None
 
 
-class Offer(NamedTuple):
+class CallReceived(NamedTuple):
     """From a child: Celery has given it this call."""
 
     call_id: str

@@ -22,7 +22,7 @@ from ..celery.forking import ChildProcess, Fork, Forking, OnCall
 from ..timing import LIFESPAN_EXIT_SECONDS
 from .child import become_child
 from .interface import ChildLimits, Halt, Listener, Owner
-from .link import Notice, Offer, Order, Prepare, Started
+from .link import CallReceived, Notice, Order, Prepare, Started
 from .runtime import Runtime
 
 log = structlog.get_logger()
@@ -114,7 +114,7 @@ class PreforkPool:
                 self._count(+1)
                 while True:
                     message = await framing.receive(reader)
-                    if isinstance(message, Offer):
+                    if isinstance(message, CallReceived):
                         self._owner.take(message.call_id, child, partial(child.send, Order.DONE))
                     elif message is Notice.RETIRING:
                         child.retire()

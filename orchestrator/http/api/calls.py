@@ -8,7 +8,7 @@ from pydantic import Field, StrictBool
 from toolrelay.records import Call, CallPage, CallStatus, Retried
 
 from ...service.calls import Calls
-from ...service.inputs import Body, Name, RetryRequest, Secrets
+from ...service.requests.inputs import Body, Name, RetryRequest, Secrets
 from ..auth.access import KeyedRequest, keyed_router, needs
 from ..document import refusals
 from ..parameters import MAX_REVISION, Cursor, Filter, Limit, Moment, Segment, one_of

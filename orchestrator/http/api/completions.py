@@ -12,7 +12,7 @@ from toolrelay.records import Call
 from toolrelay.store.names import MAX_FILES
 
 from ...service.completions import Completions
-from ...service.inputs import Body, Name
+from ...service.requests.inputs import Body, Name
 from ...service.service import Service
 from ..auth.access import KeyedRequest, keyed_router, needs
 from ..bodies import read_value

@@ -7,7 +7,7 @@ from fastapi import Query, Response
 from toolrelay.records import AuditPage, Erasure, UsagePage
 
 from ...service.customers import Customers
-from ...service.inputs import ErasureRequest
+from ...service.requests.inputs import ErasureRequest
 from ..auth.access import KeyedRequest, keyed_router, needs
 from ..document import refusals
 from ..parameters import Cursor, Filter, Limit, Moment, Segment

@@ -8,7 +8,7 @@ from pydantic import Field
 from toolrelay.records import ModelRequest, Run, RunPage, RunStatus, is_at_rest
 
 from ...service.admission import Admission
-from ...service.inputs import Body, ForkRequest, RunRequest, Secrets, ToolCallsRequest
+from ...service.requests.inputs import Body, ForkRequest, RunRequest, Secrets, ToolCallsRequest
 from ...service.runs import Runs
 from ..auth.access import KeyedRequest, keyed_router, needs
 from ..document import refusals

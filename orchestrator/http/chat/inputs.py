@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from toolrelay.records import Message
 
 from ...service.errors import InvalidRequest
-from ...service.inputs import Name, RunRequest
+from ...service.requests.inputs import Name, RunRequest
 from ..headers import CONTEXT
 
 _OWN_TOOLS = (

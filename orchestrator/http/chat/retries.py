@@ -14,7 +14,7 @@ from .answers import already_answered
 
 _NUMBER = "x-stainless-retry-count"
 _TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout")
-_LIKENESS = (CONTEXT, CONVERSATION_ID, CUSTOMER, TOOLS, *_TIMEOUTS)
+_SHARED_HEADERS = (CONTEXT, CONVERSATION_ID, CUSTOMER, TOOLS, *_TIMEOUTS)
 _MAX_NUMBER = 1000
 _DEFAULT_TIMEOUT_SECONDS = 600
 _MAX_TIMEOUT_SECONDS = 86400
@@ -41,10 +41,10 @@ class RetryMatcher:
         # If the answer is lost on its way, the retry comes only when the client's time is up.
         timeout = next(filter(None, given), _DEFAULT_TIMEOUT_SECONDS)
         body = hashlib.sha256(await request.body()).hexdigest()
-        likeness = [body, *map(headers.get, _LIKENESS)]
+        shared = [body, *map(headers.get, _SHARED_HEADERS)]
         return cls(
             request.service.lookups.numbered_request(
-                request.caller, likeness, number=number, seconds=timeout + _MARGIN_SECONDS
+                request.caller, shared, number=number, seconds=timeout + _MARGIN_SECONDS
             )
         )
 

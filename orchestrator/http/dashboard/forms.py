@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
 from ...service.errors import InvalidRequest
-from ...service.inputs import MAX_NAME_CHARS, RunRequest
+from ...service.requests.inputs import MAX_NAME_CHARS, RunRequest
 from ..bodies import json_object
 from ..parameters import MAX_ANSWER_CHARS, MAX_REVISION
 

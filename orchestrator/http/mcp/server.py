@@ -22,7 +22,7 @@ from toolrelay.records import Run
 from toolrelay.store.names import is_shown
 
 from ...service.errors import Outdated, Stopping, Unavailable
-from ...service.inputs import MAX_NAME_CHARS, ToolCallsRequest
+from ...service.requests.inputs import MAX_NAME_CHARS, ToolCallsRequest
 from .request import McpRequest
 from .results import Progress, describe, result_of, unfinished
 

@@ -120,14 +120,14 @@ def migrate() -> None:
 
     from ...config.settings import load_settings
     from ...errors import ToolrelayError
-    from ...ledger.taking_up import take_up
+    from ...ledger.upgrades.command import adopt
     from ...telemetry.logs import configure_logging
 
     settings = load_settings()
     configure_logging(settings)
     if not (settings.store_url or settings.database_url):
         raise ToolrelayError("Set TOOLRELAY_STORE_URL, TOOLRELAY_DATABASE_URL or both first.")
-    addresses = asyncio.run(take_up(settings))
+    addresses = asyncio.run(adopt(settings))
     for kind, address in addresses.items():
         typer.echo(f"This Redis now belongs with the {kind} at {address}")
     if "database" in addresses:

@@ -10,13 +10,13 @@ from ...records import CallStatus
 from ...records.outcome import Asking, Delegation, Outcome
 from ...redaction import Secrets
 from ...store.names import MAX_FILES
+from ...text import cut_for_model, redact, redactor, shorten
 from ..context import Private, secrets_of
 from ..definition import Tool
 from ..errors import CutOff, Failure, ResultTooLarge, Retry, ToolError
 from ..files import Exchange, File
 from ..questions import MAX_CHOICE_CHARS, MAX_QUESTION_CHARS, Question
 from .results import Presented, encode_result
-from .text import cut_for_model, redact, redactor, shorten
 
 MAX_MESSAGE_CHARS = 1_000
 MAX_TRACEBACK_CHARS = 16_000

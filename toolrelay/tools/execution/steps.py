@@ -15,15 +15,15 @@ from ...records import CallStatus, Policy
 from ...records.outcome import Outcome
 from ...records.repeat_keys import RepeatKeys
 from ...redaction import Secrets
+from ...text import shorten
 from ..context import Private, ToolContext, to_redact
 from ..definition import Tool
 from ..errors import InvalidArguments
 from ..options import Approval
-from ..schema.arguments import Arguments
-from ..schema.canonical import for_keys
+from ..parameters.arguments import Arguments
+from ..parameters.canonical import for_keys
 from .outcomes import from_exception, from_result, with_files_copied
 from .repeat_keys import Asker, repeat_keys
-from .text import shorten
 
 __all__ = [
     "Arguments",

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ValidationError
 from ...jsontext import digest, dumps
 from ...records.outcome import Delegation
 from ...records.runs import NOT_MODEL_PARAMS
+from ...schemas.answers import flaw_in_schema
 from ..definition import Tool, tool
 from ..errors import ToolDefinitionError
 from ..options import Options
-from ..schema.answers import flaw_in_schema
 
 _PARAMETERS = {
     "type": "object",

@@ -11,14 +11,14 @@ from typing import Any, Unpack
 from urllib.parse import urlsplit
 
 from ...jsontext import dumps
-from ...net.certificates import distrust
+from ...net.certificates import certificate_error
 from ...net.hosts import is_this_machine
 from ...records import CallStatus, Policy
 from ...redaction import Secrets
+from ...text import shorten
 from ..context import ToolContext
 from ..definition import Tool, tool
 from ..errors import CutOff, ResultTooLarge, Retry, ToolDefinitionError, ToolError
-from ..execution.text import shorten
 from ..options import Options
 from .credentials import hide_credentials
 from .statuses import error_for_status
@@ -122,7 +122,7 @@ async def _post(
                         raise ResultTooLarge(MAX_RESPONSE_BYTES)
                     break
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        why = distrust(error) or str(error) or "It took too long."
+        why = certificate_error(error) or str(error) or "It took too long."
         raise Retry(f"Could not connect to the service. {why}") from None
     except (
         httpx2.TimeoutException,

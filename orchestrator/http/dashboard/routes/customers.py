@@ -11,7 +11,7 @@ from toolrelay.spreadsheets import as_csv
 from ....offload import offload
 from ....service.customers import ACTIONS, Customers
 from ....service.errors import Conflict, InvalidRequest
-from ....service.inputs import MAX_NAME_CHARS, ErasureRequest
+from ....service.requests.inputs import MAX_NAME_CHARS, ErasureRequest
 from ...parameters import Cursor, Segment
 from ..forms import Filter, redirect
 from ..pages import PageRequest, page_router

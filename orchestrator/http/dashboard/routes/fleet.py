@@ -11,7 +11,7 @@ from toolrelay.records import Retried, RunPage, RunStatus, ToolStats
 
 from ....service.errors import NotFound
 from ....service.fleet import Fleet
-from ....service.inputs import RetryRequest
+from ....service.requests.inputs import RetryRequest
 from ....service.tools import MAX_LONG_WINDOW_SECONDS, UNKNOWN_TOOL, Tools
 from ...parameters import Segment
 from ..forms import redirect
@@ -21,7 +21,7 @@ from ..views import charts, health
 
 router = page_router()
 
-Window = Annotated[int, Query(ge=1, le=MAX_LONG_WINDOW_SECONDS)]
+WindowSeconds = Annotated[int, Query(ge=1, le=MAX_LONG_WINDOW_SECONDS)]
 _WINDOW = 900
 _WINDOWS = {300: "5m", 900: "15m", 3600: "1h", 21600: "6h", 86400: "24h"}
 _WINDOWS |= {days * 86400: f"{days}d" for days in (7, 30, 90)}
@@ -34,7 +34,9 @@ Moment = Annotated[AwareDatetime, Form()]
 
 
 @router.get("/")
-async def overview(request: PageRequest, window: Window = _WINDOW, all: bool = False) -> Response:
+async def overview(
+    request: PageRequest, window: WindowSeconds = _WINDOW, all: bool = False
+) -> Response:
     service, caller = request.service, request.caller
     tools = await service.tools.describe(caller)
     if not caller.may(Fleet.damaged):
@@ -86,7 +88,7 @@ async def overview(request: PageRequest, window: Window = _WINDOW, all: bool = F
 
 
 @router.get("/tools/{name}")
-async def tool(request: PageRequest, name: Segment, window: Window = _WINDOW) -> Response:
+async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WINDOW) -> Response:
     request.require(Tools.set_paused)
     service, caller = request.service, request.caller
     info, figures, points, failures, queues = await asyncio.gather(
@@ -124,7 +126,9 @@ async def _windows(request: PageRequest) -> dict[int, str]:
 
 
 @router.get("/tools/{name}/retry")
-async def count_retries(request: PageRequest, name: Segment, window: Window = _WINDOW) -> Response:
+async def count_retries(
+    request: PageRequest, name: Segment, window: WindowSeconds = _WINDOW
+) -> Response:
     until = datetime.now(UTC)
     wanted = RetryRequest(tool=name, since=until - timedelta(seconds=window), until=until)
     return await _retry_page(request, wanted.model_copy(update={"dry_run": True}))

@@ -16,7 +16,7 @@ from toolrelay.records.timeline import MAX_CHILDREN, Children, child_ids
 from ....offload import offload
 from ....service.admission import Admission
 from ....service.errors import NotFound
-from ....service.inputs import ForkRequest
+from ....service.requests.inputs import ForkRequest
 from ...downloads import send_file
 from ...parameters import Iteration, Segment
 from ..forms import Filter, ModelName, Text, read_run_form, redirect

@@ -5,12 +5,12 @@ from datetime import timedelta
 import pytest
 
 from tests.cli.records import at, attempt, call, events, run
-from toolrelay.ledger.stats import Point
 from toolrelay.orchestrator.http.auth.keys import ANONYMOUS
 from toolrelay.orchestrator.http.auth.keys_file import Key
 from toolrelay.orchestrator.http.dashboard import session
 from toolrelay.orchestrator.http.dashboard.views import charts, health, transcript, waterfall, words
 from toolrelay.records import QueueInfo, ToolStats
+from toolrelay.stats.reader import Point
 
 
 def points(*steps):

@@ -15,9 +15,9 @@ import structlog
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
-from ....net.certificates import distrust
+from ....net.certificates import certificate_error
 from ....net.hosts import is_this_machine
-from ...execution.text import redact, shorten
+from ....text import redact, shorten
 from ..http import CONNECT_SECONDS, shared_tls
 from .failures import note_response
 from .source import McpTools
@@ -84,7 +84,7 @@ class Connection:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         cause = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
-        text = distrust(cause) or str(cause) or type(cause).__name__
+        text = certificate_error(cause) or str(cause) or type(cause).__name__
         return self._without_credentials(text).rstrip(".") + "."
 
     async def _own(self) -> None:

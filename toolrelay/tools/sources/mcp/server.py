@@ -10,10 +10,10 @@ import structlog
 from mcp import Client, types
 
 from ....errors import ToolrelayError
+from ....text import shorten
 from ...context import ToolContext
 from ...definition import Tool, tool
 from ...errors import ToolDefinitionError
-from ...execution.text import shorten
 from .calling import Caller
 from .connection import START_SECONDS, Connection, Unreachable
 from .connections import Connections

@@ -1,0 +1,105 @@
+"""What a continuation or a fork takes from an earlier run."""
+
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+from toolrelay.ledger.catalog import Snapshot
+from toolrelay.ledger.runs import NewRun, StoredRun
+from toolrelay.ledger.transcripts.messages import Transcript
+from toolrelay.records import FileInfo, Message
+
+from ...engine.toolset import select
+from ..caller import Caller
+from ..errors import Conflict, Forbidden, InvalidRequest
+from .inputs import ForkRequest, RunRequest
+from .utterances import is_from_user
+
+_FROM_THE_PLAN = (
+    *("model", "instructions", "max_iterations", "max_tool_calls", "max_total_tokens"),
+    *("model_params", "stream", "run_timeout"),
+)
+
+
+class Inheritance(NamedTuple):
+    body: RunRequest
+    """The request, as if the caller had sent every field and all the earlier messages."""
+    transcript: Transcript
+    """Those earlier messages."""
+    link: dict[str, Any]
+    """The fields of the new run that say how it follows the earlier one."""
+    given_files: list[FileInfo]
+
+    def apply(self, run: NewRun) -> NewRun:
+        kept = {
+            "input_natives": self.transcript.natives(),
+            "input_failures": sorted(self.transcript.failed_calls()),
+            "input_images": self.transcript.images(),
+        }
+        files = [*self.given_files, *chain(*self.transcript.files().values())]
+        return replace(run, plan=run.plan.model_copy(update=kept), files=files, **self.link)
+
+
+async def continuation(
+    caller: Caller, body: RunRequest, earlier: StoredRun, catalog: Snapshot
+) -> Inheritance:
+    run = earlier.summary
+    fields = await _inherited(caller, earlier, catalog, "previous_run_id")
+    if body.customer not in (None, run.customer):
+        raise InvalidRequest("customer", "Must be that of the previous run: leave it out.")
+    if not run.ended:
+        raise Conflict(f"{run.id} has not ended: wait for it, or cancel it.")
+    fields["webhook_url"] = earlier.webhook_url
+    fields |= {name: getattr(body, name) for name in body.model_fields_set}
+    new: list[Message] = (
+        [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
+    )
+    fields["input"] = [*earlier.transcript.history(), *new]
+    whole = RunRequest.model_construct(**fields)
+    link: dict[str, Any] = {"previous_run_id": run.id, "spoke": any(map(is_from_user, new))}
+    if whole.conversation_id == run.conversation_id:
+        link["unplaced"] = earlier.unplaced and "ambiguous"
+    return Inheritance(whole, earlier.transcript, link, earlier.given_files)
+
+
+async def fork(
+    caller: Caller, body: ForkRequest, earlier: StoredRun, catalog: Snapshot
+) -> Inheritance:
+    run, plan = earlier.summary, earlier.transcript.plan
+    fields = await _inherited(caller, earlier, catalog, "iteration")
+    kept = earlier.transcript.before(body.iteration)
+    answered = body.iteration > 1 and kept.history()[-1]["role"] == "assistant"
+    if body.iteration > run.iterations + 1 or answered:
+        last = run.iterations if answered else run.iterations + 1
+        raise InvalidRequest("iteration", f"Must be at most {last} for this run.")
+    if body.iteration > run.iterations and earlier.open_calls:
+        raise Conflict("The calls of the turn before that one have not ended: wait for them.")
+    if body.iteration == 1 or plan.tool_choice in ("auto", "none"):
+        fields["tool_choice"] = plan.tool_choice
+    fields |= {"input": kept.history(), "output_schema": plan.output_schema}
+    fields |= {name: getattr(body, name) for name in body.model_fields_set - {"iteration"}}
+    link = {"forked_from": run.id, "unplaced": earlier.unplaced and "ambiguous"}
+    return Inheritance(RunRequest.model_construct(**fields), kept, link, earlier.given_files)
+
+
+async def _inherited(
+    caller: Caller, earlier: StoredRun, catalog: Snapshot, field: str
+) -> dict[str, Any]:
+    plan = earlier.transcript.plan
+    if not caller.context.items() <= earlier.context.items():
+        raise Forbidden("This key fixes another context than that run's.")
+    if plan.model is None:
+        raise InvalidRequest(field, "That run had no model, so there is nothing to go on from.")
+    # By name where need be, so that neither key's limits are lost and a tool may have gone since.
+    offered = await select(catalog, plan.tools, plan.allowed_tools)
+    usable = await select(catalog, list(offered), caller.tools)
+    is_open = plan.tools == ["*"] and plan.allowed_tools in (None, caller.tools)
+    return {
+        **{name: getattr(plan, name) for name in _FROM_THE_PLAN},
+        "tools": ["*"] if is_open else list(usable),
+        "context": earlier.context,
+        "customer": earlier.summary.customer,
+        "priority": earlier.summary.priority,
+        "conversation_id": earlier.summary.conversation_id,
+        "on_tool_failure": "fail" if earlier.fail_fast else "report",
+    }

@@ -1,8 +1,0 @@
-"""Alembic runs this. `schema.py` gives it a connection that is already in a transaction."""
-
-from alembic import context
-
-from toolrelay.archive.tables import VERSION_TABLE
-
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
-context.run_migrations()

@@ -1,0 +1,1 @@
+"""What spans Redis, SQL and the store: archiving, reading either, usage, audit and erasure."""

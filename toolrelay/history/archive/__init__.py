@@ -1,0 +1,157 @@
+"""The archive: ended runs, in SQLite or PostgreSQL. Only orchestrators use it.
+
+The modules here do blocking work on a connection, and `Archive` runs that work in threads.
+"""
+
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, exc, select
+
+from ...records import AuditEntry, UsageRow
+from ...store.backing import Backing
+from ..copies import Copy, Piece
+from . import erasing, hours, journal, saving, schema
+from .database import CONNECTIONS, address_of, open_engine, writing
+from .queries import QUERIES
+from .tables import folders
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_READ_SECONDS = 15
+
+
+class Archive(Backing):
+    kind = "database"
+    # A missing table or privilege is a ProgrammingError, and a person may yet mend it.
+    outages = (
+        *(exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.ProgrammingError),
+        *(exc.TimeoutError, OSError),
+    )
+
+    def __init__(self, url: str) -> None:
+        self._engine = open_engine(url)
+        super().__init__(address_of(self._engine), threads=CONNECTIONS)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    async def try_out(self) -> None:
+        """A write, since a replica or a full disk would still answer a read."""
+        await self._in_transaction(lambda c: schema.write_meta(c, "probe", ""), _READ_SECONDS)
+
+    async def ask(self, query: str, /, **arguments: Any) -> Any:
+        return await self.read(QUERIES[query], **arguments)
+
+    async def save(self, copies: Sequence[Copy]) -> None:
+        """In one transaction. Their pieces are read in its thread."""
+        await self.write(saving.save, copies)
+
+    async def pieces(self, run_id: str) -> AsyncIterator[Piece]:
+        start = 0
+        while start is not None:
+            _, rows, start, *_ = await self.ask("read_run", id=run_id, tenant=None, start=start)
+            yield Piece("calls", rows)
+        for kind in ("fields", "transcript", "events"):
+            after = -1
+            while found := await self.ask("read_piece", id=run_id, kind=kind, after=after):
+                after, values = found
+                yield Piece(kind, values)
+
+    async def find_expired(self, now: int) -> tuple[list[str], list[str]]:
+        return await self.read(saving.find_expired, now)
+
+    async def delete_expired(self, run_ids: Sequence[str], now: int) -> None:
+        await self.write(saving.delete_expired, run_ids, now)
+
+    async def folders_in_use(self, names: Sequence[str]) -> Collection[str]:
+        used = select(folders.c.folder).where(folders.c.folder.in_(names)).distinct()
+        return await self.read(lambda connection: set(connection.scalars(used)))
+
+    async def take_journal(self, entries: Sequence[Sequence[str]]) -> None:
+        await self._in_transaction(lambda c: journal.take(c, entries), _READ_SECONDS)
+
+    async def expire_journal(self, now: datetime, days: float) -> bool:
+        return await self.write(journal.expire, now, days)
+
+    async def read_usage(self, **wanted: Any) -> list[UsageRow]:
+        return await self.read(journal.read_usage, **wanted)
+
+    async def read_audit(self, **wanted: Any) -> tuple[list[AuditEntry], str | None]:
+        return await self.read(journal.read_audit, **wanted)
+
+    async def find_to_erase(self, cursor: str, **wanted: Any) -> tuple[list[str], str | None]:
+        return await self.read(erasing.find, cursor, **wanted)
+
+    async def find_children(self, run_ids: Sequence[str]) -> list[str]:
+        return await self.read(erasing.find_children, run_ids)
+
+    async def folders_of(self, run_ids: Sequence[str]) -> list[str]:
+        return await self.read(erasing.folders_of, run_ids)
+
+    async def erase_runs(self, run_ids: Sequence[str]) -> None:
+        await self.write(erasing.erase_runs, run_ids)
+
+    async def blank_audit_of_runs(self, run_ids: Sequence[str]) -> None:
+        await self.write(erasing.blank_audit_of_runs, run_ids)
+
+    async def blank_audit(self, **wanted: Any) -> None:
+        await self.write(erasing.blank_audit, **wanted)
+
+    async def empty_log(self) -> None:
+        await self.read(erasing.empty_log)
+
+    async def hours_closed_until(self) -> int:
+        return await self.read(hours.closed_until)
+
+    async def close_hours(
+        self, counts: Mapping[str, Mapping[int, hours.Counts]], *, since: int, until: int
+    ) -> None:
+        await self.write(hours.close, counts, since, until)
+
+    async def count_hours(
+        self, tools: Sequence[str], edges: Sequence[int]
+    ) -> dict[str, list[hours.Counts]]:
+        return await self.read(hours.count, tools, edges)
+
+    async def read(
+        self,
+        work: Callable[Concatenate[Connection, _Arguments], _Result],
+        /,
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        def connected() -> _Result:
+            with self._engine.connect() as connection:
+                return work(connection, *args, **kwargs)
+
+        return await self.run(connected, seconds=_READ_SECONDS)
+
+    async def write(
+        self,
+        work: Callable[Concatenate[Connection, _Arguments], _Result],
+        /,
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        return await self._in_transaction(lambda c: work(c, *args, **kwargs), None)
+
+    async def _in_transaction(
+        self, work: Callable[[Connection], _Result], seconds: float | None
+    ) -> _Result:
+        def whole() -> _Result:
+            with writing(self._engine) as connection:
+                return work(connection)
+
+        return await self.run(whole, seconds=seconds)
+
+    def _read_identity(self, *, create: bool) -> str | None:
+        return schema.prepare(self._engine, create=create)
+
+    def _inspect(self) -> str | None:
+        return schema.look_at(self._engine)
+
+    def _describe(self, error: Exception) -> str:
+        return super()._describe(getattr(error, "orig", None) or error)

@@ -1,0 +1,162 @@
+"""Usage totals and the audit log: taking them from the ledger's journal, and reading them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic_core import from_json, to_json
+from sqlalchemy import Connection, func, select
+
+from ...jsontext import digest
+from ...records import AuditEntry, UsageRow, Viewer
+from ...records.costs import cost_counts, cost_of
+from .database import insert_all
+from .queries import equal, visible
+from .schema import read_meta, write_meta
+from .tables import USAGE_COUNTS, USAGE_KEYS, audit, column_text, erased, usage
+
+_DELETED_AT_ONCE = 10_000
+_ADD_UP = f"ON CONFLICT ({', '.join(USAGE_KEYS)}) DO UPDATE SET " + ", ".join(
+    f"{name} = {usage.name}.{name} + excluded.{name}" for name in USAGE_COUNTS
+)
+
+
+def take(connection: Connection, entries: Sequence[Sequence[str]]) -> None:
+    """Each entry is an id, a kind and JSON, in order. One that was taken before is passed over."""
+    taken = _order(read_meta(connection, "journal_taken") or "0-0")
+    position = connection.scalar(select(func.max(audit.c.position))) or 0
+    totals: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    decisions = []
+    for entry_id, kind, text in entries:
+        if _order(entry_id) <= taken:
+            continue
+        taken, entry = _order(entry_id), from_json(text)
+        if kind == "audit":
+            position = max(position + 1, entry["at"] * 1000)
+            decisions.append(_audit_row(position, entry))
+        elif kind == "usage":
+            day = f"{datetime.fromtimestamp(entry['at'] / 1000, UTC):%F}"
+            for row in entry["rows"]:
+                key = (day, *(column_text(row.get(name, "")) for name in USAGE_KEYS[1:]))
+                totals[key].update(_counts(row))
+    rows = [
+        dict(zip(USAGE_KEYS, key, strict=True)) | {name: counts[name] for name in USAGE_COUNTS}
+        for key, counts in totals.items()
+    ]
+    insert_all(connection, usage, rows, _ADD_UP)
+    insert_all(connection, audit, decisions)
+    write_meta(connection, "journal_taken", "{}-{}".format(*taken))
+
+
+def _order(entry_id: str) -> tuple[int, ...]:
+    return tuple(map(int, entry_id.split("-")))
+
+
+def _counts(row: dict[str, Any]) -> dict[str, int]:
+    counts = {name: int(row.get(name, 0)) for name in USAGE_COUNTS}
+    return counts | cost_counts(row.get("costs", ()))
+
+
+def _audit_row(position: int, entry: dict[str, Any]) -> dict[str, object]:
+    content = {name: entry.pop(name) for name in ("preview", "reason") if name in entry}
+    conversation = entry.pop("conversation_id", None)
+    return {
+        "position": position,
+        "tenant": column_text(entry["tenant"]),
+        "customer": column_text(entry["customer"]) if "customer" in entry else None,
+        "action": entry["action"],
+        "run_id": column_text(entry["run_id"]) if "run_id" in entry else None,
+        "conversation": conversation and digest(conversation),
+        "record": to_json(entry).decode(),
+        "content": to_json(content).decode() if content else None,
+    }
+
+
+def read_usage(
+    connection: Connection,
+    *,
+    viewer: Viewer,
+    customer: str | None,
+    group_by: Sequence[str],
+    since: datetime | None,
+    until: datetime | None,
+    skip: int,
+    limit: int,
+) -> list[UsageRow]:
+    """Whole days in UTC: from the day of `since`, and up to the day of `until`."""
+    # Two tenants may each have a customer of the same name.
+    names = [*["tenant"] * ("customer" in group_by), *group_by]
+    keys = [usage.c[name] for name in dict.fromkeys(names)]
+    where = visible(usage, viewer) + equal(usage, customer=customer)
+    if since:
+        where.append(usage.c.day >= _boundary(since))
+    if until:
+        where.append(usage.c.day < _boundary(until))
+    sums = (func.sum(usage.c[name]).label(name) for name in USAGE_COUNTS)
+    wanted = select(*keys, *sums).where(*where).group_by(*keys).order_by(*keys)
+    found = connection.execute(wanted.offset(skip).limit(limit)).mappings()
+    return [_usage_row(dict(row)) for row in found]
+
+
+def _boundary(moment: datetime) -> str:
+    """The first day after this boundary. Both ends of a period use it, so none overlaps the next.
+
+    All that today has counted so far lies before a time that is still to come.
+    """
+    now = datetime.now(UTC)
+    return max(_day(moment), _day(now + timedelta(days=1))) if moment > now else _day(moment)
+
+
+def _day(moment: datetime) -> str:
+    seconds = min(max(moment.timestamp(), 0), 2**36)
+    return f"{datetime.fromtimestamp(seconds, UTC):%F}"
+
+
+def _usage_row(row: dict[str, Any]) -> UsageRow:
+    names = {name: from_json(f'"{row[name]}"') or None for name in USAGE_KEYS if name in row}
+    counts = {name: int(row[name] or 0) for name in USAGE_COUNTS}
+    return UsageRow.model_validate(
+        {
+            **names,
+            **counts,
+            "tool_seconds": counts["tool_ms"] / 1000,
+            "cost": cost_of(counts),
+        }
+    )
+
+
+def read_audit(
+    connection: Connection,
+    *,
+    viewer: Viewer,
+    customer: str | None,
+    action: str | None,
+    since: int | None,
+    cursor: str | None,
+    limit: int,
+) -> tuple[list[AuditEntry], str | None]:
+    """Newest first."""
+    where = visible(audit, viewer) + equal(audit, customer=customer, action=action)
+    where += [audit.c.position >= (since or 0) * 1000, audit.c.position < int(cursor or 10**16)]
+    wanted = select(audit).where(*where).order_by(audit.c.position.desc()).limit(limit + 1)
+    rows = connection.execute(wanted).all()
+    entries = [
+        AuditEntry(**from_json(r.record), **from_json(r.content or "{}")) for r in rows[:limit]
+    ]
+    return entries, f"{rows[limit - 1].position:016}" if len(rows) > limit else None
+
+
+def expire(connection: Connection, now: datetime, days: float) -> bool:
+    """True if there may be more to delete."""
+    oldest = now - timedelta(days=days)
+    connection.execute(usage.delete().where(usage.c.day < _day(oldest)))
+    more = False
+    for key, due in (
+        (audit.c.position, audit.c.position < int(oldest.timestamp() * 10**6)),
+        (erased.c.run_id, erased.c.expires_at < int(now.timestamp() * 1000)),
+    ):
+        some = select(key).where(due).limit(_DELETED_AT_ONCE)
+        deleted = connection.execute(key.table.delete().where(key.in_(some))).rowcount
+        more = more or deleted == _DELETED_AT_ONCE
+    return more

@@ -1,0 +1,212 @@
+"""The twins of the ledger's queries. Each takes and gives what its namesake in lua/ does."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pydantic_core import from_json
+from sqlalchemy import ColumnElement, Connection, Table, func, select
+
+from ...records import Customer, Viewer
+from ...redis.errors import Conflict, not_found
+from ..copies import Row
+from .tables import calls, column_text, pieces, runs, toolsets
+
+_PAGE_CHARS = 2 * 2**20
+_CALLS_PER_PAGE = 500
+
+Condition = ColumnElement[bool]
+
+QUERIES: dict[str, Callable[..., Any]] = {}
+
+
+def _query(function: Callable[..., Any]) -> Callable[..., Any]:
+    QUERIES[function.__name__] = function
+    return function
+
+
+def equal(table: Table, **wanted: str | None) -> list[Condition]:
+    return [table.c[name] == column_text(text) for name, text in wanted.items() if text is not None]
+
+
+def visible(table: Table, viewer: Viewer) -> list[Condition]:
+    if isinstance(viewer, Customer):
+        return equal(table, tenant=viewer.tenant, customer=viewer.id)
+    return equal(table, tenant=viewer)
+
+
+def _find_run(connection: Connection, id: str, tenant: Viewer, *columns: str) -> Sequence[Any]:
+    wanted = select(*runs.c[columns or ("id",)]).where(*equal(runs, id=id), *visible(runs, tenant))
+    if (found := connection.execute(wanted).first()) is None:
+        raise not_found("run")
+    return found
+
+
+def _page(
+    connection: Connection, table: Table, key: str, where: Sequence[Condition], limit: int
+) -> tuple[list[Row], int | None]:
+    """Up to `limit` rows or a few megabytes, and the last one's key if there may be more."""
+    newest_first = key == "position"
+    column = table.c[key]
+    first = select(column, table.c.size, table.c.record).where(*where).limit(limit + 1)
+    some = first.order_by(column.desc() if newest_first else column).subquery()
+    order = some.c[key].desc() if newest_first else some.c[key]
+    summed = select(some, func.sum(some.c.size).over(order_by=order).label("total")).subquery()
+    within = select(summed.c[key], summed.c.total, summed.c.record)
+    within = within.where(summed.c.total - summed.c.size < _PAGE_CHARS).order_by(summed.c.total)
+    found = connection.execute(within).all()
+    more = len(found) > limit or (found and found[-1].total >= _PAGE_CHARS)
+    return [from_json(row.record) for row in found[:limit]], found[:limit][-1][0] if more else None
+
+
+def _flat(connection: Connection, run_id: str, kind: str) -> list[str]:
+    wanted = select(pieces.c.record).where(*equal(pieces, run_id=run_id, kind=kind))
+    return [text for record in connection.scalars(wanted) for text in from_json(record)]
+
+
+@_query
+def read_head(connection: Connection, id: str) -> tuple[Row, int]:
+    record, expires_at = _find_run(connection, id, None, "record", "expires_at")
+    return from_json(record), expires_at
+
+
+@_query
+def read_run(
+    connection: Connection, id: str, tenant: Viewer, start: int = 0
+) -> tuple[Row, list[Row], int | None, str | None, None]:
+    record, files = _find_run(connection, id, tenant, "record", "files")
+    where = [calls.c.run_id == id, calls.c.place >= start]
+    rows, last = _page(connection, calls, "place", where, _CALLS_PER_PAGE)
+    return from_json(record), rows, None if last is None else last + 1, files, None
+
+
+@_query
+def read_origin(connection: Connection, id: str, tenant: Viewer) -> list[str | None]:
+    [record] = _find_run(connection, id, tenant, "record")
+    flat = _flat(connection, id, "fields")
+    fields = dict(zip(flat[::2], flat[1::2], strict=True))
+    return [from_json(record)[0], *map(fields.get, ("context", "webhook_url", "files"))]
+
+
+@_query
+def read_transcript(
+    connection: Connection, id: str, tenant: Viewer, cursor: None
+) -> tuple[list[str], None]:
+    _find_run(connection, id, tenant)
+    return _flat(connection, id, "transcript"), None
+
+
+@_query
+def read_trace(
+    connection: Connection, id: str, tenant: Viewer, after: int
+) -> tuple[list[str], bool, bool]:
+    _find_run(connection, id, tenant)
+    later = (*equal(pieces, run_id=id, kind="events"), pieces.c.number > after)
+    found = connection.scalars(
+        select(pieces.c.record).where(*later).order_by(pieces.c.number).limit(2)
+    ).all()
+    events = (
+        [text for text in from_json(found[0]) if from_json(text)["id"] > after] if found else []
+    )
+    return events, len(found) > 1, True
+
+
+@_query
+def read_call(connection: Connection, id: str, tenant: Viewer) -> Row:
+    where = equal(calls, run_id=id.partition(".")[0], id=id) + visible(calls, tenant)
+    if (record := connection.scalar(select(calls.c.record).where(*where))) is None:
+        raise not_found("call")
+    row: Row = from_json(record)
+    return row
+
+
+@_query
+def read_toolset(connection: Connection, digest: str) -> list[str | None]:
+    return [connection.scalar(select(toolsets.c.record).where(toolsets.c.digest == digest))]
+
+
+@_query
+def cancel_run(connection: Connection, id: str, tenant: Viewer, by: str | None) -> dict[str, bool]:
+    """An archived run has ended, so there is nothing to cancel."""
+    _find_run(connection, id, tenant)
+    return {"cancelled": False}
+
+
+@_query
+def set_secrets(connection: Connection, id: str, tenant: Viewer, secrets: str) -> None:
+    _find_run(connection, id, tenant)
+    raise Conflict("This run and its calls have ended, so it keeps no secrets.")
+
+
+@_query
+def find_asked(
+    connection: Connection, asked: str, answers: Sequence[str] | None, limit: int
+) -> list[Sequence[Any]]:
+    wanted = select(runs.c.id, runs.c.answer, runs.c.call_count).where(runs.c.asked == asked)
+    if answers is not None:
+        wanted = wanted.where(runs.c.answer.in_(answers))
+    in_order = wanted.order_by(runs.c.answer.desc(), runs.c.position.desc())
+    return list(connection.execute(in_order.limit(limit)))
+
+
+@_query
+def list_runs(
+    connection: Connection,
+    limit: int,
+    cursor: str | None,
+    since: int | None,
+    parent_run_id: str | None,
+    children: bool,
+    **wanted: str | None,
+) -> tuple[list[Row], str | None]:
+    where = equal(runs, parent_id=parent_run_id, **wanted)
+    if parent_run_id is not None:
+        where.append(runs.c.is_child.is_not(None))
+    elif not children:
+        where.append(runs.c.is_child.is_(None))
+    return _list(connection, runs, where, limit, cursor, since)
+
+
+@_query
+def list_calls(
+    connection: Connection,
+    limit: int,
+    cursor: str | None,
+    since: int | None,
+    in_doubt: bool | None,
+    failed: bool | None,
+    key: str | None,
+    **wanted: str | None,
+) -> tuple[list[Row], str | None]:
+    """No archived call is in doubt, and nobody asks here for those that are."""
+    if failed:
+        wanted["failed_tool"] = wanted.pop("tool")
+    where = equal(calls, lookup_key=key, **wanted)
+    if failed is not None:
+        where.append(calls.c.failed_tool.is_not(None) if failed else calls.c.failed_tool.is_(None))
+    return _list(connection, calls, where, limit, cursor, since)
+
+
+def _list(
+    connection: Connection,
+    table: Table,
+    where: list[Condition],
+    limit: int,
+    cursor: str | None,
+    since: int | None,
+) -> tuple[list[Row], str | None]:
+    if cursor is not None:
+        where.append(table.c.position < int(cursor))
+    if since is not None:
+        where.append(table.c.position >= since * 1000)
+    rows, last = _page(connection, table, "position", where, limit)
+    return rows, None if last is None else f"{last:016}"
+
+
+@_query
+def read_piece(
+    connection: Connection, id: str, kind: str, after: int
+) -> tuple[int, list[str]] | None:
+    later = (*equal(pieces, run_id=id, kind=kind), pieces.c.number > after)
+    wanted = select(pieces.c.number, pieces.c.record).where(*later).order_by(pieces.c.number)
+    found = connection.execute(wanted.limit(1)).first()
+    return (found.number, from_json(found.record)) if found else None

@@ -1,0 +1,160 @@
+"""The archive's tables. A change here needs a revision in `revisions/`, which a test checks.
+
+A run is kept as the text that Redis had. Only what lists filter on has a column of its own.
+"""
+
+import json
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
+
+REVISION = "4"
+VERSION_TABLE = "toolrelay_revision"
+
+metadata = MetaData()
+
+meta = Table(
+    "toolrelay_meta",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+runs = Table(
+    "toolrelay_runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),  # In milliseconds.
+    Column("tenant", Text, nullable=False),
+    Column("customer", Text),
+    Column("conversation_id", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("call_count", Integer, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("files", Text),
+    Column("record", Text, nullable=False),
+    Column("parent_id", Text),  # The run that it goes on from, was forked from, or works for.
+    Column("is_child", Boolean),  # True for a sub-agent's run, and otherwise null.
+    Column("asked", Text),  # This and the next are digests: see ledger/transcripts/histories.py.
+    Column("answer", Text),
+)
+
+calls = Table(
+    "toolrelay_calls",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("place", Integer, primary_key=True),  # Its place among its run's calls.
+    Column("id", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("customer", Text),
+    Column("tool", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("failed_tool", Text),  # The tool again, if the status counts as a failure.
+    Column("error_type", Text),
+    Column("lookup_key", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("record", Text, nullable=False),
+)
+
+pieces = Table(
+    "toolrelay_pieces",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),  # For events, the id of the last.
+    Column("record", Text, nullable=False),
+)
+
+folders = Table(
+    "toolrelay_folders",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("folder", Text, primary_key=True),
+    Index("toolrelay_folders_by_folder", "folder"),
+)
+
+toolsets = Table(
+    "toolrelay_toolsets",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("record", Text, nullable=False),
+)
+
+hours = Table(
+    "toolrelay_hours",
+    metadata,
+    Column("tool", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    # Running totals, so that any window is one subtraction.
+    Column("total_before", Text, nullable=False),
+    Column("total_after", Text, nullable=False),
+)
+
+USAGE_KEYS = ("day", "tenant", "customer", "model", "tool")
+USAGE_COUNTS = (
+    *("runs", "calls", "tool_ms", "prompt_tokens", "completion_tokens", "total_tokens"),
+    *("cached_tokens", "cache_write_tokens", "reasoning_tokens"),
+    # A cost is kept in whole numbers, which both databases add exactly.
+    *("priced", "cost_millionths", "cost_trillionths"),
+)
+
+usage = Table(
+    "toolrelay_usage",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in USAGE_KEYS),  # Empty for none.
+    *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
+    Index("toolrelay_usage_by_customer", "customer", "day"),
+)
+
+audit = Table(
+    "toolrelay_audit",
+    metadata,
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("tenant", Text, nullable=False),
+    Column("customer", Text),
+    Column("action", Text, nullable=False),
+    Column("run_id", Text),
+    Column("conversation", Text),  # A digest.
+    Column("record", Text, nullable=False),
+    Column("content", Text),  # The preview and the reason, which an erasure deletes.
+)
+
+erased = Table(
+    "toolrelay_erased",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("expires_at", BigInteger, nullable=False),
+    Index("toolrelay_erased_by_expiry", "expires_at"),
+)
+
+
+def _index(table: Table, name: str, *columns: str, only_with: str | None = None) -> None:
+    where = table.c[only_with].is_not(None) if only_with else None
+    ordered = (table.c[column] for column in (*columns, "position"))
+    Index(f"{table.name}_by_{name}", *ordered, postgresql_where=where, sqlite_where=where)
+
+
+Index("toolrelay_runs_by_expiry", runs.c.expires_at)
+_index(runs, "conversation", "conversation_id")
+for _table in (runs, calls):
+    _index(_table, "position")
+    _index(_table, "tenant", "tenant")
+    _index(_table, "status", "status")
+    _index(_table, "customer", "customer", only_with="customer")
+_index(calls, "tool", "tool")
+_index(calls, "key", "lookup_key")
+_index(calls, "failure", only_with="failed_tool")
+_index(calls, "failed_tool", "failed_tool", only_with="failed_tool")
+_index(calls, "error", "error_type", only_with="error_type")
+_index(runs, "history", "asked", "answer", only_with="asked")
+_index(runs, "parent", "parent_id", only_with="parent_id")
+for _name in ("tenant", "customer", "action", "run_id", "conversation"):
+    _index(audit, _name, _name)
+
+
+def column_text(text: str) -> str:
+    """Users' text, escaped as in JSON. PostgreSQL cannot store a NUL."""
+    return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="replace").decode()

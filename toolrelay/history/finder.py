@@ -1,0 +1,138 @@
+"""Finding a run, whether it is in Redis or in the archive.
+
+A run is in the archive before it leaves Redis. So a reader who asks Redis first never misses it.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic_core import from_json
+
+from ..records import Customer, Viewer
+from ..records.ids import new_token
+from ..redis.errors import NotFound, Unavailable
+from ..redis.scripts import Scripts
+from ..store.storage import Storage
+from ..store.values import size_of
+from .copies import Piece, Row
+
+if TYPE_CHECKING:
+    from .archive import Archive
+
+Ask = Callable[..., Awaitable[Any]]
+"""Runs one of the ledger's queries, or its twin in history/archive/queries.py."""
+
+_Answer = TypeVar("_Answer")
+
+_MAX_SCANS = 20
+_MAX_PAGE_BYTES = 8 * 2**20
+_MAX_RESTORES = 3
+_UNDER_WAY = ("queued", "running", "awaiting_approval", "awaiting_input")
+_CALL_FIELDS = ("call", "arguments", "result", None, "traceback", "preview", None)
+"""The field that each column of a call's row is from. The two others are in the transcript."""
+
+
+class History:
+    def __init__(self, scripts: Scripts, storage: Storage, archive: "Archive | None") -> None:
+        self._scripts = scripts
+        self._storage = storage
+        self._archive = archive
+
+    async def archive(self) -> "Archive | None":
+        return self._archive if await self._storage.is_in_use_now("database") else None
+
+    async def read(self, reading: Callable[[Ask], Awaitable[_Answer]]) -> _Answer:
+        """A reading of several pages starts again if the run moves in the middle of it."""
+        try:
+            return await reading(self._scripts.show)
+        except NotFound:
+            if (archive := await self.archive()) is None:
+                raise
+        return await reading(archive.ask)
+
+    async def ask(self, query: str, /, **arguments: object) -> Any:
+        return await self.read(lambda ask: ask(query, **arguments))
+
+    async def page(
+        self, query: str, *, limit: int, cursor: str | None, **filters: object
+    ) -> tuple[list[Row], str | None]:
+        """Rows, newest first, and the cursor to go on from. A page of large rows ends early."""
+        if isinstance(viewer := filters["tenant"], Customer):
+            if filters["customer"] not in (None, viewer.id):
+                return [], None
+            filters |= {"tenant": viewer.tenant, "customer": viewer.id}
+        rows, following = await self._scan(query, limit, cursor, filters)
+        only_in_redis = filters.get("status") in _UNDER_WAY or filters.get("in_doubt")
+        if not only_in_redis and (archive := await self.archive()):
+            older, beyond = await archive.ask(query, limit=limit, cursor=cursor, **filters)
+            # Each list is complete only down to its own cursor.
+            following = max(following or "", beyond or "") or None
+            merged = {_place(row): row for row in (*older, *rows)}
+            rows = [merged[at] for at in sorted(merged, reverse=True) if at[0] >= (following or "")]
+        size = 0
+        for count, row in enumerate(rows[:-1], 1):
+            size += sum(map(size_of, row))
+            if count == limit or size > _MAX_PAGE_BYTES:
+                return rows[:count], _place(row)[0]
+        return rows, following
+
+    async def _scan(
+        self, query: str, limit: int, cursor: str | None, filters: dict[str, object]
+    ) -> tuple[list[Row], str | None]:
+        """Each scan is bounded, so that Redis is never held for long."""
+        rows: list[Row] = []
+        size = 0
+        for _ in range(_MAX_SCANS):
+            found, cursor = await self._scripts.show(
+                query, limit=limit - len(rows), cursor=cursor, **filters
+            )
+            rows += found
+            size += sum(len(text) for row in found for text in row if text)
+            if cursor is None or len(rows) == limit or size > _MAX_PAGE_BYTES:
+                break
+        return rows, cursor
+
+    async def change_call(self, command: str, id: str, tenant: Viewer, **more: object) -> Any:
+        """Run a command on a call. If its run is archived, bring that back first."""
+        for _ in range(_MAX_RESTORES):
+            try:
+                return await self._scripts.run(command, id=id, tenant=tenant, **more)
+            except NotFound:
+                if (archive := await self.archive()) is None:
+                    raise
+            await archive.ask("read_call", id=id, tenant=tenant)
+            await self.restore(id.partition(".")[0])
+        raise Unavailable("This call's run is on its way to the archive: try again.")
+
+    async def restore(self, run_id: str) -> None:
+        """See lua/history/restoring.lua. Raises `NotFound` if the archive does not have the run."""
+        assert self._archive is not None
+        [token] = await self._scripts.run("begin_restore", id=run_id, token=new_token())
+        nonce, events = new_token(), 0
+        row, expires_at = await self._archive.ask("read_head", id=run_id)
+        head = zip(("state", "output", "metadata"), row, strict=True)
+        fields = [text for field in head if field[1] is not None for text in field]
+        await self._scripts.run("stage_run", nonce=nonce, kind="run", values=fields)
+        async for piece in self._archive.pieces(run_id):
+            kind = "run" if piece.kind in ("calls", "fields") else piece.kind
+            values = _call_fields(piece) if piece.kind == "calls" else piece.values
+            await self._scripts.run("stage_run", nonce=nonce, kind=kind, values=values, at=events)
+            events += len(values) * (kind == "events")
+        await self._scripts.run(
+            "finish_restore", id=run_id, token=token, nonce=nonce, expires_at=expires_at
+        )
+
+
+def _place(row: Row) -> tuple[str, str]:
+    state = from_json(row[0])
+    return state["position"], state["id"]
+
+
+def _call_fields(piece: Piece) -> list[str]:
+    fields = []
+    for row in piece.values:
+        key = _place(row)[1].partition(".")[2]
+        for name, value in zip(_CALL_FIELDS, row, strict=True):
+            if name and value is not None:
+                fields += [f"{name}:{key}", value]
+    return fields

@@ -1,0 +1,108 @@
+"""Usage and the audit log, which the ledger notes and the archive keeps."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from ..records import AuditPage, UsagePage, Viewer
+from ..records.positions import between
+from ..redis.errors import Conflict
+from ..redis.scripts import Scripts
+from .finder import History
+
+if TYPE_CHECKING:
+    from .archive import Archive
+
+_MANY = 500
+
+
+class Journal:
+    def __init__(self, scripts: Scripts, history: History) -> None:
+        self._scripts = scripts
+        self._history = history
+
+    async def copy_some(self) -> bool:
+        """Give the archive the oldest entries. True if there may be many more."""
+        if (archive := await self._history.archive()) is None:
+            return False
+        _, entries = await self._scripts.run("read_journal")
+        if not entries:
+            return False
+        await archive.take_journal(entries)
+        await self._scripts.run("trim_journal", last=entries[-1][0])
+        return len(entries) >= _MANY
+
+    async def catch_up(self, most: int | None = None) -> int:
+        """Copy all that is there now, in up to `most` batches. Gives the time that is reached."""
+        now, oldest = await self._scripts.run("read_journal", limit=1)
+        batches = 0
+        while oldest and _time_of(oldest[0][0]) <= now and batches != most:
+            await self.copy_some()
+            _, oldest = await self._scripts.run("read_journal", limit=1)
+            batches += 1
+        return int(min([now, *(_time_of(entry[0]) for entry in oldest)]))
+
+    async def expire(self) -> bool:
+        archive, days = await self._history.archive(), self._scripts.settings.audit_and_usage_days
+        return await archive.expire_journal(datetime.now(UTC), days) if archive else False
+
+    async def usage(
+        self,
+        *,
+        viewer: Viewer,
+        customer: str | None = None,
+        group_by: Sequence[str] = (),
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 1000,
+        cursor: str | None = None,
+    ) -> UsagePage:
+        archive, skip = await self._archive("Usage"), int(cursor or 0)
+        complete_until = await self.catch_up(most=2)
+        rows = await archive.read_usage(
+            viewer=viewer,
+            customer=customer,
+            group_by=group_by,
+            since=since,
+            until=until,
+            skip=skip,
+            limit=limit + 1,
+        )
+        return UsagePage(
+            usage=rows[:limit],
+            next=f"{skip + limit:016}" if len(rows) > limit else None,
+            complete_until=datetime.fromtimestamp(complete_until / 1000, UTC),
+        )
+
+    async def audit(
+        self,
+        *,
+        viewer: Viewer,
+        customer: str | None = None,
+        action: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> AuditPage:
+        archive = await self._archive("The audit log")
+        await self.catch_up(most=2)  # So that whoever has just decided finds the entry.
+        entries, following = await archive.read_audit(
+            viewer=viewer,
+            customer=customer,
+            action=action,
+            limit=limit,
+            **between(since, until, cursor),
+        )
+        return AuditPage(entries=entries, next=following)
+
+    async def _archive(self, what: str) -> "Archive":
+        if archive := await self._history.archive():
+            return archive
+        raise Conflict(
+            f"{what} needs a database: set TOOLRELAY_DATABASE_URL, and run `toolrelay migrate`."
+        )
+
+
+def _time_of(entry_id: str) -> int:
+    return int(entry_id.partition("-")[0])

@@ -1,0 +1,100 @@
+"""The runs that wait for the archive, as the archiver reads them and drops them."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from ..records.ids import new_token
+from ..redis.scripts import Scripts, ms
+from .copies import Piece, Row
+
+IDLE_SECONDS = 2
+"""How long an ended run stays in Redis, for the callers who are about to read it.
+
+It is longer than `REPLAY_SECONDS`, so a request to start a run is never replayed after it has left.
+"""
+
+
+class StillOpen(Exception):
+    """The run has a doubt, or an attempt whose result may yet arrive, so it stays in Redis."""
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """The start of a run's copy. The copy is good if the run still has this version afterwards."""
+
+    state: dict[str, Any]
+    row: Row
+    expires_at: int | None
+    """None if something is under way."""
+    fields: list[str]
+    cursor: str | None
+
+    @property
+    def version(self) -> int:
+        return int(self.state.get("version", 0))
+
+
+class Outbox:
+    def __init__(self, scripts: Scripts) -> None:
+        self._scripts = scripts
+        self._claimant = new_token()
+
+    async def claim(self, limit: int) -> list[str] | None:
+        """The ids of the oldest runs. None while it is another orchestrator's turn."""
+        ids: list[str] | None = await self._scripts.run(
+            "claim_outbox", claimant=self._claimant, limit=limit, age=ms(IDLE_SECONDS)
+        )
+        return ids
+
+    async def head(self, run_id: str) -> Head:
+        row, expires_at, fields, cursor = await self._scripts.run("read_fields", id=run_id)
+        return Head(from_json(row[0]), row, expires_at, fields, cursor)
+
+    async def pieces(self, head: Head) -> AsyncIterator[Piece]:
+        """Raises `StillOpen`, or `NotFound` if the run has left meanwhile."""
+        run, run_id = self._scripts.run, head.state["id"]
+        start = None
+        while True:
+            _, rows, start, _, transcript = await run("read_run", id=run_id, start=start)
+            rows = [row for row in rows if row[0]]
+            if any(_is_open(from_json(row[0])) for row in rows):
+                raise StillOpen
+            yield Piece("calls", rows)
+            if not start:
+                break
+
+        yield Piece("fields", head.fields)
+        cursor = head.cursor
+        while cursor:
+            _, _, fields, cursor = await run("read_fields", id=run_id, cursor=cursor)
+            yield Piece("fields", fields)
+
+        if transcript:
+            yield Piece("transcript", transcript)
+        while not transcript:
+            fields, cursor = await run("read_transcript", id=run_id, cursor=cursor)
+            yield Piece("transcript", fields)
+            if not cursor:
+                break
+
+        after, more = 0, True
+        while more:
+            events, more, _ = await run("read_trace", id=run_id, after=after)
+            if not events:
+                break
+            yield Piece("events", events)
+            after = from_json(events[-1])["id"]
+
+    async def drop(self, runs: Sequence[tuple[str, int, bool]]) -> None:
+        """Each is an id, the version that was read, and whether the archive now has it."""
+        while runs:
+            runs = runs[await self._scripts.run("drop_runs", runs=runs) :]
+
+
+def _is_open(call: dict[str, Any]) -> bool:
+    return bool(call.get("in_doubt")) or any(
+        "reported" not in attempt for attempt in call.get("attempts", ())
+    )

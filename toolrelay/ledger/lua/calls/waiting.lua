@@ -1,0 +1,91 @@
+-- Where a call waits: ready on its queue, or parked with a reason in `waiting_for`.
+--
+--   approval   for a person            backoff   before the next attempt
+--   limit      in its tool's line      thread    for the last attempt's thread to exit
+--   duplicate  for its twin's outcome  worker    for a worker that has its version of the tool
+--   input      for a person's answer   agent     for its sub-agent's run
+--   completion for the job that it started elsewhere
+--
+-- A parked call holds no worker and no message.
+
+local Batch = require('batch')
+local Changes = require('changes')
+local Db = require('db')
+local Deadlines = require('deadlines')
+local Index = require('index')
+local Keys = require('keys')
+local Lines = require('lines')
+local Records = require('records')
+local RunState = require('run_state')
+local Window = require('window')
+
+local Waiting = {}
+
+local REASONS = {
+  approval = true, limit = true, duplicate = true, backoff = true, thread = true, worker = true,
+  input = true, completion = true, agent = true,
+}
+local STATUSES = { queued = true, awaiting_approval = true, awaiting_input = true, running = true }
+local FOR_A_PERSON = { approval = 'awaiting_approval', input = 'awaiting_input' }
+
+-- A call that a later format has parked is left for a process that knows that format.
+function Waiting.is_unknown(call)
+  return not STATUSES[call.status] or (call.waiting_for ~= nil and not REASONS[call.waiting_for])
+end
+
+-- The name under which a tool's limits are counted, or with `own`, those of the call's customer.
+function Waiting.limit_key(call, own)
+  local run = own and Records.run_of(call)
+  return run and call.tool .. '|' .. run.tenant .. '|' .. Records.customer_key(run) or call.tool
+end
+
+-- Take a call out of wherever it waits. Its deadline is for the caller to replace.
+function Waiting.vacate(call)
+  if Records.is_ready(call) then
+    Window.leave(call)
+  elseif call.waiting_for == 'limit' then
+    Lines.remove(Keys.held .. Waiting.limit_key(call, call.held_own), Records.run_of(call), call.id)
+    if call.held_own then
+      Changes.tally(Keys.held_by_customer, call.tool, -1)
+    end
+    call.held_own = nil
+  elseif call.waiting_for == 'duplicate' then
+    Db.call('ZREM', Keys.waiters .. call.twin, call.id)
+    call.twin = nil
+  elseif FOR_A_PERSON[call.waiting_for] then
+    Index.remove(Keys.call_index, call, { 'status:' .. FOR_A_PERSON[call.waiting_for] })
+    RunState.count_awaiting(call, -1)
+  end
+  call.waiting_for = nil
+  Changes.save_call(call)
+end
+
+-- `queued_at` is given where the call has been waiting for a worker all along. It has then had
+-- its turn, and gets a new message at once.
+function Waiting.enqueue(call, queued_at)
+  local has_had_its_turn = queued_at and not call.lined
+  Waiting.vacate(call)
+  call.status, call.queued_at = 'queued', queued_at or Batch.now
+  if has_had_its_turn then
+    Window.publish(call)
+  else
+    Window.join(call)
+  end
+  Deadlines.set('call', call.id, call.queued_at + call.queue_timeout)
+end
+
+function Waiting.park(call, reason, deadline)
+  Waiting.vacate(call)
+  call.status, call.waiting_for = FOR_A_PERSON[reason] or 'queued', reason
+  if FOR_A_PERSON[reason] then
+    Index.add(Keys.call_index, call, { 'status:' .. call.status })
+    RunState.count_awaiting(call, 1)
+  end
+  if deadline then
+    Deadlines.set('call', call.id, deadline)
+  else
+    Deadlines.clear('call', call.id)
+  end
+end
+
+return Waiting

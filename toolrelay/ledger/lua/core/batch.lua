@@ -1,0 +1,30 @@
+-- What the scripts of one batch share. Modules outlive a batch, so everything that a script may
+-- change in memory is here, and `Batch.begin` resets it. Times are milliseconds on Redis's clock.
+
+local Batch = {}
+
+function Batch.begin(writes)
+  Batch.writes = writes -- false for a query
+  local clock = redis.call('TIME')
+  Batch.now_us = clock[1] * 1e6 + clock[2]
+  Batch.now = math.floor(Batch.now_us / 1000)
+  Batch.loaded = {} -- runs and calls by id; see records.lua
+  Batch.run_ids, Batch.call_keys = {}, {} -- the two parts of each call's id; see records.lua
+  Batch.postponed = {} -- a command for each key; see db.lua
+  Batch.changes, Batch.increments, Batch.runs_became_ready = {}, {}, false -- see changes.lua
+  Batch.counting = {} -- the key of each tool's counters; see stats.lua
+  Batch.model_breakers = {} -- each model's breaker, or false; see model_breakers.lua
+  Batch.tallies = {} -- counters that are deleted at zero; see changes.lua
+  Batch.usage = {} -- see journal.lua
+  Batch.windows = {} -- the queues whose lists may have room; see window.lua
+  Batch.room = {} -- how many more messages each of those lists may take
+  Batch.turn = Batch.now_us -- see lines.lua
+  Batch.reported = {} -- the damaged records that this batch has reported
+end
+
+function Batch.begin_script(args)
+  Batch.lease = args.lease -- the length of a lease
+  Batch.emitted = {} -- this script's events, each with its run's id
+end
+
+return Batch

@@ -1,0 +1,119 @@
+-- Every key and channel. A name that ends in a colon is a prefix. What varies always comes last,
+-- so that no id from a caller can spell a key of another kind.
+
+local Keys = {
+  format = 'tr:format', -- the version of everything below
+  migrating_from = 'tr:migrating-from', -- the earlier format, until all the data has moved
+  deadlines = 'tr:deadlines', -- sorted set of `kind:id` by time; see core/timers.lua
+  sweep = 'tr:sweep', -- hash: when the last sweep was, and until when leases are safe
+  had_replicas = 'tr:had-replicas', -- a mark; see core/startup/note_replicas.lua
+
+  run = 'tr:run:', -- hash of a run and its calls; see core/records.lua
+  transcript = 'tr:transcript:', -- hash; see runs/transcript.lua
+  events = 'tr:events:', -- list: the trace
+  awaiting = 'tr:awaiting:', -- sorted set: the calls of a run's sub-agents that need a person
+  idempotency = 'tr:idempotency:', -- hash: run, request
+  tries = 'tr:tries:', -- sorted set: alike requests by try, answered or not; see match_try.lua
+  try = 'tr:try:', -- the request that a try belongs to
+  request_name = 'tr:request-name:', -- a run's id, or nothing if the request was withdrawn first
+  ready_runs = 'tr:ready-runs', -- sorted set by age
+  ready_endings = 'tr:ready-endings', -- the same, for runs whose next step asks no model
+  toolset = 'tr:toolset:', -- hash: tools, runs; see runs/toolsets.lua
+  last_claim = 'tr:last-claim:', -- an orchestrator's last token, and the runs that it got
+  run_index = 'tr:index:runs', -- see core/index.lua
+  call_index = 'tr:index:calls',
+  last_position = 'tr:last-position',
+
+  queues = 'tr:queues', -- hash: the number of each queue's last message
+  messages = 'tr:celery:', -- list that Celery consumes; BROKER_PREFIX in work.py
+  ready = 'tr:ready:', -- sorted set of a queue's calls, by message number
+  heads = 'tr:heads:', -- sorted set: when each number was first seen at the head of the list
+  running = 'tr:running', -- hash: count by queue
+  running_for = 'tr:running-for:', -- hash: a queue's count by `TENANT|CUSTOMER`
+  slots = 'tr:slots', -- hash: the concurrency of each queue's workers
+  backlog = 'tr:backlog', -- hash: runs and calls under way, by tenant
+
+  lined = 'tr:lined:', -- sorted set of a queue's calls that have no message yet; see placement/window.lua
+  line = 'tr:line:', -- see core/lines.lua for this and the next three
+  line_customers = 'tr:line-customers:',
+  line_tenants = 'tr:line-tenants:',
+  line_passed = 'tr:line-passed:',
+
+  paused = 'tr:paused:',
+  held = 'tr:held:', -- sorted set: a tool's calls that wait for a limit, oldest first
+  held_by_customer = 'tr:held-by-customer', -- hash: how many wait for a customer's limit, by tool
+  released = 'tr:released:', -- set: those let go from there and not yet claimed
+  limits = 'tr:limits:', -- what they wait for
+  permits = 'tr:permits:', -- set of the attempts that count towards max_concurrency
+  starts = 'tr:starts:', -- sorted set of the tokens that count towards rate_limit
+  breaker = 'tr:breaker:',
+
+  model_breakers = 'tr:model-gates', -- hash by model; see model_breakers.lua for this and the next three
+  model_line = 'tr:model-line:', -- sorted set of the runs that wait to be let through
+  model_permits = 'tr:model-permits:', -- set of the runs that are asking it
+  model_starts = 'tr:model-starts:', -- sorted set of the requests that count towards its rate_limit
+  model_waiting = 'tr:model-waiting:', -- set of the parked runs that name it
+  model_answered = 'tr:model-answered:', -- a mark, under a digest of a server and a model
+
+  dedupe = 'tr:dedupe:', -- see repeats/dedupe.lua
+  any_context = 'tr:any-context:', -- the dedupe key that a conversation last used, whatever its context
+  alike = 'tr:alike:', -- sorted set of the fingerprints of a customer's equal calls that are in doubt
+  unfinished = 'tr:unfinished:', -- see repeats/unfinished.lua for this and the next
+  unvalidated = 'tr:unvalidated:',
+  under_way = 'tr:under-way:', -- the id of a background call, by its arguments as they were sent
+  waiters = 'tr:waiters:', -- sorted set of the repeats that wait for a dedupe key
+  repeats = 'tr:repeats:', -- set of the repeats that share a call's doubt
+
+  workers = 'tr:workers', -- hash by name; see placement/catalog.lua for this and the next three
+  queue_offers = 'tr:queue-offers',
+  offers = 'tr:offered-tools',
+  definitions = 'tr:definitions',
+  catalog_revision = 'tr:catalog-revision',
+
+  counted_tools = 'tr:counted-tools', -- set
+  tool_counts = 'tr:tool-counts:', -- hash; see stats/stats.lua
+  by_second = 'tr:by-second:', -- sorted sets of its snapshots
+  by_minute = 'tr:by-minute:',
+  counted_models = 'tr:counted-models',
+  model_counts = 'tr:model-counts:',
+  run_counts = 'tr:run-counts',
+
+  storage = 'tr:storage', -- hash: the ids of the store and the database that it belongs with
+  folder = 'tr:folder:', -- hash: a folder's files in base64, where there is no store
+  folder_users = 'tr:folder-users', -- hash; see store/folders.lua for this and the next two
+  folder_holds = 'tr:folder-holds',
+  condemned = 'tr:condemned-folders',
+
+  outbox = 'tr:outbox', -- sorted set of the runs to copy to the archive, by when they became idle
+  archiver = 'tr:archiver', -- the orchestrator whose turn it is to copy them
+  restore_token = 'tr:restore-token:', -- see history/restoring.lua
+  staged = 'tr:staged:', -- the keys of a run that is coming back from the archive
+
+  journal = 'tr:journal', -- stream of usage and audit entries for the archive; see history/journal.lua
+  erasure = 'tr:erasure:', -- hash; see history/commands/create_erasure.lua for this and the next two
+  erasures = 'tr:erasures',
+  erasing = 'tr:erasing:',
+  rewrite_owed = 'tr:rewrite-owed', -- see history/commands/claim_rewrite.lua for this and the next
+  rewrite_pause = 'tr:rewrite-pause',
+  tombstone = 'tr:tombstone:', -- a mark, for a run that was erased a short while ago
+
+  damage = 'tr:damage', -- list of the latest reports; see core/damage.lua
+  damage_count = 'tr:damage-count',
+  set_aside = 'tr:damaged:', -- a key of the wrong type, under its old name
+  nothing = 'tr:nothing', -- never written
+
+  webhook_hosts = 'tr:webhook-hosts', -- set
+  webhooks = 'tr:webhooks:', -- sorted set of a host's deliveries, by when they are due
+
+  -- Only migrations use these.
+  shared_formats = 'tr:formats', -- hash: which formats' processes could work side by side
+  format_1_offers = 'tr:offers', -- hash: each live worker's tools
+  format_1_published = 'tr:published', -- hash: each queue's last known tools
+
+  -- signals.py subscribes to these.
+  ready_signal = 'tr:signal:ready',
+  attention_signal = 'tr:signal:attention',
+  events_signal = 'tr:signal:events:',
+}
+
+return Keys

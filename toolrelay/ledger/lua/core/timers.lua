@@ -1,0 +1,187 @@
+-- What happens when a deadline passes. Each function is named for a kind of deadline, takes the id
+-- after the colon, and may say how much work it did, in calls. core/commands/sweep.lua calls them.
+
+local Agents = require('agents')
+local Attempts = require('attempts')
+local Batch = require('batch')
+local Catalog = require('catalog')
+local Changes = require('changes')
+local Damage = require('damage')
+local Dedupe = require('dedupe')
+local Ending = require('ending')
+local Limits = require('limits')
+local ModelWaits = require('model_waits')
+local Outbox = require('outbox')
+local Purge = require('purge')
+local Records = require('records')
+local Repair = require('repair')
+local RunState = require('run_state')
+local Settle = require('settle')
+local Waiting = require('waiting')
+
+local Timers = {}
+
+local MAX_TAKEOVERS = 3
+local HEAVY = 50
+
+local function lapse(call)
+  local attempt = Records.last_attempt(call)
+  if not attempt.returned and Batch.now >= attempt.started_at + call.timeout + Batch.lease then
+    Attempts.finish(call, Settle.verdict('timed_out', 'timeout', 'The tool did not finish in time.'))
+  else
+    Attempts.finish(call, Settle.verdict('lost', 'worker_lost', 'The worker vanished while running this call.'))
+  end
+end
+
+local function wait_for_worker(call)
+  if Batch.now < call.queued_at + call.queue_timeout then
+    Waiting.enqueue(call, call.queued_at)
+  elseif Limits.is_paused(call.tool) then
+    Limits.hold(call)
+  else
+    Settle.call(call, Settle.verdict('expired', 'queue_timeout',
+      'No worker started this call in time, so it was not run.'))
+  end
+end
+
+-- A record is purged only after its last deadline is gone, so one that is missing was lost.
+local function expected(record, id)
+  if not record then
+    Records.report(id, 'It was under way, but its record is missing.')
+  end
+  return record
+end
+
+local function look_at_child(call)
+  local child = expected(Records.load_run(call.child_run_id), call.child_run_id)
+  if not child or child.ended_at then
+    Agents.give_up(call)
+  elseif call.cancelling then
+    local open = child.open
+    Ending.end_run(child, { status = 'cancelled' })
+    return open
+  else
+    Agents.wait(call)
+  end
+end
+
+function Timers.call(id)
+  local call = expected(Records.load_call(id), id)
+  if not call or call.ended_at then
+    return
+  elseif call.status == 'running' then
+    lapse(call)
+  elseif call.waiting_for == 'backoff' then
+    Limits.dispatch(call)
+  elseif call.waiting_for == 'approval' then
+    Settle.call(call, Settle.verdict('denied', 'approval_timeout',
+      'Nobody approved this call in time, so it was not run.'))
+  elseif call.waiting_for == 'input' then
+    Settle.call(call, Settle.verdict('denied', 'answer_timeout', 'Nobody answered the question in time.'))
+  elseif call.waiting_for == 'completion' then
+    local outcome = Settle.verdict('timed_out', 'completion_timeout', 'The job did not report in time.')
+    Settle.cut_off(call, outcome, Records.last_attempt(call))
+  elseif call.waiting_for == 'agent' then
+    return look_at_child(call)
+  elseif call.waiting_for == 'thread' then
+    Settle.call(call, Settle.verdict('timed_out', 'timeout',
+      'The tool did not finish in time, and could not be stopped.'))
+  elseif call.waiting_for == 'worker' or Records.is_ready(call) then
+    wait_for_worker(call)
+  end
+end
+
+function Timers.linger(id)
+  local call = expected(Records.load_call(id), id)
+  if call and call.lingering then
+    Attempts.stop_lingering(call)
+  end
+end
+
+function Timers.run(id)
+  local run = expected(Records.load_run(id), id)
+  if not run then
+    return
+  end
+  RunState.drop_lease(run)
+  run.takeovers = (run.takeovers or 0) + 1
+  if run.takeovers < MAX_TAKEOVERS then
+    return RunState.make_ready(run)
+  end
+  local message = 'Three orchestrators in a row vanished during the same step of this run: see their logs.'
+  Ending.end_run(run, { status = 'failed', error = { type = 'orchestrator_lost', message = message } })
+end
+
+function Timers.timeout(id)
+  local run = expected(Records.load_run(id), id)
+  if run then
+    local open = run.open
+    Ending.end_run(run, { status = 'incomplete', stop_reason = 'run_timeout' })
+    return open
+  end
+end
+
+function Timers.unstarted(id)
+  local run = Records.load_run(id)
+  return run and Ending.cancel_unstarted(run).read
+end
+
+function Timers.wait(id)
+  local run = Records.load_run(id)
+  if run then
+    ModelWaits.wake(run)
+  end
+end
+
+function Timers.model(name)
+  ModelWaits.look(name)
+  return HEAVY
+end
+
+function Timers.purge(id)
+  Changes.flush() -- It reads the hash itself.
+  return Purge.run(id)
+end
+
+function Timers.backfill(after)
+  Outbox.backfill(after)
+  return 4 * HEAVY
+end
+
+function Timers.held(limit_key)
+  if Damage.count() > 0 then
+    Repair.limits(limit_key)
+  end
+  return Limits.release_held(limit_key)
+end
+
+function Timers.waiters(key)
+  Dedupe.check_waiters(key)
+  return HEAVY
+end
+
+function Timers.worker(name)
+  Catalog.drop_worker(name)
+end
+
+function Timers.slots()
+  Catalog.count_slots()
+  return HEAVY
+end
+
+function Timers.catalog()
+  Catalog.drop_unused()
+  return HEAVY
+end
+
+function Timers.repair(id)
+  Repair.record(id)
+end
+
+function Timers.scrub(place)
+  Changes.flush() -- A run that this batch has made must not look as if it were gone.
+  Repair.scrub(place)
+  return HEAVY
+end
+
+return Timers

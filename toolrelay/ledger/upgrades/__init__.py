@@ -1,0 +1,1 @@
+"""Opening a ledger that an earlier release wrote."""

@@ -1,0 +1,50 @@
+"""Moves the data of an earlier format into this release's. upgrade.py decides when.
+
+Any number of processes may do this at once, and any may die half-way. Each step is one small
+script that finds what is left to do in the data itself. No work goes on until the last has run.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import structlog
+from pydantic import TypeAdapter, ValidationError
+
+from ...records import ToolSpec
+from ..offers import Offers
+
+log = structlog.get_logger()
+
+RunScript = Callable[..., Awaitable[Any]]
+
+_SPECS = TypeAdapter(list[ToolSpec])
+
+
+async def _store_each_definition_once(run: RunScript) -> None:
+    while found := await run("read_format_1_offer"):
+        queue, text = found
+        try:
+            specs = _SPECS.validate_json(text)
+        except ValidationError:
+            log.warning("ledger.damaged", record=f"the tools of the queue {queue}")
+            specs = []
+        offers = Offers()
+        await run("move_format_1_offer", queue=queue, offer=offers.add(specs), **offers.texts)
+
+
+async def _hold_open_doubts(run: RunScript) -> None:
+    [after] = await run("hold_open_doubts")
+    while after:
+        [after] = await run("hold_open_doubts", after=after)
+
+
+_MOVES = {2: _store_each_definition_once, 7: _hold_open_doubts}
+"""What brings the data to each format. The other formats only added keys and fields."""
+
+
+async def migrate(run: RunScript, from_format: int) -> None:
+    """Call this once begin_migration.lua has set the format."""
+    for to_format, move in _MOVES.items():
+        if to_format > from_format:
+            await move(run)
+    await run("end_migration")

@@ -1,0 +1,1 @@
+"""Talking to Redis: connections, Sentinel, the script runner, signals and replicas."""

@@ -1,0 +1,37 @@
+"""Telling the model what is wrong with its arguments."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from ..text import shorten
+from ..tools.errors import InvalidArguments
+
+MAX_PROBLEMS = 5
+Location = Sequence[str | int]
+
+
+class Problem(NamedTuple):
+    location: Location
+    text: str
+
+
+def refusal(problems: Iterable[Problem]) -> InvalidArguments:
+    found = list(
+        dict.fromkeys((_path(at), shorten(text, 300)) for at, text in islice(problems, 200))
+    )
+    lines = [f"- {path}: {text}" if path else f"- {text}" for path, text in found[:MAX_PROBLEMS]]
+    if len(found) > MAX_PROBLEMS:
+        lines.append("- and more")
+    paths = ", ".join(dict.fromkeys(path for path, _ in found[:MAX_PROBLEMS] if path))
+    return InvalidArguments(
+        "\n".join(["Invalid arguments:", *lines, "Correct them and call again."]),
+        summary=f"Invalid arguments: {paths}." if paths else "Invalid arguments.",
+    )
+
+
+def _path(location: Location) -> str:
+    path = "".join(
+        f"[{step}]" if isinstance(step, int) else f".{shorten(step, 40)}" for step in location
+    )
+    return shorten(path.removeprefix("."), 120)

@@ -1,0 +1,1 @@
+"""Counts and percentiles for tools, models and queues."""

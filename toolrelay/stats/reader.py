@@ -1,0 +1,180 @@
+"""Fleet-wide figures for tools, models and queues."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from pydantic_core import from_json
+
+from ..records import QueueInfo, ToolStats, WorkerInfo
+from ..redis.library import library
+from ..redis.rows import decode_readable, decode_rows
+from ..redis.scripts import Scripts, pairs
+from .counters import Counters
+from .models import ModelState
+
+MAX_WINDOW_SECONDS = 86400
+UNKNOWN_TOOL = "(unknown)"
+"""The one series for every name that a model invents."""
+
+
+class ToolsSince(NamedTuple):
+    since: datetime
+    """Rounded down to a second, or to a minute if it is over a quarter of an hour ago."""
+    tools: list[ToolStats]
+
+
+class Point(NamedTuple):
+    start: datetime
+    end: datetime
+    stats: ToolStats
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Totals:
+    """Counts since the ledger was made, and the gauges of this moment."""
+
+    tools: dict[str, Counters]
+    """Families `status`, `error`; histograms `duration`, `wait`; `retries`; `deduplicated`."""
+    models: dict[str, Counters]
+    """Families `error` and `tokens` (`prompt`, `completion`), and the histogram `duration`."""
+    runs: dict[str, int]
+    """Ended runs, by status."""
+    open_runs: int
+    open_calls: int
+    awaiting_approval: int
+    awaiting_input: int
+    in_doubt: int
+    damaged_records: int
+    """How often a record was found damaged, or a script failed on one."""
+
+
+class Damage(BaseModel):
+    at: datetime
+    record: str
+    """A Redis key, or the id of a run or a call."""
+    error: str
+
+
+def worst_first(tools: Iterable[ToolStats]) -> list[ToolStats]:
+    return sorted(tools, key=lambda t: (-(t.failure_rate or 0), -t.failures, -t.calls, t.name))
+
+
+class QueueUser(NamedTuple):
+    tenant: str
+    customer: str | None
+    running: int
+    ready: int
+
+
+class Growth(NamedTuple):
+    runs: int
+    """How many Redis holds."""
+    recent_runs: int
+    """How many of those began lately."""
+    waiting: int
+    """How many wait to be archived."""
+    behind_seconds: float
+    """For how long the oldest of those has waited."""
+
+
+class Stats:
+    def __init__(self, scripts: Scripts) -> None:
+        self._scripts = scripts
+
+    async def tools(self, window: int) -> ToolsSince:
+        """Every tool that has ever ended a call, over the last `window` seconds, worst first."""
+        edges, series = await self._read(window, points=1, tool=None)
+        return ToolsSince(edges[0], worst_first(steps[0] for steps in series.values()))
+
+    async def series(self, tool: str, window: int, points: int) -> list[Point]:
+        """One tool's window in up to `points` steps, oldest first."""
+        edges, series = await self._read(window, points=points, tool=tool)
+        return [
+            Point(*span, stats) for span, stats in zip(pairwise(edges), series[tool], strict=True)
+        ]
+
+    async def _read(
+        self, window: int, *, points: int, tool: str | None
+    ) -> tuple[list[datetime], dict[str, list[ToolStats]]]:
+        edges, steps = await self.counts(window=window, points=points, tool=tool)
+        series = {name: [step.tool_stats(name) for step in own] for name, own in steps.items()}
+        return [datetime.fromtimestamp(edge, UTC) for edge in edges], series
+
+    async def counts(self, **wanted: object) -> tuple[list[int], dict[str, list[Counters]]]:
+        """The edges of some steps, the last being now, and what each tool counted in each step."""
+        edges, rows = await self._scripts.run("read_stats", **wanted)
+        steps = {}
+        for name, totals, snapshots in rows:
+            now = Counters.parse(pairs(totals))
+            # With no snapshot since an edge, nothing has been counted since.
+            levels = [Counters.parse(pairs(from_json(s) or [])) if s else now for s in snapshots]
+            steps[name] = [b - a for a, b in pairwise([*levels, now])]
+        return edges, steps
+
+    async def growth(self, *, recent_seconds: int = 0) -> Growth:
+        runs, recent, waiting, behind = await self._scripts.run(
+            "read_growth", seconds=recent_seconds
+        )
+        return Growth(runs, recent, waiting, behind / 1000)
+
+    async def totals(self) -> Totals:
+        tools, models, runs, gauges = await self._scripts.run("read_totals")
+        open_runs, open_calls, awaiting_approval, awaiting_input, in_doubt, damaged = gauges
+        return Totals(
+            tools={name: Counters.parse(pairs(fields)) for name, fields in tools},
+            models={name: Counters.parse(pairs(fields)) for name, fields in models},
+            runs=dict(Counters.parse(pairs(runs)).values),
+            open_runs=open_runs,
+            open_calls=open_calls,
+            awaiting_approval=awaiting_approval,
+            awaiting_input=awaiting_input,
+            in_doubt=in_doubt,
+            damaged_records=damaged,
+        )
+
+    async def damaged(self) -> list[Damage]:
+        """The last few damaged records that were found within a day, newest first."""
+        return [
+            report.model_copy(update={"error": library().locate(report.error)})
+            for report in decode_readable(Damage, await self._scripts.run("read_damage"))
+        ]
+
+    async def models(self) -> list[ModelState]:
+        """The models that are failing, or that runs wait for."""
+
+        def decode(row: list[Any]) -> ModelState:
+            return ModelState.model_validate(
+                {**from_json(row[1]), "name": row[0], "waiting": row[2]}
+            )
+
+        return decode_rows(decode, sorted(await self._scripts.run("read_models")))
+
+    async def queue_users(self, queue: str) -> list[QueueUser]:
+        """Whose calls it is running, and whose are next. Up to a few hundred, largest first."""
+        users: dict[str, QueueUser] = {}
+        for name, running, ready in await self._scripts.run("read_queue_users", queue=queue):
+            tenant, _, customer = name.partition("|")
+            _, _, ran, waited = users.get(name) or ("", "", 0, 0)
+            users[name] = QueueUser(tenant, customer or None, running + ran, ready + waited)
+        return sorted(users.values(), key=lambda user: -user.running - user.ready)
+
+    async def queues(self) -> list[QueueInfo]:
+        rows, listed = await self._scripts.run("read_queues")
+        workers = decode_readable(WorkerInfo, listed)
+        return [
+            QueueInfo(
+                name=name,
+                depth=depth,
+                running=running,
+                demand=depth + running,
+                oldest_seconds=oldest_ms / 1000,
+                workers=sum(name in worker.queues for worker in workers),
+                capacity=sum(w.concurrency - w.stuck for w in workers if name in w.queues),
+                stuck=sum(w.stuck for w in workers if name in w.queues),
+            )
+            for name, depth, running, oldest_ms in sorted(rows)
+        ]

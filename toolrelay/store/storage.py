@@ -1,0 +1,106 @@
+"""Which store and which database the ledger belongs with.
+
+A process that used another, or none, would lose values or runs in silence. So Redis records their
+ids, and every process compares.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import structlog
+
+from ..redis.errors import Outdated, Unavailable
+from ..redis.scripts import Scripts, pairs
+from .backing import VARIABLES, Backing
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 0.5
+
+
+class Storage:
+    def __init__(self, scripts: Scripts, configured: Mapping[str, Backing | None]) -> None:
+        """`configured` has each kind that this process needs, with None where none is set."""
+        self._scripts = scripts
+        self.configured = configured
+
+    def is_in_use(self, kind: str) -> bool:
+        """As of the last check."""
+        backing = self.configured.get(kind)
+        return backing is not None and backing.expected is not None
+
+    async def is_in_use_now(self, kind: str) -> bool:
+        """For a reader, since another process may have started to use it since the last check."""
+        if self.configured.get(kind) and not self.is_in_use(kind):
+            await self._compare(adopt=False)
+        return self.is_in_use(kind)
+
+    def not_taken_up(self) -> list[str]:
+        """A sentence for each that is set, but that the ledger does not use yet."""
+        return [
+            f"{VARIABLES[kind]} is set, but this Redis has earlier data and does not use that "
+            f"{kind} yet. Once every process has the setting, run `toolrelay migrate`."
+            for kind, backing in self.configured.items()
+            if backing and not self.is_in_use(kind)
+        ]
+
+    async def attach(self) -> None:
+        """At start. Only an empty ledger, which is about to take them up, has to wait for them."""
+        give_up_at = time.monotonic() + self._scripts.settings.redis_start_seconds
+        while True:
+            try:
+                await self.check()
+                break
+            except Unavailable:
+                if time.monotonic() >= give_up_at:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+        for warning in self.not_taken_up():
+            log.warning("storage.not_taken_up", detail=warning)
+
+    async def check(self, *, adopt: bool = False) -> None:
+        """Raises `Outdated` if this process must not go on. Call it now and then."""
+        await self._compare(adopt=adopt)
+        for backing in self.configured.values():
+            if backing and backing.expected and not backing.is_verified:
+                with suppress(*(() if adopt else (Unavailable,))):  # Its first use checks it too.
+                    await backing.verify()
+
+    async def check_unchanged(self, recorded: Mapping[str, str]) -> None:
+        """Before an upgrade: raises unless each one is usable and the right one. Writes nothing."""
+        for kind, backing in self.configured.items():
+            if backing:
+                await backing.inspect(recorded.get(kind))
+            elif kind in recorded:
+                raise _not_set(kind)
+
+    async def upgrade(self, recorded: Mapping[str, str]) -> None:
+        """Bring those that the ledger uses up to date, however long that takes."""
+        await self.check_unchanged(recorded)
+        for kind, backing in self.configured.items():
+            if backing and kind in recorded:
+                await backing.identify(create=True)
+
+    async def _compare(self, *, adopt: bool) -> None:
+        flat, has_had_runs = await self._scripts.run("read_storage")
+        recorded = pairs(flat)
+        for kind, backing in self.configured.items():
+            if backing is None:
+                if kind in recorded:
+                    raise _not_set(kind)
+            elif kind in recorded:
+                backing.expected = recorded[kind]
+            elif adopt or not has_had_runs or backing.expected:  # The last: Redis was emptied.
+                identity = await backing.identify(create=True)
+                [backing.expected] = await self._scripts.run(
+                    "adopt_storage", kind=kind, identity=identity
+                )
+
+
+def _not_set(kind: str) -> Outdated:
+    return Outdated(
+        f"This Redis belongs with a {kind}, and {VARIABLES[kind]} is not set. "
+        "Set it as on the other processes."
+    )

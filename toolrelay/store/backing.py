@@ -80,17 +80,28 @@ class Backing(ABC):
             return False
         return True
 
-    async def run(self, work: Callable[[], _Result], *, seconds: float | None) -> _Result:
+    async def run(
+        self,
+        work: Callable[[], _Result],
+        *,
+        seconds: float | None,
+        threads: CapacityLimiter | None = None,
+    ) -> _Result:
         """Do blocking work on it. Raises `Unavailable` if it fails, or takes longer than this."""
         if not self.is_verified:
             await self.verify()
-        return await self._in_thread(work, seconds)
+        return await self._in_thread(work, seconds, threads)
 
-    async def _in_thread(self, work: Callable[[], _Result], seconds: float | None) -> _Result:
+    async def _in_thread(
+        self,
+        work: Callable[[], _Result],
+        seconds: float | None,
+        threads: CapacityLimiter | None = None,
+    ) -> _Result:
         try:
             async with asyncio.timeout(seconds):
                 result = await to_thread.run_sync(
-                    work, abandon_on_cancel=True, limiter=self._threads
+                    work, abandon_on_cancel=True, limiter=threads or self._threads
                 )
         except self.outages as error:
             cause = self._describe(error) or f"no answer in {seconds} s"

@@ -18,7 +18,8 @@ class FolderStore(Store):
     outages = (OSError,)
 
     def __init__(self, url: SplitResult) -> None:
-        self._root = Path(unquote(url.path))
+        path = unquote(url.path)
+        self._root = Path(path[1:]).expanduser() if path.startswith("/~/") else Path(path)
         super().__init__(str(self._root))
 
     def _read_identity(self, *, create: bool) -> str | None:

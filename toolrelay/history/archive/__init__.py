@@ -5,15 +5,16 @@ The modules here do blocking work on a connection, and `Archive` runs that work 
 
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, exc, select
+from anyio import CapacityLimiter
+from sqlalchemy import Connection, Engine, exc, select
 
 from ...records import AuditEntry, UsageRow
 from ...store.backing import Backing
 from ..copies import Copy, Piece
 from . import erasing, hours, journal, saving, schema
-from .database import CONNECTIONS, address_of, open_engine, writing
+from .database import address_of, is_read_only, open_engine, reading, writing
 from .queries import QUERIES
 from .tables import folders
 
@@ -21,6 +22,14 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _READ_SECONDS = 15
+_READERS = 6
+
+
+class _Writer(NamedTuple):
+    """A connection and a thread of its own, which reads that are slow cannot take."""
+
+    engine: Engine
+    thread: CapacityLimiter
 
 
 class Archive(Backing):
@@ -32,11 +41,15 @@ class Archive(Backing):
     )
 
     def __init__(self, url: str) -> None:
-        self._engine = open_engine(url)
-        super().__init__(address_of(self._engine), threads=CONNECTIONS)
+        self._engine = open_engine(url, _READERS)
+        self._archiver = _Writer(open_engine(url), CapacityLimiter(1))
+        self._writer = _Writer(open_engine(url), CapacityLimiter(1))
+        super().__init__(address_of(self._engine), threads=_READERS)
 
     def close(self) -> None:
-        self._engine.dispose()
+        """Drop every connection. Later work makes new ones."""
+        for engine in (self._engine, self._archiver.engine, self._writer.engine):
+            engine.dispose()
 
     async def try_out(self) -> None:
         """A write, since a replica or a full disk would still answer a read."""
@@ -47,7 +60,7 @@ class Archive(Backing):
 
     async def save(self, copies: Sequence[Copy]) -> None:
         """In one transaction. Their pieces are read in its thread."""
-        await self.write(saving.save, copies)
+        await self._in_transaction(lambda c: saving.save(c, copies), None, self._archiver)
 
     async def pieces(self, run_id: str) -> AsyncIterator[Piece]:
         start = 0
@@ -124,7 +137,7 @@ class Archive(Backing):
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
         def connected() -> _Result:
-            with self._engine.connect() as connection:
+            with reading(self._engine) as connection:
                 return work(connection, *args, **kwargs)
 
         return await self.run(connected, seconds=_READ_SECONDS)
@@ -139,13 +152,24 @@ class Archive(Backing):
         return await self._in_transaction(lambda c: work(c, *args, **kwargs), None)
 
     async def _in_transaction(
-        self, work: Callable[[Connection], _Result], seconds: float | None
+        self,
+        work: Callable[[Connection], _Result],
+        seconds: float | None,
+        writer: _Writer | None = None,
     ) -> _Result:
-        def whole() -> _Result:
-            with writing(self._engine) as connection:
-                return work(connection)
+        engine, thread = writer or self._writer
 
-        return await self.run(whole, seconds=seconds)
+        def whole() -> _Result:
+            try:
+                with writing(engine) as connection:
+                    return work(connection)
+            except exc.DBAPIError as error:
+                # After a failover, every open connection may lead to what is now a standby.
+                if is_read_only(error):
+                    self.close()
+                raise
+
+        return await self.run(whole, seconds=seconds, threads=thread)
 
     def _read_identity(self, *, create: bool) -> str | None:
         return schema.prepare(self._engine, create=create)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine, inspect, select, text
 
+from ...errors import Outdated
 from ...private import keep_private, require_writable
-from .database import writing
+from .database import NO_TIMEOUTS, reading, writing
 from .tables import REVISION, VERSION_TABLE, meta
 
 _MAY_UPGRADE = text(
@@ -27,14 +28,15 @@ def prepare(engine: Engine, *, create: bool) -> str | None:
             path.touch(mode=0o600, exist_ok=False)
         for suffix in ("", "-wal", "-shm"):  # SQLite gives new ones the database's mode.
             keep_private(Path(f"{path.resolve()}{suffix}"))
-    with engine.connect() as connection:
+    with reading(engine) as connection:
+        _require_unicode(connection)
         revision = _revision(connection)
     if not (revision or create):
         return None
     if revision < int(REVISION):
-        with writing(engine) as connection:
+        with writing(engine, NO_TIMEOUTS) as connection:
             _upgrade(connection)
-    with engine.connect() as connection:
+    with reading(engine) as connection:
         return read_meta(connection, "id")
 
 
@@ -44,7 +46,8 @@ def look_at(engine: Engine) -> str | None:
         require_writable(path := Path(engine.url.database or ""))
         if not path.exists():
             return None
-    with engine.connect() as connection:
+    with reading(engine) as connection:
+        _require_unicode(connection)
         revision = _revision(connection)
         if engine.name == "postgresql":
             if connection.scalar(text("SHOW transaction_read_only")) == "on":
@@ -64,6 +67,18 @@ def read_meta(connection: Connection, name: str) -> str | None:
 def write_meta(connection: Connection, name: str, value: object) -> None:
     connection.execute(meta.delete().where(meta.c.name == name))
     connection.execute(meta.insert().values(name=name, value=str(value)))
+
+
+def _require_unicode(connection: Connection) -> None:
+    if connection.engine.name != "postgresql":
+        return
+    encoding = connection.scalar(text("SHOW server_encoding"))
+    if encoding not in ("UTF8", "SQL_ASCII"):  # SQL_ASCII keeps any bytes as they are.
+        raise Outdated(
+            f"The database in TOOLRELAY_DATABASE_URL has the encoding {encoding}, which cannot "
+            "hold every language's text. Make one with `CREATE DATABASE toolrelay ENCODING 'UTF8' "
+            "LOCALE 'C' TEMPLATE template0`. If this one has runs, copy them there with pg_dump."
+        )
 
 
 def _revision(connection: Connection) -> int:

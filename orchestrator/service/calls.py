@@ -1,7 +1,6 @@
 """Reading calls, and what people decide about them."""
 
 from collections import Counter
-from datetime import datetime
 from typing import Any
 
 import structlog
@@ -10,6 +9,7 @@ from toolrelay.jsontext import dumps
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.failures import UNCERTAIN
 from toolrelay.records import Call, CallPage, CallStatus, Retried
+from toolrelay.records.filters import CallFilter
 from toolrelay.schemas.checking import screen_arguments
 from toolrelay.tools.errors import InvalidArguments
 
@@ -32,36 +32,8 @@ class Calls:
         return await self._ledger.calls.read(call_id, tenant=caller.viewer)
 
     @requires(*READERS)
-    async def page(
-        self,
-        caller: Caller,
-        *,
-        customer: str | None = None,
-        tool: str | None = None,
-        status: str | None = None,
-        in_doubt: bool | None = None,
-        failed: bool | None = None,
-        error_type: str | None = None,
-        tool_call_id: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> CallPage:
-        return await self._ledger.calls.page(
-            tenant=caller.viewer,
-            customer=customer,
-            tool=tool,
-            status=status,
-            in_doubt=in_doubt,
-            failed=failed,
-            error_type=error_type,
-            tool_call_id=tool_call_id,
-            since=since,
-            until=until,
-            limit=limit,
-            cursor=cursor,
-        )
+    async def page(self, caller: Caller, wanted: CallFilter) -> CallPage:
+        return await self._ledger.calls.page(wanted, tenant=caller.viewer)
 
     @requires("approve")
     async def approve(
@@ -135,7 +107,7 @@ class Calls:
         """Retry one page of a tool's failed calls, newest first."""
         filters = wanted.model_dump(exclude={"dry_run", "include_uncertain"})
         calls, following = await self._ledger.calls.failures(
-            tenant=caller.viewer, limit=_RETRY_PAGE, **filters
+            CallFilter(limit=_RETRY_PAGE, **filters), tenant=caller.viewer
         )
         retried, skipped = 0, Counter[str]()
         taken = (None, UNCERTAIN) if wanted.include_uncertain else (None,)

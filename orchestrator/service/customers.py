@@ -1,6 +1,7 @@
 """What customers have used, what was decided about their calls, and erasing them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 import structlog
@@ -8,6 +9,7 @@ import structlog
 from toolrelay.history.erasures import ErasureFilter
 from toolrelay.ledger import Ledger
 from toolrelay.records import AuditPage, Erasure, UsagePage
+from toolrelay.records.filters import AuditFilter
 
 from .caller import READERS, Caller, requires
 from .errors import InvalidRequest, NotFound
@@ -51,28 +53,11 @@ class Customers:
         )
 
     @requires(*READERS)
-    async def audit(
-        self,
-        caller: Caller,
-        *,
-        customer: str | None = None,
-        action: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> AuditPage:
-        if action is not None and action not in ACTIONS:
+    async def audit(self, caller: Caller, wanted: AuditFilter) -> AuditPage:
+        if wanted.action is not None and wanted.action not in ACTIONS:
             raise InvalidRequest("action", f"Must be one of {', '.join(ACTIONS)}.")
-        return await self._ledger.journal.audit(
-            viewer=caller.viewer,
-            customer=_known_to(caller, customer),
-            action=action,
-            since=since,
-            until=until,
-            limit=limit,
-            cursor=cursor,
-        )
+        wanted = replace(wanted, customer=_known_to(caller, wanted.customer))
+        return await self._ledger.journal.audit(wanted, viewer=caller.viewer)
 
     @requires("erase")
     async def erase(self, caller: Caller, asked: ErasureRequest) -> Erasure:

@@ -1,12 +1,11 @@
 """Reading, listing and cancelling runs."""
 
-from datetime import datetime
-
 import structlog
 
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.runs import AbridgedRun
 from toolrelay.records import Message, ModelRequest, Run, RunPage, RunStatus
+from toolrelay.records.filters import RunFilter
 
 from ..engine.images import load_images
 from ..engine.prompts import prompt_for
@@ -38,32 +37,8 @@ class Runs:
         return await self._polls.read(run_id, caller.viewer, wait, until_person=until_person)
 
     @requires(*READERS)
-    async def page(
-        self,
-        caller: Caller,
-        *,
-        customer: str | None = None,
-        status: str | None = None,
-        conversation_id: str | None = None,
-        parent_run_id: str | None = None,
-        children: bool = False,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> RunPage:
-        return await self._ledger.runs.page(
-            tenant=caller.viewer,
-            customer=customer,
-            status=status,
-            conversation_id=conversation_id,
-            parent_run_id=parent_run_id,
-            children=children,
-            since=since,
-            until=until,
-            limit=limit,
-            cursor=cursor,
-        )
+    async def page(self, caller: Caller, wanted: RunFilter) -> RunPage:
+        return await self._ledger.runs.page(wanted, tenant=caller.viewer)
 
     @requires(*READERS)
     async def history(self, caller: Caller, run_id: str) -> list[Message]:

@@ -15,6 +15,7 @@ from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Claim, Grant, Lease
 from toolrelay.orchestrator.engine.archiver import Archiver
 from toolrelay.records import CallStatus, RunStatus, ToolSpec, WorkerInfo
+from toolrelay.records.filters import AuditFilter, CallFilter, RunFilter
 from toolrelay.records.ids import call_key, new_run_id, new_token
 from toolrelay.records.outcome import Outcome
 from toolrelay.tools.execution.repeat_keys import Asker, repeat_keys
@@ -70,6 +71,15 @@ class Desk:
         self.wait(self.ledger.__aexit__())
         self._runner.close()
         self.redis.close()
+
+    def list_runs(self, tenant=None, **filters):
+        return self.runs.page(RunFilter(**filters), tenant=tenant)
+
+    def list_calls(self, tenant=None, **filters):
+        return self.calls.page(CallFilter(**filters), tenant=tenant)
+
+    def list_audit(self, viewer=None, **filters):
+        return self.journal.audit(AuditFilter(**filters), viewer=viewer)
 
     def turn(self, run_id, *tools, arguments="{}", first=0):
         ids = [f"c{first + n}" for n in range(len(tools))]

@@ -50,7 +50,7 @@ def rows(desk, table):
 def every_page(read, name, **filters):
     found, cursor = [], None
     while True:
-        page = read(**{"tenant": None, "limit": 3, **filters}, cursor=cursor)
+        page = read(**{"limit": 3, **filters}, cursor=cursor)
         found += getattr(page, name)
         if not (cursor := page.next):
             return found
@@ -85,8 +85,8 @@ def test_every_read_and_filter_gives_the_same_before_during_and_after_the_move(d
     ]
 
     def everything():
-        lists = [every_page(desk.runs.page, "runs", **f) for f in shared + of_runs]
-        lists += [every_page(desk.calls.page, "calls", **f) for f in shared + of_calls]
+        lists = [every_page(desk.list_runs, "runs", **f) for f in shared + of_runs]
+        lists += [every_page(desk.list_calls, "calls", **f) for f in shared + of_calls]
         assert all(lists)
         run_id = ids[0].partition(".")[0]
         stored = desk.runs.stored(run_id, tenant="a")
@@ -164,7 +164,7 @@ def test_an_archived_call_is_retried_once_however_many_ask_at_once(desk):
         return await asyncio.gather(*(desk.ledger.calls.retry(failed, tenant=None) for _ in "abcd"))
 
     (retry,) = {call.id for call in desk.wait(together())}
-    listed = {call.id: call for call in every_page(desk.calls.page, "calls")}
+    listed = {call.id: call for call in every_page(desk.list_calls, "calls")}
     assert list(listed) == [retry, other, failed]
     assert listed[failed].retried_by == retry
     assert listed[retry].arguments == listed[failed].arguments
@@ -232,7 +232,7 @@ def test_a_large_run_is_copied_read_and_restored_in_pieces(desk):
     desk.archive()
     assert not desk.in_redis(ids[0])
     assert desk.run(ids[0]) == before
-    assert [call.id for call in every_page(desk.calls.page, "calls", limit=200)] == ids[::-1]
+    assert [call.id for call in every_page(desk.list_calls, "calls", limit=200)] == ids[::-1]
     pages = desk.runs.trace(before.id, tenant=None)
     assert pages.more
     desk.calls.retry(ids[-1], tenant=None)

@@ -5,14 +5,13 @@ from datetime import UTC, datetime, timedelta
 
 from tests.ledger.desk import CRASHED, RETRY, spec
 from tests.ledger.test_repeats import PLAIN, SAFE, ask, expire, ran, retry_in_bulk
+from toolrelay.records.filters import CallFilter
 
 
 def passed_over(desk):
     now, day = datetime.now(UTC), timedelta(days=1)
-    filters = {"tenant": None, "customer": None, "error_type": None, "cursor": None}
-    calls, _ = desk.calls.failures(
-        tool="work", since=now - day, until=now + day, limit=9, **filters
-    )
+    wanted = CallFilter(tool="work", since=now - day, until=now + day, limit=9)
+    calls, _ = desk.calls.failures(wanted, tenant=None)
     return [call.passed_over for call in calls]
 
 

@@ -178,8 +178,8 @@ def test_each_decision_is_audited_once_and_outlives_its_run(keeper):
     desk.work(retry.id)
     desk.fire("purge", retry.run_id)
 
-    first = desk.journal.audit(viewer=None, limit=4)
-    entries = (first.entries + desk.journal.audit(viewer=None, cursor=first.next).entries)[::-1]
+    first = desk.list_audit(limit=4)
+    entries = (first.entries + desk.list_audit(cursor=first.next).entries)[::-1]
     assert [entry.action for entry in entries] == [
         "approve",
         "deny",
@@ -202,8 +202,8 @@ def test_each_decision_is_audited_once_and_outlives_its_run(keeper):
         "preview": "May I?",
         "reason": "Fine.",
     }
-    assert desk.journal.audit(viewer="acme", action="resolve").entries == [entries[3]]
-    assert desk.journal.audit(viewer=Customer("acme", "ben")).entries == []
+    assert desk.list_audit(viewer="acme", action="resolve").entries == [entries[3]]
+    assert desk.list_audit(viewer=Customer("acme", "ben")).entries == []
 
 
 def erase(desk, **wanted):
@@ -269,7 +269,7 @@ def test_an_erased_customer_leaves_no_content_and_their_payment_is_not_repeated(
     assert repeat.error.type == "already_done"
     assert [desk.call(call.id) for call in others] == others
     assert desk.journal.usage(viewer="acme", customer="ana").usage[0].runs == 6
-    audited = desk.journal.audit(viewer=None, customer="ana").entries
+    audited = desk.list_audit(customer="ana").entries
     assert [(e.action, e.by, e.tool) for e in audited] == [
         ("erase", "privacy", None),
         ("deny", "desk", "work"),
@@ -293,7 +293,7 @@ def test_erasing_a_run_reaches_its_forks_and_continuations_and_no_others(keeper,
     (queued,) = desk.start(spec(), arguments=json.dumps({"a": MARK}), forked_from=fork)
     assert erase(desk, run_id=second).runs == 4
     assert MARK not in everywhere(desk, tmp_path)
-    assert [run.id for run in desk.runs.page(tenant=None).runs] == [first]
+    assert [run.id for run in desk.list_runs().runs] == [first]
     with pytest.raises(NotFound):
         desk.runs.create(desk.new_run(forked_from=queued.partition(".")[0]))
     assert desk.files.find(shared.id, tenant=None) == shared

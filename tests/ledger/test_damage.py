@@ -87,7 +87,7 @@ def test_a_damaged_run_hides_no_other_and_leaves_the_backlog(desk, text):
     else:
         desk.redis.delete(f"tr:run:{bad}")
 
-    assert [run.id for run in desk.runs.page(tenant=None).runs] == [good]
+    assert [run.id for run in desk.list_runs().runs] == [good]
     assert [run.id for run in desk.turns.claim(5).runs] == [good]
     sweep(desk)
     assert reported(desk) == {bad}

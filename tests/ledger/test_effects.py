@@ -75,7 +75,7 @@ def test_a_doubt_answers_the_same_call_in_its_conversation(desk):
     standing = desk.claim(repeat := again(desk, spec()))
     assert (standing.status, standing.in_doubt) == ("timed_out", True)
     assert desk.call(repeat).content.endswith(desk.call(first).content)
-    assert [call.id for call in desk.calls.page(tenant=None, in_doubt=True).calls] == [first]
+    assert [call.id for call in desk.list_calls(in_doubt=True).calls] == [first]
     for other in ({"tenant": "globex"}, {"arguments": '{"n":1}'}):
         assert isinstance(desk.claim(again(desk, spec(), **other)), Grant)
 
@@ -236,7 +236,7 @@ def test_another_tenant_finds_nothing(desk):
     ):
         with pytest.raises(NotFound):
             attempt()
-    assert desk.calls.page(tenant="globex").calls == desk.runs.page(tenant="globex").runs == []
+    assert desk.list_calls(tenant="globex").calls == desk.list_runs(tenant="globex").runs == []
 
 
 def test_a_repeat_of_a_failure_is_told_why_and_runs_once_an_operator_has_cleared_it(desk):

@@ -124,7 +124,7 @@ def test_a_question_stops_the_runs_clock_until_its_one_answer(desk):
     with pytest.raises(Conflict, match="not waiting for an answer"):
         desk.completions.answer(call, OTHER, by="app", person=None)
     assert desk.deadline("timeout", run.id)
-    assert desk.runs.page(tenant=None, status="awaiting_input").runs == []
+    assert desk.list_runs(status="awaiting_input").runs == []
 
 
 def test_silence_denies_a_question_and_is_no_doubt(desk):
@@ -166,7 +166,7 @@ def test_a_call_has_one_child_however_often_its_report_is_sent(desk):
         call, replace(DONE, child=Delegation(tool="a", instructions="", tools=[], model="m"))
     )
     parent = desk.run(call)
-    [child] = desk.runs.page(tenant="acme", parent_run_id=parent.id).runs
+    [child] = desk.list_runs(tenant="acme", parent_run_id=parent.id).runs
     assert (child.id, child.parent_run_id) == (child_id, parent.id)
     assert (child.customer, child.priority, child.conversation_id) == ("ana", "low", "talk")
     answer(desk, child_id)
@@ -189,7 +189,7 @@ def test_lists_leave_children_out_unless_asked_in_redis_and_in_the_archive(keepe
     keeper.end_runs()
     for _ in range(2):
         wanted = ({}, {"children": True}, {"parent_run_id": parent})
-        pages = [keeper.runs.page(tenant=None, **filters).runs for filters in wanted]
+        pages = [keeper.list_runs(**filters).runs for filters in wanted]
         listed = [[run.id for run in page] for page in pages]
         assert listed == [[fork, parent], [fork, child, parent], [child]]
         keeper.archive()

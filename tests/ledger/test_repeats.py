@@ -261,7 +261,7 @@ def test_a_bulk_retry_respects_dedupe_across_conversations(desk):
         (id,) = desk.start(tool)
         desk.claim(id, dedupe=across)
         desk.finish(id, outcome)
-    failed = desk.calls.page(tenant=None, failed=True).calls[0]
+    failed = desk.list_calls(failed=True).calls[0]
     retry = desk.calls.retry(failed.id, tenant=None, in_bulk=True)
     assert desk.claim(retry.id, dedupe=across).status == "succeeded"
     assert desk.call(retry.id).duplicate_of == id

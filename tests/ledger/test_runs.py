@@ -194,7 +194,7 @@ def test_a_long_run_is_purged_in_several_goes(desk):
     end(desk)
     desk.fire("purge", run_id)
     assert desk.redis.zcard("tr:index:calls") > 0
-    assert desk.calls.page(tenant=None).calls == []
+    assert desk.list_calls().calls == []
     desk.turns.sweep()
     assert desk.redis.exists("tr:index:calls", f"tr:run:{run_id}") == 0
 
@@ -222,7 +222,7 @@ def test_pages_give_every_match_once_newest_first_past_the_bound_of_one_scan(des
     def listed(**filters):
         ids, cursor = [], None
         while True:
-            page = desk.calls.page(tenant="acme", limit=200, cursor=cursor, **filters)
+            page = desk.list_calls(tenant="acme", limit=200, cursor=cursor, **filters)
             ids += [call.id for call in page.calls]
             if (cursor := page.next) is None:
                 return ids
@@ -233,7 +233,7 @@ def test_pages_give_every_match_once_newest_first_past_the_bound_of_one_scan(des
     assert listed(tool="work", failed=True, error_type="ValueError") == rare[1:]
     assert listed(tool_call_id="c99") == many[::-100]
     assert listed(since=datetime.now(UTC) + timedelta(hours=1)) == []
-    assert desk.calls.page(tenant=None, status="succeeded").calls[0].id == rare[0]
+    assert desk.list_calls(status="succeeded").calls[0].id == rare[0]
 
 
 @pytest.mark.parametrize(

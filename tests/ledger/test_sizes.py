@@ -101,7 +101,7 @@ def test_a_large_run_is_read_whole_in_replies_of_a_bounded_size(desk, monkeypatc
 
     listed, cursor = [], None
     while not listed or cursor:
-        page = desk.calls.page(tenant=None, limit=200, cursor=cursor)
+        page = desk.list_calls(limit=200, cursor=cursor)
         listed, cursor = listed + [call.id for call in page.calls], page.next
     assert listed == ids[::-1]
     assert max(sizes) < 2 * MB

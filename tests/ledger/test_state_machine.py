@@ -225,7 +225,7 @@ class LedgerMachine(RuleBasedStateMachine):
         for run in self.runs.values():
             ends = [e.details.get("call_id") for e in self.desk.events(run.id) if "fini" in e.type]
             assert Counter(ends) == Counter([None, *(call.id for call in run.calls)])
-        for call in self.desk.calls.page(tenant=None, in_doubt=True, limit=1000).calls:
+        for call in self.desk.list_calls(in_doubt=True, limit=1000).calls:
             assert self.desk.deadline("purge", call.run_id) is None
             self.desk.calls.resolve(call.id, tenant=None, happened=False, by="ana")
         assert keys_without_expiry(self.desk.redis) == []

@@ -63,8 +63,8 @@ def test_large_inputs_arguments_results_and_outputs_leave_redis_and_read_the_sam
     run = desk.run(id)
     assert run.output == run.messages[0]["content"] == run.messages[2]["content"] == TEXT
     assert (run.calls[0].result, run.calls[0].arguments) == (TEXT, {"text": TEXT})
-    assert desk.calls.page(tenant=None).calls == run.calls
-    assert desk.runs.page(tenant=None).runs[0].output == TEXT
+    assert desk.list_calls().calls == run.calls
+    assert desk.list_runs().runs[0].output == TEXT
     assert sum(desk.redis.memory_usage(key) for key in desk.redis.keys(f"*{run_id}")) < 10_000
 
 

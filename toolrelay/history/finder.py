@@ -4,11 +4,13 @@ A run is in the archive before it leaves Redis. So a reader who asks Redis first
 """
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import from_json
 
 from ..records import Customer, Viewer
+from ..records.filters import CallFilter, ListFilter, RunFilter
 from ..records.ids import new_token
 from ..redis.errors import NotFound, Unavailable
 from ..redis.scripts import Scripts
@@ -54,17 +56,17 @@ class History:
         return await self.read(lambda ask: ask(query, **arguments))
 
     async def page(
-        self, query: str, *, limit: int, cursor: str | None, **filters: object
+        self, wanted: RunFilter | CallFilter, viewer: Viewer
     ) -> tuple[list[Row], str | None]:
         """Rows, newest first, and the cursor to go on from. A page of large rows ends early."""
-        if isinstance(viewer := filters["tenant"], Customer):
-            if filters["customer"] not in (None, viewer.id):
+        if isinstance(viewer, Customer):
+            if wanted.customer not in (None, viewer.id):
                 return [], None
-            filters |= {"tenant": viewer.tenant, "customer": viewer.id}
-        rows, following = await self._scan(query, limit, cursor, filters)
-        only_in_redis = filters.get("status") in _UNDER_WAY or filters.get("in_doubt")
-        if not only_in_redis and (archive := await self.archive()):
-            older, beyond = await archive.ask(query, limit=limit, cursor=cursor, **filters)
+            wanted, viewer = replace(wanted, customer=viewer.id), viewer.tenant
+        query = "list_runs" if isinstance(wanted, RunFilter) else "list_calls"
+        rows, following = await self._scan(query, wanted, viewer)
+        if not _is_only_in_redis(wanted) and (archive := await self.archive()):
+            older, beyond = await archive.ask(query, wanted=wanted, tenant=viewer)
             # Each list is complete only down to its own cursor.
             following = max(following or "", beyond or "") or None
             merged = {_place(row): row for row in (*older, *rows)}
@@ -72,23 +74,22 @@ class History:
         size = 0
         for count, row in enumerate(rows[:-1], 1):
             size += sum(map(size_of, row))
-            if count == limit or size > _MAX_PAGE_BYTES:
+            if count == wanted.limit or size > _MAX_PAGE_BYTES:
                 return rows[:count], _place(row)[0]
         return rows, following
 
     async def _scan(
-        self, query: str, limit: int, cursor: str | None, filters: dict[str, object]
+        self, query: str, wanted: ListFilter, tenant: str | None
     ) -> tuple[list[Row], str | None]:
         """Each scan is bounded, so that Redis is never held for long."""
         rows: list[Row] = []
-        size = 0
+        size, cursor = 0, wanted.cursor
         for _ in range(_MAX_SCANS):
-            found, cursor = await self._scripts.show(
-                query, limit=limit - len(rows), cursor=cursor, **filters
-            )
+            rest = replace(wanted, limit=wanted.limit - len(rows), cursor=cursor)
+            found, cursor = await self._scripts.show(query, tenant=tenant, **rest.for_script())
             rows += found
             size += sum(len(text) for row in found for text in row if text)
-            if cursor is None or len(rows) == limit or size > _MAX_PAGE_BYTES:
+            if cursor is None or len(rows) == wanted.limit or size > _MAX_PAGE_BYTES:
                 break
         return rows, cursor
 
@@ -121,6 +122,10 @@ class History:
         await self._scripts.run(
             "finish_restore", id=run_id, token=token, nonce=nonce, expires_at=expires_at
         )
+
+
+def _is_only_in_redis(wanted: RunFilter | CallFilter) -> bool:
+    return wanted.status in _UNDER_WAY or (isinstance(wanted, CallFilter) and bool(wanted.in_doubt))
 
 
 def _place(row: Row) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from ..records import AuditPage, UsagePage, Viewer
-from ..records.positions import between
+from ..records.filters import AuditFilter
 from ..redis.errors import Conflict
 from ..redis.scripts import Scripts
 from .finder import History
@@ -74,26 +74,10 @@ class Journal:
             complete_until=datetime.fromtimestamp(complete_until / 1000, UTC),
         )
 
-    async def audit(
-        self,
-        *,
-        viewer: Viewer,
-        customer: str | None = None,
-        action: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> AuditPage:
+    async def audit(self, wanted: AuditFilter, *, viewer: Viewer) -> AuditPage:
         archive = await self._archive("The audit log")
         await self.catch_up(most=2)  # So that whoever has just decided finds the entry.
-        entries, following = await archive.read_audit(
-            viewer=viewer,
-            customer=customer,
-            action=action,
-            limit=limit,
-            **between(since, until, cursor),
-        )
+        entries, following = await archive.read_audit(wanted, viewer)
         return AuditPage(entries=entries, next=following)
 
     async def _archive(self, what: str) -> "Archive":

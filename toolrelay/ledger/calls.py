@@ -1,7 +1,7 @@
 """Calls, as people read and decide them."""
 
 from contextlib import suppress
-from datetime import datetime
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
@@ -10,8 +10,7 @@ from ..history.copies import Row
 from ..history.finder import History
 from ..jsontext import digest, dumps
 from ..records import Call, CallPage, Viewer
-from ..records.ids import call_key
-from ..records.positions import between
+from ..records.filters import CallFilter
 from ..redis.errors import NotFound
 from ..redis.rows import decode_rows
 from ..redis.scripts import Scripts
@@ -29,65 +28,16 @@ class Calls:
     async def read(self, call_id: str, *, tenant: Viewer) -> Call:
         return await self._decode(await self._history.ask("read_call", id=call_id, tenant=tenant))
 
-    async def page(
-        self,
-        *,
-        tenant: Viewer,
-        customer: str | None = None,
-        tool: str | None = None,
-        status: str | None = None,
-        in_doubt: bool | None = None,
-        failed: bool | None = None,
-        error_type: str | None = None,
-        tool_call_id: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> CallPage:
-        """Newest first. `in_doubt=True` lists each doubt once, without its repeats."""
-        rows, following = await self._history.page(
-            "list_calls",
-            limit=limit,
-            tenant=tenant,
-            customer=customer,
-            tool=tool,
-            status=status,
-            in_doubt=in_doubt,
-            failed=failed,
-            error_type=error_type,
-            key=None if tool_call_id is None else call_key(tool_call_id),
-            **between(since, until, cursor),
-        )
+    async def page(self, wanted: CallFilter, *, tenant: Viewer) -> CallPage:
+        rows, following = await self._history.page(wanted, tenant)
         await self._values.load_rows(rows, CALL_VALUES)
         return CallPage(calls=decode_rows(decode_call, rows), next=following)
 
     async def failures(
-        self,
-        *,
-        tenant: Viewer,
-        tool: str,
-        customer: str | None,
-        error_type: str | None,
-        since: datetime,
-        until: datetime,
-        limit: int,
-        cursor: str | None,
+        self, wanted: CallFilter, *, tenant: Viewer
     ) -> tuple[list[FailedCall], str | None]:
         """A page of failed calls for a bulk retry, newest first, and the cursor to go on from."""
-        rows, following = await self._history.page(
-            "list_calls",
-            limit=limit,
-            tenant=tenant,
-            customer=customer,
-            tool=tool,
-            status=None,
-            in_doubt=None,
-            failed=True,
-            error_type=error_type,
-            key=None,
-            **between(since, until, cursor),
-        )
+        rows, following = await self._history.page(replace(wanted, failed=True), tenant)
         return await sort_out(self._scripts, [from_json(row[0]) for row in rows]), following
 
     async def decide(

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -23,7 +22,7 @@ from ..records import (
     Viewer,
     needs_person,
 )
-from ..records.positions import between
+from ..records.filters import RunFilter
 from ..redis.errors import Backlogged, Full, KeyReused, NotFound
 from ..redis.rows import decode_readable, decode_rows
 from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms, pairs, present
@@ -313,31 +312,8 @@ class Runs:
                 event.details["content"] = await self._values.load(event.details["content"])
         return Trace(parsed, more=bool(more and parsed), ended=bool(ended))
 
-    async def page(
-        self,
-        *,
-        tenant: Viewer,
-        customer: str | None = None,
-        status: str | None = None,
-        conversation_id: str | None = None,
-        parent_run_id: str | None = None,
-        children: bool = False,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> RunPage:
-        rows, following = await self._history.page(
-            "list_runs",
-            limit=limit,
-            tenant=tenant,
-            customer=customer,
-            status=status,
-            conversation_id=conversation_id,
-            parent_run_id=parent_run_id,
-            children=children or parent_run_id is not None,
-            **between(since, until, cursor),
-        )
+    async def page(self, wanted: RunFilter, *, tenant: Viewer) -> RunPage:
+        rows, following = await self._history.page(wanted, tenant)
         await self._values.load_rows(rows, RUN_VALUES)
         return RunPage(runs=decode_rows(decode_summary, rows), next=following)
 

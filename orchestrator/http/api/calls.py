@@ -6,6 +6,7 @@ from fastapi import Query
 from pydantic import Field, StrictBool
 
 from toolrelay.records import Call, CallPage, CallStatus, Retried
+from toolrelay.records.filters import CallFilter
 
 from ...service.calls import Calls
 from ...service.requests.inputs import Body, Name, RetryRequest, Secrets
@@ -65,8 +66,7 @@ async def list_calls(
     cursor: Cursor = None,
 ) -> CallPage:
     """Newest first. A page may be short: only a null `next` marks the end."""
-    return await request.service.calls.page(
-        request.caller,
+    wanted = CallFilter(
         tool=tool,
         status=status,
         in_doubt=in_doubt,
@@ -79,6 +79,7 @@ async def list_calls(
         limit=limit,
         cursor=cursor,
     )
+    return await request.service.calls.page(request.caller, wanted)
 
 
 @router.get("/v1/calls/{call_id}", openapi_extra=needs(Calls.read))

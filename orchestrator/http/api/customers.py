@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from toolrelay.records import AuditPage, Erasure, UsagePage
+from toolrelay.records.filters import AuditFilter
 
 from ...service.customers import Customers
 from ...service.requests.inputs import ErasureRequest
@@ -50,8 +51,7 @@ async def read_audit(
     cursor: Cursor = None,
 ) -> AuditPage:
     """Who decided what, newest first. It outlives the runs, and needs a database."""
-    return await request.service.customers.audit(
-        request.caller,
+    wanted = AuditFilter(
         customer=customer,
         action=action,
         since=since,
@@ -59,6 +59,7 @@ async def read_audit(
         limit=limit,
         cursor=cursor,
     )
+    return await request.service.customers.audit(request.caller, wanted)
 
 
 @router.post(

@@ -6,6 +6,7 @@ from fastapi import Query, Response
 from pydantic import Field
 
 from toolrelay.records import ModelRequest, Run, RunPage, RunStatus, is_at_rest
+from toolrelay.records.filters import RunFilter
 
 from ...service.admission import Admission
 from ...service.requests.inputs import Body, ForkRequest, RunRequest, Secrets, ToolCallsRequest
@@ -139,8 +140,7 @@ async def list_runs(
     cursor: Cursor = None,
 ) -> RunPage:
     """Newest first. A page may be short: only a null `next` marks the end."""
-    return await request.service.runs.page(
-        request.caller,
+    wanted = RunFilter(
         status=status,
         conversation_id=conversation_id,
         customer=customer,
@@ -151,6 +151,7 @@ async def list_runs(
         limit=limit,
         cursor=cursor,
     )
+    return await request.service.runs.page(request.caller, wanted)
 
 
 @router.get("/v1/runs/{run_id}/model-requests/{iteration}", openapi_extra=needs(Runs.model_request))

@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 
 from toolrelay.errors import ToolrelayError
 from toolrelay.records import CallStatus
+from toolrelay.records.filters import CallFilter
 
 from ...offload import offload
 from ...service.caller import READERS, Caller, Operation, scopes_for
@@ -45,9 +46,11 @@ class PageRequest(KeyedRequest):
     async def render(self, template: str, status: int = 200, **values: object) -> Response:
         calls, caller = self.service.calls, self.caller
         pages = await asyncio.gather(
-            calls.page(caller, status=CallStatus.AWAITING_APPROVAL, limit=_MAX_BADGE + 1),
-            calls.page(caller, status=CallStatus.AWAITING_INPUT, limit=_MAX_BADGE + 1),
-            calls.page(caller, in_doubt=True, limit=_MAX_BADGE + 1),
+            calls.page(
+                caller, CallFilter(status=CallStatus.AWAITING_APPROVAL, limit=_MAX_BADGE + 1)
+            ),
+            calls.page(caller, CallFilter(status=CallStatus.AWAITING_INPUT, limit=_MAX_BADGE + 1)),
+            calls.page(caller, CallFilter(in_doubt=True, limit=_MAX_BADGE + 1)),
         )
         waiting = sum(len(page.calls) for page in pages)
         badge = f"{_MAX_BADGE}+" if waiting > _MAX_BADGE else waiting

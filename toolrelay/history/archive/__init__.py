@@ -10,7 +10,8 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from anyio import CapacityLimiter
 from sqlalchemy import Connection, Engine, exc, select
 
-from ...records import AuditEntry, UsageRow
+from ...records import AuditEntry, UsageRow, Viewer
+from ...records.filters import AuditFilter
 from ...store.backing import Backing
 from ..copies import Copy, Piece
 from . import erasing, hours, journal, saving, schema
@@ -92,8 +93,10 @@ class Archive(Backing):
     async def read_usage(self, **wanted: Any) -> list[UsageRow]:
         return await self.read(journal.read_usage, **wanted)
 
-    async def read_audit(self, **wanted: Any) -> tuple[list[AuditEntry], str | None]:
-        return await self.read(journal.read_audit, **wanted)
+    async def read_audit(
+        self, wanted: AuditFilter, viewer: Viewer
+    ) -> tuple[list[AuditEntry], str | None]:
+        return await self.read(journal.read_audit, wanted, viewer)
 
     async def find_to_erase(self, cursor: str, **wanted: Any) -> tuple[list[str], str | None]:
         return await self.read(erasing.find, cursor, **wanted)

@@ -11,8 +11,9 @@ from sqlalchemy import Connection, func, select
 from ...jsontext import digest
 from ...records import AuditEntry, UsageRow, Viewer
 from ...records.costs import cost_counts, cost_of
+from ...records.filters import AuditFilter
 from .database import insert_all
-from .queries import equal, visible
+from .queries import equal, listed, visible
 from .schema import read_meta, write_meta
 from .tables import USAGE_COUNTS, USAGE_KEYS, audit, column_text, erased, usage
 
@@ -127,20 +128,12 @@ def _usage_row(row: dict[str, Any]) -> UsageRow:
 
 
 def read_audit(
-    connection: Connection,
-    *,
-    viewer: Viewer,
-    customer: str | None,
-    action: str | None,
-    since: int | None,
-    cursor: str | None,
-    limit: int,
+    connection: Connection, wanted: AuditFilter, viewer: Viewer
 ) -> tuple[list[AuditEntry], str | None]:
     """Newest first."""
-    where = visible(audit, viewer) + equal(audit, customer=customer, action=action)
-    where += [audit.c.position >= (since or 0) * 1000, audit.c.position < int(cursor or 10**16)]
-    wanted = select(audit).where(*where).order_by(audit.c.position.desc()).limit(limit + 1)
-    rows = connection.execute(wanted).all()
+    where, limit = listed(audit, wanted, viewer) + equal(audit, action=wanted.action), wanted.limit
+    newest = select(audit).where(*where).order_by(audit.c.position.desc()).limit(limit + 1)
+    rows = connection.execute(newest).all()
     entries = [
         AuditEntry(**from_json(r.record), **from_json(r.content or "{}")) for r in rows[:limit]
     ]

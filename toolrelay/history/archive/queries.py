@@ -7,6 +7,7 @@ from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from ...records import Customer, Viewer
+from ...records.filters import CallFilter, ListFilter, RunFilter
 from ...redis.errors import Conflict, not_found
 from ..copies import Row
 from .tables import calls, column_text, pieces, runs, toolsets
@@ -32,6 +33,16 @@ def visible(table: Table, viewer: Viewer) -> list[Condition]:
     if isinstance(viewer, Customer):
         return equal(table, tenant=viewer.tenant, customer=viewer.id)
     return equal(table, tenant=viewer)
+
+
+def listed(table: Table, wanted: ListFilter, viewer: Viewer) -> list[Condition]:
+    """The conditions that every list has."""
+    where = visible(table, viewer) + equal(table, customer=wanted.customer)
+    if wanted.first_position is not None:
+        where.append(table.c.position >= int(wanted.first_position))
+    if wanted.end_position is not None:
+        where.append(table.c.position < int(wanted.end_position))
+    return where
 
 
 def _find_run(connection: Connection, id: str, tenant: Viewer, *columns: str) -> Sequence[Any]:
@@ -150,55 +161,45 @@ def find_asked(
 
 @_query
 def list_runs(
-    connection: Connection,
-    limit: int,
-    cursor: str | None,
-    since: int | None,
-    parent_run_id: str | None,
-    children: bool,
-    **wanted: str | None,
+    connection: Connection, wanted: RunFilter, tenant: str | None
 ) -> tuple[list[Row], str | None]:
-    where = equal(runs, parent_id=parent_run_id, **wanted)
-    if parent_run_id is not None:
+    where = equal(
+        runs,
+        status=wanted.status,
+        conversation_id=wanted.conversation_id,
+        parent_id=wanted.parent_run_id,
+    )
+    if wanted.parent_run_id is not None:
         where.append(runs.c.is_child.is_not(None))
-    elif not children:
+    elif not wanted.children:
         where.append(runs.c.is_child.is_(None))
-    return _list(connection, runs, where, limit, cursor, since)
+    return _list(connection, runs, where, wanted, tenant)
 
 
 @_query
 def list_calls(
-    connection: Connection,
-    limit: int,
-    cursor: str | None,
-    since: int | None,
-    in_doubt: bool | None,
-    failed: bool | None,
-    key: str | None,
-    **wanted: str | None,
+    connection: Connection, wanted: CallFilter, tenant: str | None
 ) -> tuple[list[Row], str | None]:
     """No archived call is in doubt, and nobody asks here for those that are."""
-    if failed:
-        wanted["failed_tool"] = wanted.pop("tool")
-    where = equal(calls, lookup_key=key, **wanted)
-    if failed is not None:
-        where.append(calls.c.failed_tool.is_not(None) if failed else calls.c.failed_tool.is_(None))
-    return _list(connection, calls, where, limit, cursor, since)
+    where = equal(calls, status=wanted.status, error_type=wanted.error_type, lookup_key=wanted.key)
+    if wanted.failed:
+        where += [*equal(calls, failed_tool=wanted.tool), calls.c.failed_tool.is_not(None)]
+    else:
+        where += equal(calls, tool=wanted.tool)
+    if wanted.failed is False:
+        where.append(calls.c.failed_tool.is_(None))
+    return _list(connection, calls, where, wanted, tenant)
 
 
 def _list(
     connection: Connection,
     table: Table,
     where: list[Condition],
-    limit: int,
-    cursor: str | None,
-    since: int | None,
+    wanted: ListFilter,
+    tenant: str | None,
 ) -> tuple[list[Row], str | None]:
-    if cursor is not None:
-        where.append(table.c.position < int(cursor))
-    if since is not None:
-        where.append(table.c.position >= since * 1000)
-    rows, last = _page(connection, table, "position", where, limit)
+    where = [*where, *listed(table, wanted, tenant)]
+    rows, last = _page(connection, table, "position", where, wanted.limit)
     return rows, None if last is None else f"{last:016}"
 
 

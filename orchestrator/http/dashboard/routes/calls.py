@@ -8,6 +8,7 @@ from fastapi import Form, Query, Response
 
 from toolrelay.jsontext import digest
 from toolrelay.records import Call, CallStatus
+from toolrelay.records.filters import CallFilter
 
 from ....service.completions import Completions
 from ....service.errors import Conflict, InvalidRequest
@@ -36,8 +37,7 @@ async def calls(
     cursor: Filter = "",
 ) -> Response:
     """`status` may also be `failures` or `in_doubt`."""
-    page = await request.service.calls.page(
-        request.caller,
+    wanted = CallFilter(
         tool=tool or None,
         status=None if status in ("", "failures", "in_doubt") else status,
         failed=status == "failures" or None,
@@ -47,6 +47,7 @@ async def calls(
         customer=customer or None,
         cursor=cursor or None,
     )
+    page = await request.service.calls.page(request.caller, wanted)
     return await request.render(
         "calls.html",
         calls=page.calls,
@@ -84,9 +85,11 @@ async def inbox(
     """The parameters are the cursors of its three lists."""
     calls, caller = request.service.calls, request.caller
     awaiting, asked, doubted = await asyncio.gather(
-        calls.page(caller, status=CallStatus.AWAITING_APPROVAL, cursor=approvals or None),
-        calls.page(caller, status=CallStatus.AWAITING_INPUT, cursor=questions or None),
-        calls.page(caller, in_doubt=True, cursor=doubts or None),
+        calls.page(
+            caller, CallFilter(status=CallStatus.AWAITING_APPROVAL, cursor=approvals or None)
+        ),
+        calls.page(caller, CallFilter(status=CallStatus.AWAITING_INPUT, cursor=questions or None)),
+        calls.page(caller, CallFilter(in_doubt=True, cursor=doubts or None)),
     )
     # Oldest first, so that a new arrival does not push a button from under the pointer.
     return await request.render(

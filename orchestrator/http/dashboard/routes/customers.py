@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Form, Query, Response
 
 from toolrelay.records import UsageRow
+from toolrelay.records.filters import AuditFilter, RunFilter
 from toolrelay.spreadsheets import as_csv
 
 from ....offload import offload
@@ -65,7 +66,7 @@ async def audit(
     request: PageRequest, customer: Filter = "", action: Filter = "", cursor: Cursor = None
 ) -> Response:
     page = await request.service.customers.audit(
-        request.caller, customer=customer or None, action=action or None, cursor=cursor
+        request.caller, AuditFilter(customer=customer or None, action=action or None, cursor=cursor)
     )
     filters = {"customer": customer, "action": action}
     return await request.render(
@@ -79,14 +80,14 @@ async def customer(request: PageRequest, id: Filter = "") -> Response:
     service, caller = request.service, request.caller
     if not id:
         return redirect(url("usage"))
-    runs = await service.runs.page(caller, customer=id, limit=10)
+    runs = await service.runs.page(caller, RunFilter(customer=id, limit=10))
     try:
         used = await service.customers.usage(
             caller, group_by=["tool"], customer=id, since=_since(30)
         )
         rows, entries = (
             used.usage,
-            (await service.customers.audit(caller, customer=id, limit=10)).entries,
+            (await service.customers.audit(caller, AuditFilter(customer=id, limit=10))).entries,
         )
     except Conflict:  # There is no database.
         rows, entries = [], []

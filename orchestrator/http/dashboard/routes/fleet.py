@@ -8,6 +8,7 @@ from fastapi import Form, Query, Response
 from pydantic import AwareDatetime
 
 from toolrelay.records import Retried, RunPage, RunStatus, ToolStats
+from toolrelay.records.filters import CallFilter, RunFilter
 
 from ....service.errors import NotFound
 from ....service.fleet import Fleet
@@ -40,7 +41,7 @@ async def overview(
     service, caller = request.service, request.caller
     tools = await service.tools.describe(caller)
     if not caller.may(Fleet.damaged):
-        page = await service.runs.page(caller, limit=10)
+        page = await service.runs.page(caller, RunFilter(limit=10))
         return await request.render("tenant.html", runs=page.runs, tools=tools)
 
     figures, totals, queues, workers, damaged, storage = await asyncio.gather(
@@ -54,7 +55,7 @@ async def overview(
     failed = RunPage(runs=[])
     if storage.up.get("database", True):
         # A model can fail runs, and no tool's figures show it.
-        failed = await service.runs.page(caller, status=RunStatus.FAILED, limit=1)
+        failed = await service.runs.page(caller, RunFilter(status=RunStatus.FAILED, limit=1))
     users = [
         (queue.name, user)
         for queue in sorted(queues, key=lambda queue: -queue.demand)[:_QUEUES_WITH_USERS]
@@ -95,7 +96,7 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
         service.tools.find(caller, name),
         service.tools.stats(caller, window),
         service.tools.series(caller, name, window, 60),
-        service.calls.page(caller, tool=name, failed=True),
+        service.calls.page(caller, CallFilter(tool=name, failed=True)),
         service.fleet.queues(caller),
     )
     # A tool that has left the catalog still has its figures.

@@ -11,6 +11,7 @@ from fastapi import Form, Query, Response
 
 from toolrelay.jsontext import digest
 from toolrelay.records import Event, EventType, Run, RunStatus
+from toolrelay.records.filters import CallFilter, RunFilter
 from toolrelay.records.timeline import MAX_CHILDREN, Children, child_ids
 
 from ....offload import offload
@@ -43,14 +44,14 @@ async def runs(
     parent_run_id: Filter = "",
     cursor: Filter = "",
 ) -> Response:
-    page = await request.service.runs.page(
-        request.caller,
+    wanted = RunFilter(
         status=status or None,
         conversation_id=conversation_id or None,
         customer=customer or None,
         parent_run_id=parent_run_id or None,
         cursor=cursor or None,
     )
+    page = await request.service.runs.page(request.caller, wanted)
     filters = {"status": status, "conversation_id": conversation_id, "customer": customer}
     filters["parent_run_id"] = parent_run_id
     return await request.render(
@@ -70,14 +71,14 @@ async def search(
     with suppress(NotFound):
         return redirect(url("calls", (await service.calls.read(caller, text)).id))
     # Models repeat ids, so one may belong to calls of many runs.
-    match (await service.calls.page(caller, tool_call_id=text, limit=2)).calls:
+    match (await service.calls.page(caller, CallFilter(tool_call_id=text, limit=2))).calls:
         case [call]:
             return redirect(f"{url('runs', call.run_id)}#step-{call.id}")
         case [_, _]:
             return redirect(url("calls", tool_call_id=text))
-    if (await service.runs.page(caller, conversation_id=text, limit=1)).runs:
+    if (await service.runs.page(caller, RunFilter(conversation_id=text, limit=1))).runs:
         return redirect(url("runs", conversation_id=text))
-    if (await service.runs.page(caller, customer=text, limit=1)).runs:
+    if (await service.runs.page(caller, RunFilter(customer=text, limit=1))).runs:
         return redirect(url("customer", id=text))
     return await request.render("no_match.html", query=text)
 

@@ -1,4 +1,5 @@
--- One bounded step through an index, newest first, from `args.cursor` back to `args.since`.
+-- One bounded step through an index, newest first, from the position `args.cursor` back to the
+-- position `args.since`.
 
 local Db = require('db')
 local Index = require('index')
@@ -32,7 +33,7 @@ end
 function Scan.page(args, key, facets, row_of)
   local facet = narrowest(key, facets)
   local newest = args.cursor and '(' .. facet .. '|' .. args.cursor or '(' .. facet .. '}'
-  local oldest = '[' .. facet .. '|' .. Index.position_at((args.since or 0) * 1000)
+  local oldest = '[' .. facet .. '|' .. (args.since or '')
   local members = Db.call('ZRANGE', key, newest, oldest, 'BYLEX', 'REV', 'LIMIT', 0, MAX_SCANNED + 1)
 
   local rows, bytes = {}, 0

@@ -1,4 +1,4 @@
--- In:  limit, cursor, and any of tenant, customer, tool, status, in_doubt, failed, error_type, key, since
+-- In:  tenant, and the fields of a CallFilter, from records/filters.py
 -- Out: rows, and the next cursor
 
 local Index = require('index')

@@ -1,4 +1,4 @@
--- In:  limit, cursor, and any of tenant, customer, status, conversation_id, since, parent_run_id, children
+-- In:  tenant, and the fields of a RunFilter, from records/filters.py
 -- Out: rows, and the next cursor
 
 local Index = require('index')
@@ -8,6 +8,14 @@ local Replies = require('replies')
 local Scan = require('scan')
 
 return function(args)
+  -- A fork has an origin too, but only a sub-agent's run has a parent.
+  local function is_of_wanted_kind(run)
+    if args.parent_run_id then
+      return run.parent_call_id ~= nil and args.parent_run_id == Records.origin_id(run)
+    end
+    return args.children or run.parent_call_id == nil
+  end
+
   return Scan.page(args, Keys.run_index, {
     args.tenant and 'tenant:' .. args.tenant,
     Index.customer_facet(args.customer),
@@ -18,10 +26,9 @@ return function(args)
     local run = Records.load_run(id)
     return Records.visible(run, args.tenant)
       and (args.customer or run.customer) == run.customer
-      and (not args.parent_run_id or args.parent_run_id == Records.origin_id(run))
       and (args.status or run.status) == run.status
       and (args.conversation_id or run.conversation_id) == run.conversation_id
-      and (run.parent_call_id == nil and not args.parent_run_id or run.parent_call_id and args.children)
+      and is_of_wanted_kind(run)
       and Replies.run_row(id)
   end)
 end

@@ -21,7 +21,7 @@ x-settings: &settings
   TOOLRELAY_REDIS_URL: ${TOOLRELAY_REDIS_URL:-redis://:${REDIS_PASSWORD:-toolrelay}@redis:6379/0}
   TOOLRELAY_REDIS_WAIT_REPLICAS:
   TOOLRELAY_REDIS_ALLOW_DATA_LOSS:
-  # Set to nothing in .env, this and TOOLRELAY_DATABASE_URL keep everything in Redis.
+  # Set to nothing in .env, this keeps files and large values in Redis.
   TOOLRELAY_STORE_URL: ${TOOLRELAY_STORE_URL-file:///store}
   TOOLRELAY_MAX_FILE_BYTES:
   TOOLRELAY_LEASE_SECONDS:
@@ -115,7 +115,7 @@ services:
     <<: *toolrelay
     environment:
       <<: *settings
-      TOOLRELAY_DATABASE_URL: ${TOOLRELAY_DATABASE_URL-postgresql://toolrelay:${POSTGRES_PASSWORD:-toolrelay}@postgres/toolrelay}
+      TOOLRELAY_DATABASE_URL: ${TOOLRELAY_DATABASE_URL:-postgresql://toolrelay:${POSTGRES_PASSWORD:-toolrelay}@postgres/toolrelay}
       OPENAI_BASE_URL: ${OPENAI_BASE_URL:-http://scripted-model:8089/v1}
       OPENAI_API_KEY:
       ANTHROPIC_BASE_URL:

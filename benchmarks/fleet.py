@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
+from toolrelay.local.storage import database_in
 from toolrelay.testing import RedisServer
 
 from .processes import HOST, ROOT, Child, free_port, is_listening, running
@@ -21,7 +22,7 @@ class Orchestrator(NamedTuple):
 
 
 class Fleet(ExitStack):
-    """A Redis without fsync. The processes run the toolrelay that `python` has installed."""
+    """A Redis without fsync, and SQLite. The processes run the toolrelay that `python` has."""
 
     def __init__(self, python: Path, **env: str) -> None:
         super().__init__()
@@ -53,5 +54,5 @@ class Fleet(ExitStack):
     def _start(self, *arguments: str, **env: str) -> Child:
         command = [str(self._python), "-m", "toolrelay", *arguments]
         redis = {"TOOLRELAY_REDIS_URL": self.redis.url, "TOOLRELAY_REDIS_ALLOW_DATA_LOSS": "true"}
-        env = {**redis, **self._env, **env}
+        env = {**redis, **database_in(self._folder), **self._env, **env}
         return self.enter_context(running(arguments[0], command, env=env, cwd=self._folder))

@@ -15,6 +15,7 @@ from tests.replication import SentinelDesk, frozen, replica_of
 from tests.sentinel import ReplicatedRedis
 from tests.waiting import wait_for
 from toolrelay.local.redis_server import RedisServer
+from toolrelay.local.storage import database_in
 from toolrelay.orchestrator.telemetry.metrics import read_metrics
 from toolrelay.redis.errors import TooFewReplicas, Unfit
 from toolrelay.testing import LocalStack
@@ -53,7 +54,7 @@ def test_a_stock_redis_is_refused_with_every_line_to_paste(tmp_path, command):
     with RedisServer(tmp_path, {**STOCK, "maxmemory-policy": "volatile-lru"}) as server:
         ended = subprocess.run(
             [sys.executable, "-m", "toolrelay", *command],
-            env={**os.environ, "TOOLRELAY_REDIS_URL": server.url},
+            env={**os.environ, "TOOLRELAY_REDIS_URL": server.url, **database_in(tmp_path)},
             capture_output=True,
             text=True,
             timeout=60,

@@ -197,7 +197,7 @@ def test_a_ledger_with_data_waits_for_migrate_and_then_moves_its_runs(desk, url,
     desk.end_runs()
     before = desk.run(id)
     with Desk(url, **storage) as new, Desk(url, **storage) as unaware:
-        assert len(new.ledger.storage.not_taken_up()) == 2
+        assert len(new.ledger.storage.not_taken_up()) == 1
         assert not (tmp_path / "store").exists()
         new.storage.check(adopt=True)
         new.turns.sweep()

@@ -10,7 +10,10 @@ import httpx2
 from toolrelay.local.environment import isolated_environment
 from toolrelay.local.ports import HOST, ReservedPort
 from toolrelay.local.process import wait_until_ready
+from toolrelay.local.storage import database_in
 from toolrelay.testing import OrchestratorProcess, Process
+
+from .releases import TODAY
 
 
 class Deployment(ExitStack):
@@ -32,6 +35,9 @@ class Deployment(ExitStack):
             self._waits = True
 
     def orchestrator(self, installation, name, env=None):
+        """Today's needs a database, and gets a SQLite file unless the settings name another."""
+        if installation == TODAY:
+            env = database_in(self._folder) | self._env | (env or {})
         port = ReservedPort()
         self.callback(port.release)
         url = f"http://{HOST}:{port.number}/readyz"

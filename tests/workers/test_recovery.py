@@ -2,8 +2,8 @@
 
 import psutil
 import pytest
+from redis import Redis
 
-from tests.ledger.desk import Desk
 from tests.waiting import wait_for
 from tests.workers.bench import TOOLS, gone, log_lines
 from toolrelay.redis.library import FORMAT
@@ -71,8 +71,8 @@ def test_a_prefork_child_is_replaced_at_its_limits_and_inherits_no_random_number
 
 
 def test_processes_leave_when_a_later_release_has_changed_the_format():
-    with LocalStack(TOOLS) as stack, Desk(stack.redis_url) as desk:
-        desk.redis.set("tr:format", FORMAT + 1)
+    with LocalStack(TOOLS) as stack, Redis.from_url(stack.redis_url) as redis:
+        redis.set("tr:format", FORMAT + 1)
         for process in (*stack.workers, *stack.orchestrators):
             assert process.wait() == 1
             assert "upgrade toolrelay" in process.logs()

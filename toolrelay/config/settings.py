@@ -82,6 +82,18 @@ class Settings(BaseSettings):
         """Whether TOOLRELAY_MODEL_ATTEMPTS was given, and is not just the default."""
         return "model_attempts" in self.model_fields_set
 
+    def require_database(self) -> str:
+        """The database's URL. None is chosen by default: a container would lose its own file."""
+        if self.database_url is None:
+            raise ToolrelayError(
+                "TOOLRELAY_DATABASE_URL is not set, and an orchestrator keeps ended runs in a "
+                "database. On one machine, add this line to .env, with a path on a disk that "
+                f"lasts:\nTOOLRELAY_DATABASE_URL=sqlite:///{Path('toolrelay.db').absolute()}\n"
+                "Several machines need postgresql://user:password@host/database. If other "
+                "orchestrators use this Redis, set it as they have it."
+            )
+        return self.database_url.get_secret_value()
+
     @field_validator("strip_fields", "allowed_hosts", "webhook_hosts", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:

@@ -47,7 +47,7 @@ class Storage:
         ]
 
     async def attach(self) -> None:
-        """At start. Only an empty ledger, which is about to take them up, has to wait for them."""
+        """At start. It waits for the store or the database only if it is about to adopt it."""
         give_up_at = time.monotonic() + self._scripts.settings.redis_start_seconds
         while True:
             try:
@@ -90,9 +90,12 @@ class Storage:
             if backing is None:
                 if kind in recorded:
                     raise _not_set(kind)
-            elif kind in recorded:
+                continue
+            was_emptied = backing.expected is not None
+            if kind in recorded:
                 backing.expected = recorded[kind]
-            elif adopt or not has_had_runs or backing.expected:  # The last: Redis was emptied.
+            # Only a store waits for `migrate`, since every worker must have it first.
+            elif adopt or kind == "database" or not has_had_runs or was_emptied:
                 identity = await backing.identify(create=True)
                 [backing.expected] = await self._scripts.run(
                     "adopt_storage", kind=kind, identity=identity

@@ -15,6 +15,7 @@ from toolrelay.local.environment import isolated_environment
 from toolrelay.local.fleet import Fleet, OrchestratorProcess
 from toolrelay.local.process import Process
 from toolrelay.local.redis_server import RedisServer
+from toolrelay.local.storage import database_in
 
 if TYPE_CHECKING:
     from toolrelay.client import Client
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class LocalStack:
-    """A real Redis, orchestrators and workers on loopback, all gone when the block ends.
+    """A real Redis, a SQLite database, orchestrators and workers, all gone when the block ends.
 
     Args:
         modules: Where the tools are, as for `toolrelay worker`. With none, no worker starts.
@@ -58,7 +59,7 @@ class LocalStack:
         with ExitStack() as cleanup:
             directory = Path(cleanup.enter_context(TemporaryDirectory(prefix="toolrelay-")))
             self.redis = cleanup.enter_context(RedisServer(directory, self._redis_config))
-            env = {**isolated_environment(), "PYTHONPATH": _import_path()}
+            env = {**isolated_environment(), **database_in(directory), "PYTHONPATH": _import_path()}
             if self._redis_config:
                 env["TOOLRELAY_REDIS_ALLOW_DATA_LOSS"] = "true"
             if self._model is not None:

@@ -282,7 +282,9 @@ def test_doctor_probes_a_served_queue_and_reports_an_idle_one_until_it_is_forgot
     worker = stack.start_worker(module)
     assert len(http.get("/v1/workers").json()["workers"]) == 2
     problem(http.delete("/v1/queues/nightly"), 409)
-    healthy = dict.fromkeys(["redis", "durability", "memory", "model", "queue default"], "ok")
+    healthy = dict.fromkeys(
+        ["redis", "durability", "database", "memory", "model", "queue default"], "ok"
+    )
     assert findings() == healthy | {"queue nightly": "ok"}
 
     worker.stop()

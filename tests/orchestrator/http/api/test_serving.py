@@ -16,6 +16,7 @@ from tests.orchestrator.http.api.wire import DESK, calling, connect, frames, pro
 from tests.redis_faults import drop_other_clients, past_its_memory_limit
 from tests.waiting import wait_for
 from toolrelay.local.ports import ReservedPort
+from toolrelay.local.storage import database_in
 from toolrelay.testing import LocalStack
 
 PASSWORD = "p@ss/w0rd"
@@ -59,17 +60,17 @@ def http(stack):
         yield http
 
 
-def refusal_to_serve(redis_url, *options):
+def refusal_to_serve(database, redis_url, *options):
+    env = {"TOOLRELAY_REDIS_URL": redis_url, "TOOLRELAY_REDIS_START_SECONDS": "0", **database}
     ended = subprocess.run(
         [sys.executable, "-m", "toolrelay", "serve", "--port=0", *options],
-        env={**os.environ, "TOOLRELAY_REDIS_URL": redis_url, "TOOLRELAY_REDIS_START_SECONDS": "0"},
+        env={**os.environ, **env},
         capture_output=True,
         text=True,
         timeout=100,
     )
     assert ended.returncode == 1, ended.stderr
-    [sentence] = ended.stderr.splitlines()
-    return sentence
+    return ended.stderr.splitlines()
 
 
 def start_gated(http, gate):
@@ -80,8 +81,17 @@ def test_a_call_goes_through_redis_with_tls_and_a_password(http):
     assert run_tool(http, "echo", {"text": "safe"})["calls"][0]["result"] == "safe"
 
 
-def test_what_keeps_it_from_serving_is_said_in_one_line(stack, unused_port):
-    url = stack.redis_url
+def test_without_a_database_it_shows_the_line_to_add_and_makes_no_file(
+    unused_port, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    said = refusal_to_serve({}, f"redis://127.0.0.1:{unused_port}")
+    assert f"TOOLRELAY_DATABASE_URL=sqlite:///{tmp_path}/toolrelay.db" in said
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_what_keeps_it_from_serving_is_said_in_one_line(stack, unused_port, tmp_path):
+    url, database = stack.redis_url, database_in(tmp_path)
     with closing(socket.create_server(("127.0.0.1", 0))) as taken, ThreadPoolExecutor(2) as threads:
         attempts = {
             "Cannot reach Redis": (f"redis://:w0rd@127.0.0.1:{unused_port}",),
@@ -90,8 +100,10 @@ def test_what_keeps_it_from_serving_is_said_in_one_line(stack, unused_port):
             "address already in use": (url, f"--port={taken.getsockname()[1]}"),
             "TOOLRELAY_ALLOW_ANONYMOUS": (url, "--host=0.0.0.0"),
         }
-        said = threads.map(lambda arguments: refusal_to_serve(*arguments), attempts.values())
-        for cause, sentence in zip(attempts, said, strict=True):
+        said = threads.map(
+            lambda arguments: refusal_to_serve(database, *arguments), attempts.values()
+        )
+        for cause, [sentence] in zip(attempts, said, strict=True):
             assert cause in sentence
             assert "w0rd" not in sentence
 

@@ -9,5 +9,13 @@ class Unavailable(ToolrelayError):
     """Redis, the store or the database did not answer. Whether it acted is unknown."""
 
 
+class StorageUnavailable(Unavailable):
+    """It was the store or the database, so Redis can still take note of it."""
+
+    def __init__(self, message: str, kind: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
 class Outdated(ToolrelayError):
     """The ledger has changed in a way that this process cannot work with."""

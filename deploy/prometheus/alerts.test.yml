@@ -149,7 +149,7 @@ tests:
         exp_alerts:
           - exp_labels: { job: toolrelay, kind: database, severity: critical }
             exp_annotations:
-              summary: "No orchestrator can reach the database."
+              summary: "The database is down, or takes no writes."
               description: "See why: toolrelay doctor"
       - { alertname: ToolrelayArchiveBehind, eval_time: 4m, exp_alerts: [] }
       - alertname: ToolrelayArchiveBehind

@@ -88,7 +88,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "No orchestrator can reach the {{ $labels.kind }}."
+          summary: "The {{ $labels.kind }} is down, or takes no writes."
           description: "See why: toolrelay doctor"
 
       - alert: ToolrelayArchiveBehind

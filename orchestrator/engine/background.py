@@ -43,6 +43,7 @@ async def run_engine(
             "sweep": partial(sweep_forever, settings, ledger, ready),
         }
         chores: dict[str, tuple[Chore, float]] = {
+            "storage waits": (ledger.outages.wake_some, 0.5),
             "folders": (ledger.folders.delete_unused, 1),
             "erasures": (ledger.eraser.erase_some, 0.5),
         }
@@ -53,6 +54,8 @@ async def run_engine(
             chores["journal"] = ledger.journal.copy_some, 1
             chores["journal's expiry"] = ledger.journal.expire, 3600
             chores["hours"] = ledger.long_stats.close_hours, 30
+        if ledger.store:
+            chores["store's probe"] = ledger.store.try_again, settings.lease_seconds / 3
         jobs |= {name: partial(_repeat, *chore) for name, chore in chores.items()}
         if settings.webhook_hosts:
             jobs["webhooks"] = WebhookSender(settings, ledger, webhook_secrets).deliver_forever

@@ -6,6 +6,7 @@ from contextlib import suppress
 import structlog
 
 from toolrelay.config.settings import Settings
+from toolrelay.errors import StorageUnavailable
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.model_waits import ModelPolicy
@@ -88,7 +89,11 @@ class Runner:
     async def _step(self, run: ClaimedRun, catalog: Snapshot) -> None:
         structlog.contextvars.bind_contextvars(run_id=run.id, iteration=run.iterations + 1)
         try:
-            await self._stepper.step(await self._ledger.turns.load(run), catalog)
+            try:
+                await self._stepper.step(await self._ledger.turns.load(run), catalog)
+            except StorageUnavailable as error:
+                log.info("run.waiting", waiting_for=error.kind)
+                await self._ledger.turns.park(run, error.kind)
         except (Outdated, NotFound):  # A newer orchestrator, or the sweep, will see to the run.
             log.info("run.lease_lost")
         except Exception:

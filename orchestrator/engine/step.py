@@ -51,6 +51,7 @@ class Stepper:
         self._models = models
 
     async def step(self, run: ClaimedRun, catalog: Snapshot) -> None:
+        """Raises `StorageUnavailable` only before the model is asked."""
         if ending := ending_before_asking(run):
             return await self._commit(run, ending=ending)
         try:
@@ -61,9 +62,7 @@ class Stepper:
         if not fixed and (why := await missing_tool(catalog, run.transcript.plan)):
             return await self.fail(run, "unknown_tool", why)
         toolset = fixed or await toolset_for(catalog, run.transcript.plan)
-        images = await self._turns.retry_until_available(
-            partial(load_images, self._files, run.transcript)
-        )
+        images = await self._turns.outlast_redis(partial(load_images, self._files, run.transcript))
         if await self._has_lost_lease(run):
             log.info("run.lease_lost")
             return None

@@ -36,7 +36,7 @@ _DOUBLINGS = range(23)
 @dataclass(frozen=True, slots=True)
 class StorageState:
     up: dict[str, bool]
-    """Whether this orchestrator can reach the `store` and the `database`, if they are in use."""
+    """Whether the `store` and the `database` answer and take writes, if they are in use."""
     growth: Growth
 
 
@@ -74,14 +74,11 @@ async def read_metrics(ledger: Ledger) -> FleetMetrics:
 
 
 async def read_storage(ledger: Ledger) -> StorageState:
-    storage = ledger.storage
-    used = {kind: it for kind, it in storage.configured.items() if it and storage.is_in_use(kind)}
-    up = await asyncio.gather(*(backing.is_up() for backing in used.values()))
-    return StorageState(dict(zip(used, up, strict=True)), await ledger.stats.growth())
+    return StorageState(await ledger.outages.read_up(), await ledger.stats.growth())
 
 
 def _storage(state: StorageState) -> Iterator[Metric]:
-    yield _gauge("storage_up", "1 while the store or the database answers.", "kind", state.up)
+    yield _gauge("storage_up", "1 while it answers, and takes writes.", "kind", state.up)
     for name, text, value in (
         ("runs_in_redis", "Runs that Redis holds, ended ones included.", state.growth.runs),
         ("archive_waiting_runs", "Ended runs that wait to be archived.", state.growth.waiting),

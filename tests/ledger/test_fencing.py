@@ -27,6 +27,7 @@ def taken_over(desk):
 def test_a_stale_orchestrator_cannot_give_the_run_back(desk, taken_over):
     stale, current = taken_over
     desk.turns.release(stale)
+    desk.turns.park(stale, "store")
     assert desk.turns.claim(1).runs == []
     assert desk.turns.renew([stale, current]) == {(stale.id, stale.token)}
 

@@ -25,6 +25,7 @@ from ..stats.reader import Stats
 from ..store.backing import Backing
 from ..store.base import Store, open_store
 from ..store.files import Files
+from ..store.outages import Outages
 from ..store.storage import Storage
 from ..store.values import Values
 from .attempts import Attempts
@@ -67,6 +68,7 @@ class Ledger:
             self.archive = _open_archive(settings.database_url.get_secret_value())
         backings: dict[str, Backing | None] = {"store": self.store, "database": self.archive}
         self.storage = Storage(scripts, {kind: backings[kind] for kind in uses})
+        self.outages = Outages(scripts, backings)
         self.upgrade = Upgrade(scripts, self.storage)
 
         values = Values(scripts, self.storage, self.store)
@@ -103,6 +105,8 @@ class Ledger:
         if self._following:
             self._following.cancel()
             await asyncio.wait([self._following])
+        if self.store:
+            self.store.close()
         await self._rewrites.close()
         await self._scripts.close()
         if self.archive:

@@ -1,5 +1,6 @@
 """Runs, as an orchestrator takes them and moves them on."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +9,14 @@ from typing import Literal, NamedTuple
 
 from pydantic_core import from_json
 
+from ..errors import StorageUnavailable
 from ..records import ErrorInfo, Event, RunStatus, Usage
 from ..records.costs import cost_counts
 from ..records.ids import new_token
 from ..records.outcome import Outcome
 from ..redis.scripts import Scripts, pairs, present
 from ..store.names import Owner
-from ..store.values import Values, is_marked
+from ..store.values import Values, Writes, is_marked
 from .codec import Turn, encode_outcome, encode_turn
 from .model_waits import Failure, ModelPolicy, Tries
 from .toolsets import Toolset, Toolsets
@@ -24,6 +26,7 @@ from .transcripts.messages import Transcript
 from .transcripts.reader import load_transcript, read_fields
 
 _NO_TRIES = Tries()
+_WRITE_SECONDS = 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,8 +124,8 @@ class Turns:
         self._values = values
         self._scripts = scripts
         self._toolsets = toolsets
-        self.retry_until_available = scripts.retry_until_available
-        """Waits out an outage. The run's lease must be renewed meanwhile."""
+        self.outlast_redis = partial(scripts.retry_until_available, unless=StorageUnavailable)
+        """Waits out an outage of Redis, but not of storage. Keep the run's lease renewed."""
         self._claimant = new_token()
         self._kept = KeptTranscripts()
 
@@ -195,11 +198,11 @@ class Turns:
                 return plan
             return await load_transcript(self._values, fields)
 
-        return replace(run, transcript=await self._scripts.retry_until_available(read))
+        return replace(run, transcript=await self.outlast_redis(read))
 
     async def fixed_tools(self, run: ClaimedRun) -> Toolset | None:
         read = partial(self._toolsets.read, run.toolset or "")
-        return await self._scripts.retry_until_available(read) if run.toolset else None
+        return await self.outlast_redis(read) if run.toolset else None
 
     async def has_answered(self, origin: str) -> bool:
         """Whether this model, at this server, has ever answered any orchestrator."""
@@ -246,14 +249,14 @@ class Turns:
         sent = request and present(
             how=request.how, toolset=toolset and toolset.digest, origin=request.origin
         )
-        writes = self._values.writes(run.owner)
-        encoded_turn, output = (
-            encode_turn(turn, writes),
-            writes.keep(ending.output if ending else None),
-        )
-        for_parent = encode_outcome(ending.for_parent if ending else None, writes)
-        if writes.pending:
-            await self._scripts.retry_until_available(partial(self._values.write, writes))
+        # A reply has been paid for, and a model's limit bounds its size. So if the store will not
+        # take it at once, it stays in Redis.
+        for writes in (self._values.writes(run.owner), Writes(None)):
+            encoded_turn = encode_turn(turn, writes)
+            output = writes.keep(ending.output if ending else None)
+            for_parent = encode_outcome(ending.for_parent if ending else None, writes)
+            if not writes.pending or await self._try_to_write(writes):
+                break
         send = partial(
             self._scripts.run_until_available,
             "commit_turn",
@@ -287,6 +290,18 @@ class Turns:
         if sent and toolset and "needs_tools" in reply:
             reply = await send(request={**sent, "tools": toolset.text})
         return bool(reply["committed"])
+
+    async def _try_to_write(self, writes: Writes) -> bool:
+        try:
+            async with asyncio.timeout(_WRITE_SECONDS):
+                await self.outlast_redis(partial(self._values.write, writes))
+        except (StorageUnavailable, TimeoutError):
+            return False
+        return True
+
+    async def park(self, run: ClaimedRun, kind: str) -> None:
+        """Give a run back unchanged, to wait until the `store` or the `database` is back."""
+        await self._scripts.run_until_available("park_run", id=run.id, token=run.token, kind=kind)
 
     async def release(self, run: ClaimedRun) -> None:
         """Give a run back unchanged, for another orchestrator to take at once."""

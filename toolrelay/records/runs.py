@@ -74,7 +74,9 @@ class RunSummary(BaseModel):
     output_parsed: Any = Field(default=None, description="The answer, if it fits `output_schema`.")
     refusal: str | None = Field(default=None, description="The output, if it is a refusal.")
     error: ErrorInfo | None = None
-    waiting_for: str | None = Field(default=None, description="`model` while it waits for one.")
+    waiting_for: str | None = Field(
+        default=None, description="`model` or `storage`, while it waits for one."
+    )
     waiting_because: ErrorInfo | None = None
     previous_run_id: str | None = None
     forked_from: str | None = None

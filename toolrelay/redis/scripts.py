@@ -122,12 +122,16 @@ class Scripts:
         """Run a script until Redis answers: for whoever must not lose a lease or a result."""
         return await self.retry_until_available(partial(self.run, script, **arguments))
 
-    async def retry_until_available(self, ask: Callable[[], Awaitable[_Answer]]) -> _Answer:
+    async def retry_until_available(
+        self, ask: Callable[[], Awaitable[_Answer]], unless: type[Unavailable] | None = None
+    ) -> _Answer:
         pause = 0.02
         while True:
             try:
                 return await ask()
-            except Unavailable:
+            except Unavailable as error:
+                if unless and isinstance(error, unless):
+                    raise
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 # Well within the lease that holders are given to come back after an outage.
                 pause = min(pause * 2, self.settings.lease_seconds / 10)

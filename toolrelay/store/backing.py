@@ -2,13 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import ClassVar, TypeVar
 
 import structlog
 from anyio import CapacityLimiter, to_thread
 
-from ..errors import Outdated, Unavailable
+from ..errors import Outdated, StorageUnavailable, Unavailable
 
 log = structlog.get_logger()
 
@@ -30,6 +30,8 @@ class Backing(ABC):
         """For messages. It holds no password."""
         self.expected: str | None = None
         """The id that the ledger has recorded."""
+        self.on_failed_write: Callable[[str], Awaitable[None]] | None = None
+        """It is given the kind."""
         self._found: str | None = None
         self._threads = CapacityLimiter(threads)
         self._reachable = True
@@ -63,7 +65,9 @@ class Backing(ABC):
         if await self.identify(create=False) != self.expected:
             if was_verified:  # As when a volume is unmounted. It may come back.
                 self._found = self.expected
-                raise Unavailable(f"The {self.kind} at {self.address} has lost its contents.")
+                raise StorageUnavailable(
+                    f"The {self.kind} at {self.address} has lost its contents.", self.kind
+                )
             raise self._not_the_one()
 
     def _not_the_one(self) -> Outdated:
@@ -92,6 +96,17 @@ class Backing(ABC):
             await self.verify()
         return await self._in_thread(work, seconds, threads)
 
+    async def run_write(
+        self, work: Callable[[], _Result], *, seconds: float | None, threads: CapacityLimiter
+    ) -> _Result:
+        """Like `run`. Writes have threads of their own, so that none that hangs delays a read."""
+        try:
+            return await self.run(work, seconds=seconds, threads=threads)
+        except StorageUnavailable:
+            if self.on_failed_write:
+                await self.on_failed_write(self.kind)
+            raise
+
     async def _in_thread(
         self,
         work: Callable[[], _Result],
@@ -104,16 +119,18 @@ class Backing(ABC):
                     work, abandon_on_cancel=True, limiter=threads or self._threads
                 )
         except self.outages as error:
-            cause = self._describe(error) or f"no answer in {seconds} s"
-            message = f"Cannot use the {self.kind} at {self.address} ({cause})."
-            if self._reachable:
-                log.error(f"{self.kind}.unavailable", detail=message)
-            self._reachable = False
-            raise Unavailable(message) from None
+            raise self._unavailable(self._describe(error) or f"no answer in {seconds} s") from None
         if not self._reachable:
             log.info(f"{self.kind}.available")
         self._reachable = True
         return result
+
+    def _unavailable(self, cause: str) -> StorageUnavailable:
+        message = f"Cannot use the {self.kind} at {self.address} ({cause})."
+        if self._reachable:
+            log.error(f"{self.kind}.unavailable", detail=message)
+        self._reachable = False
+        return StorageUnavailable(message, self.kind)
 
     def _describe(self, error: Exception) -> str:
         return str(error).partition("\n")[0][:300].rstrip(".")

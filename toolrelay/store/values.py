@@ -5,13 +5,13 @@ import secrets
 from collections.abc import Sequence
 from typing import overload
 
-from ..redis.errors import Unavailable
+from ..errors import StorageUnavailable
 from ..redis.scripts import Scripts, ms
-from .base import Store
+from .base import MIN_VALUE_BYTES, Store
 from .names import Owner
 from .storage import Storage
 
-MAX_INLINE_CHARS = 32 * 1024
+MAX_INLINE_CHARS = MIN_VALUE_BYTES
 GONE = "(This value is gone from the store.)"
 
 # A reference is the mark, a size and a path. A line break may follow, and then a note that goes in
@@ -106,7 +106,8 @@ class Values:
         _, path, note = reference
         if (value := self._cache.get(path)) is None:
             if not (self._store and await self._storage.is_in_use_now("store")):
-                raise Unavailable("This value is in a store, and TOOLRELAY_STORE_URL is not set.")
+                why = "This value is in a store, and TOOLRELAY_STORE_URL is not set."
+                raise StorageUnavailable(why, "store")
             content = await self._store.read(path)
             value = GONE if content is None else content.decode(errors="replace")
             if cache and content is not None:

@@ -172,7 +172,7 @@ class Archive(Backing):
                     self.close()
                 raise
 
-        return await self.run(whole, seconds=seconds, threads=thread)
+        return await self.run_write(whole, seconds=seconds, threads=thread)
 
     def _read_identity(self, *, create: bool) -> str | None:
         return schema.prepare(self._engine, create=create)

@@ -78,8 +78,10 @@ DECLARED.run = {
   asking = 'string', -- the model that the holder of its lease may ask
   permit = 'boolean', -- it is among that model's permits
   tries = 'table', -- what has become of this turn so far: see model_waits.lua
-  waiting_for = 'string', -- 'model' while it is parked, and then the next two are set
+  waiting_for = 'string', -- 'model' or 'storage' while it is parked
   waiting_because = 'table', -- { type, message }
+  storage_kind = 'string', -- which storage it waits for: see storage_waits.lua
+  storage_waits = 'number', -- how often this step has waited for one
   lines = 'table', -- the models in whose lines it stands
   let_go = 'string', -- the model from whose line it has just been let go
 }

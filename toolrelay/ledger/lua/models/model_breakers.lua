@@ -79,6 +79,11 @@ function ModelBreakers.enter(run, name, limits)
   end
 end
 
+-- The request that `enter` counted was never sent.
+function ModelBreakers.refund(run)
+  Db.call('ZREM', Keys.model_starts .. run.asking, run.token .. run.id)
+end
+
 -- A permit has no clock of its own: it lasts as long as the run's lease.
 function ModelBreakers.leave(run)
   if run.permit then

@@ -17,6 +17,7 @@ local Keys = require('keys')
 local Lines = require('lines')
 local Records = require('records')
 local RunState = require('run_state')
+local StorageWaits = require('storage_waits')
 
 local ModelWaits = {}
 
@@ -39,10 +40,14 @@ function ModelWaits.unpark(run)
       Lines.remove(Keys.model_line .. name, run, run.id)
     end
     Db.call('SREM', Keys.model_waiting .. run.model, run.id)
-    Deadlines.clear('wait', run.id)
-    run.waiting_for, run.waiting_because, run.lines = nil, nil, nil
-    Changes.save_run(run)
+  elseif run.waiting_for == 'storage' then -- It could not get ready to ask: see park_run.lua.
+    StorageWaits.leave(run)
+  else
+    return
   end
+  Deadlines.clear('wait', run.id)
+  run.waiting_for, run.waiting_because, run.lines = nil, nil, nil
+  Changes.save_run(run)
 end
 
 local function park(run, lines, because, wake_at)

@@ -94,7 +94,7 @@ return function(args)
   -- Only now: had the turn failed half-way, its orchestrator would need the token to end the run.
   local had_permit = run.permit
   RunState.drop_lease(run)
-  run.takeovers = nil
+  run.takeovers, run.storage_waits = nil, nil
   if had_permit then
     ModelWaits.let_go(model, 2) -- Its own place, and the one that an answer adds to a window.
   end

@@ -1,13 +1,15 @@
 """Uploading and reading files."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from toolrelay.ledger import Ledger
 from toolrelay.records import FileInfo, Viewer
-from toolrelay.store.names import Owner, media_type_for, safe_name
+from toolrelay.store.media_types import START_BYTES, check_media_type, guess_media_type
+from toolrelay.store.names import Owner, safe_name
 
 from .caller import READERS, Caller, requires
 from .errors import InvalidRequest, NotFound, TooLarge, Unavailable
@@ -33,7 +35,7 @@ class Files:
         customer = caller.customer_for(customer)
         name, owner = safe_name(name), Owner.of_upload(caller.tenant, customer)
         try:
-            media_type = media_type_for(name, media_type)
+            media_type = media_type and check_media_type(media_type)
         except ValueError as error:
             raise InvalidRequest("Content-Type", str(error)) from None
         self._check_size(declared_size)
@@ -44,10 +46,11 @@ class Files:
                     self._check_size(spool.tell() + len(chunk))
                     await asyncio.to_thread(spool.write, chunk)
                 spool.flush()
+                start = os.pread(spool.fileno(), START_BYTES, 0)
                 file = FileInfo(
                     id=owner.new_file_id(),
                     name=name,
-                    media_type=media_type,
+                    media_type=media_type or guess_media_type(name, start),
                     size=spool.tell(),
                     customer=customer,
                 )

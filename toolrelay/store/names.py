@@ -4,7 +4,6 @@ A path is `SCOPE/OWNER/NAME`. The scope is a digest of a tenant and a customer, 
 run or an upload. A file's id spells its path, so finding a file takes no index.
 """
 
-import mimetypes
 import re
 import secrets
 import unicodedata
@@ -14,11 +13,9 @@ from ..jsontext import digest
 
 MAX_FILES = 100
 """In one request, one call's arguments or one result."""
-BINARY = "application/octet-stream"
 
 # The letter is `u` for an upload, and for a result `f`, or `i` if the model is shown it.
 FILE_ID = re.compile(r"file_([ufi])([0-9a-f]{16})([0-9a-f]{20})([0-9a-f]{8})")
-_MEDIA_TYPE = re.compile(r"[\w.+-]{1,60}/[\w.+-]{1,100}", re.ASCII)
 _MAX_NAME_BYTES = 200
 
 
@@ -72,13 +69,3 @@ def safe_name(given: str) -> str:
         stem, dot, suffix = name, "", ""
     room = _MAX_NAME_BYTES - len(suffix.encode()) - 1
     return stem.encode()[:room].decode(errors="ignore") + dot + suffix or "file"
-
-
-def media_type_for(name: str, given: str | None) -> str:
-    """Raises `ValueError` if what was given is no media type."""
-    if given is None:
-        guessed, compressed = mimetypes.guess_type(name)
-        return guessed if guessed and not compressed else BINARY
-    if not _MEDIA_TYPE.fullmatch(bare := given.partition(";")[0].strip().lower()):
-        raise ValueError("A media type looks like application/pdf or image/png.")
-    return bare

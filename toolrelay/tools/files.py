@@ -15,17 +15,17 @@ from typing import Any, BinaryIO, Self
 from pydantic_core import core_schema
 
 from ..records import FileInfo
-from ..store.names import media_type_for, safe_name
+from ..store.media_types import (
+    SHOWN_TO_MODELS,
+    START_BYTES,
+    check_media_type,
+    guess_media_type,
+    known_by_bytes,
+)
+from ..store.names import safe_name
 from ..store.workspace import Workspace
 
 _COPY_BYTES = 2**20
-_SHOWN = {
-    "image/png": (0, b"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": (0, b"\xff\xd8\xff"),
-    "image/gif": (0, b"GIF8"),
-    "image/webp": (8, b"WEBP"),
-}
-"""What models can see. They refuse a request in which an image is not what it is said to be."""
 
 
 class File:
@@ -36,7 +36,7 @@ class File:
     Args:
         content: Its bytes, or a `Path`. The path is opened at once, so it may then be deleted.
         name: By default the path's name.
-        media_type: By default guessed from the name.
+        media_type: By default guessed from its first bytes and its name.
     """
 
     name: str
@@ -69,7 +69,10 @@ class File:
                 "For text, pass text.encode(). For a file's name, pass Path(name)."
             )
         self.name = safe_name(name or (self._path.name if self._path else "file"))
-        self.media_type = media_type_for(self.name, media_type)
+        if media_type is None:
+            self.media_type = guess_media_type(self.name, self._start())
+        else:
+            self.media_type = check_media_type(media_type)
 
     @property
     def id(self) -> str | None:
@@ -104,6 +107,12 @@ class File:
 
     def __deepcopy__(self, _: object) -> Self:
         return self
+
+    def _start(self) -> bytes:
+        if isinstance(self._content, bytes):
+            return self._content[:START_BYTES]
+        with self._open() as source:
+            return os.pread(source.fileno(), START_BYTES, 0)
 
     def _chunks(self) -> Iterator[bytes]:
         if isinstance(self._content, bytes):
@@ -166,11 +175,9 @@ class Image(File):
         media_type: str | None = None,
     ) -> None:
         super().__init__(content, name, media_type)
-        start = next(self._chunks(), b"")[:12]
-        for kind, (at, signature) in _SHOWN.items():
-            if start.startswith(signature, at):
-                self.media_type, self._shown = kind, True
-                self.name = self.name if name or self._path else f"image.{kind[6:]}"
+        if (kind := known_by_bytes(self._start()) or "") in SHOWN_TO_MODELS:
+            self.media_type, self._shown = kind, True
+            self.name = self.name if name or self._path else f"image.{kind.partition('/')[2]}"
 
 
 class Exchange:
@@ -196,7 +203,7 @@ class Exchange:
             self.returned[file] = self.workspace.given.get(file._id or "") or FileInfo(
                 id=self.workspace.owner.new_file_id(shown=file._shown),
                 name=safe_name(file.name),
-                media_type=media_type_for(file.name, file.media_type),
+                media_type=check_media_type(file.media_type),
                 size=file.size,
             )
         return self.returned[file]

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from mcp import types
 
 from ....jsontext import dumps
-from ....store.names import BINARY, media_type_for
+from ....store.media_types import BINARY, check_media_type, guess_media_type
 from ...errors import Failure
 from ...execution.results import Presented
 from ...files import File, Image
@@ -50,7 +50,9 @@ def _file(encoded: str, given_type: str | None, name: str) -> str | File:
     except ValueError:
         return "[A file in this result was not valid base64, and is left out.]"
     try:
-        media_type = media_type_for(name, given_type)
+        media_type = (
+            guess_media_type(name, content) if given_type is None else check_media_type(given_type)
+        )
     except ValueError:
         media_type = BINARY
     kind = media_type.partition("/")[0]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from cachetools import LRUCache
 from pydantic import TypeAdapter
 
 from ..history.finder import History
@@ -32,18 +33,16 @@ class Toolsets:
     def __init__(self, scripts: Scripts, history: History) -> None:
         self._scripts = scripts
         self._history = history
-        self._known: dict[str, Toolset] = {}
+        self._known: LRUCache[str, Toolset] = LRUCache(_REMEMBERED)
 
     async def read(self, key: str) -> Toolset | None:
         """None if it is gone, as after an eviction."""
-        if (toolset := self._known.pop(key, None)) is None:
+        if (toolset := self._known.get(key)) is None:
             [text] = await self._scripts.run("read_toolset", digest=key)
             if text is None and (archive := await self._history.archive()):
                 [text] = await archive.ask("read_toolset", digest=key)
             if text is None:
                 return None
             toolset = Toolset({spec.name: spec for spec in _SPECS.validate_json(text)})
-        self._known[key] = toolset
-        if len(self._known) > _REMEMBERED:
-            del self._known[next(iter(self._known))]
+            self._known[key] = toolset
         return toolset

@@ -6,6 +6,8 @@ new, so a transcript is never joined to a history that another orchestrator or a
 
 from typing import NamedTuple
 
+from cachetools import FIFOCache
+
 _MAX_CHARS = 16 * 2**20
 _MAX_CHARS_OF_ONE = _MAX_CHARS // 8
 
@@ -20,17 +22,13 @@ class KeptTranscripts:
     """When it is full, the transcript that has waited longest is forgotten."""
 
     def __init__(self) -> None:
-        self._by_run: dict[str, _Kept] = {}
-        self._chars = 0
+        self._by_run: FIFOCache[str, _Kept] = FIFOCache(_MAX_CHARS, lambda kept: kept.chars)
 
     def keep(self, run_id: str, token: str, fields: dict[str, str]) -> None:
         self.forget(run_id)
         chars = sum(map(len, fields)) + sum(map(len, fields.values()))
         if chars <= _MAX_CHARS_OF_ONE:
             self._by_run[run_id] = _Kept(token, fields, chars)
-            self._chars += chars
-        while self._chars > _MAX_CHARS:
-            self.forget(next(iter(self._by_run)))
 
     def joined(self, run_id: str, token: str, gained: dict[str, str]) -> dict[str, str]:
         """The fields that this claim read, and those gained since. Empty if they are not kept."""
@@ -38,5 +36,4 @@ class KeptTranscripts:
         return kept.fields | gained if kept and kept.token == token else {}
 
     def forget(self, run_id: str) -> None:
-        if kept := self._by_run.pop(run_id, None):
-            self._chars -= kept.chars
+        self._by_run.pop(run_id, None)

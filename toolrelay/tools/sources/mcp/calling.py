@@ -1,11 +1,11 @@
 """Calling a server's tools, each on the connection of whoever the call is for."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
+from cachetools import FIFOCache
 from mcp import Client, MCPError, types
 
 from ....records import Policy
@@ -34,7 +34,7 @@ class Caller:
         self._source = source
         self._connections = connections
         self._on_doubt = on_doubt
-        self._known: OrderedDict[Hashable, int] = OrderedDict()
+        self._known: FIFOCache[Hashable, int] = FIFOCache(_MAX_CONVERSATIONS)
         """For each recent conversation, the number of the connection that its model relies on."""
 
     async def call(
@@ -133,8 +133,6 @@ class Caller:
         self._known.pop(conversation, None)
         if connection.keeps_state:
             self._known[conversation] = connection.number
-        if len(self._known) > _MAX_CONVERSATIONS:
-            self._known.popitem(last=False)
 
 
 async def _send(

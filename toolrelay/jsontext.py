@@ -2,9 +2,33 @@
 
 import hashlib
 import json
+import math
+from collections.abc import Iterator
+from typing import Any
 
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 _sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+class TooDeep(ValueError):
+    """A value has more levels of objects and arrays than are allowed."""
+
+
+def levels(value: Any, *, max_depth: float = math.inf) -> Iterator[list[Any]]:
+    """A parsed JSON value, then the values that it holds, then those that they hold, and so on.
+
+    Raises `TooDeep` on reaching an object or an array that is inside `max_depth` others.
+    """
+    level, depth = [value], 0
+    while level:
+        yield level
+        below: list[Any] = []
+        for item in level:
+            if type(item) is dict or type(item) is list:
+                if depth >= max_depth:
+                    raise TooDeep
+                below += item.values() if type(item) is dict else item
+        level, depth = below, depth + 1
 
 
 def digest(*values: object) -> str:

@@ -3,10 +3,13 @@
 import sys
 from codecs import BOM_UTF8
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json
 from starlette.requests import Request
+
+from toolrelay.jsontext import TooDeep, levels
 
 from ..offload import offload
 from ..service.errors import InvalidRequest
@@ -14,7 +17,6 @@ from .problems import Refusal, invalid
 
 MAX_DEPTH = 64
 _MAX_FIELDS = 1000
-_TOO_DEEP = f"Nests more than {MAX_DEPTH} levels deep."
 
 
 async def read_object(request: Request) -> dict[str, Any]:
@@ -43,9 +45,7 @@ def _parse(content: bytes) -> Any:
         # This parser refuses invalid UTF-8 and lone surrogates, and its errors quote nothing.
         return from_json(content.removeprefix(BOM_UTF8), allow_inf_nan=False)
     except ValueError as error:
-        if str(error).startswith("recursion limit"):
-            raise invalid("body", _TOO_DEEP) from None
-        raise invalid("body", f"Is not JSON in UTF-8: {error}.") from None
+        raise invalid("body", f"Cannot be read as JSON in UTF-8: {error}.") from None
 
 
 def _parse_body(content: bytes) -> dict[str, Any]:
@@ -74,19 +74,11 @@ def json_object(field: str, text: str | bytes) -> dict[str, Any]:
 
 
 def flaw_in_json(value: object) -> str | None:
-    level = [value]
-    for depth in range(2, MAX_DEPTH + 2):
-        below: list[object] = []
-        for item in level:
-            if type(item) is str:
-                continue
-            if type(item) is dict or type(item) is list:
-                if depth > MAX_DEPTH:
-                    return _TOO_DEEP
-                below.extend(item.values() if type(item) is dict else item)
-            elif isinstance(item, int | float) and abs(item) > sys.float_info.max:
+    """`value` is a field of a body, and so stands one level down."""
+    try:
+        for item in chain.from_iterable(levels(value, max_depth=MAX_DEPTH - 1)):
+            if type(item) in (int, float) and abs(item) > sys.float_info.max:
                 return "Holds a number that is too large."
-        if not below:
-            break
-        level = below
+    except TooDeep:
+        return f"Nests more than {MAX_DEPTH} levels deep."
     return None

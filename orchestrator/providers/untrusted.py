@@ -3,7 +3,10 @@
 import json
 import math
 from collections.abc import Collection
+from itertools import chain
 from typing import Any
+
+from toolrelay.jsontext import TooDeep, levels
 
 _MAX_DEPTH = 32
 _MAX_COUNT = 10**9
@@ -51,19 +54,17 @@ def excerpt(text: str, length: int) -> str:
     return well_formed(text if len(text) <= length else text[:length] + "…")
 
 
-def flaw(value: object, depth: int = 0) -> str | None:
+def flaw(value: object) -> str | None:
     """What, if anything, keeps this value from being stored and sent on as JSON."""
-    match value:
-        case str() if well_formed(value) != value:
-            return "text that is not valid Unicode"
-        case float() if not math.isfinite(value):
-            return "a number that is not finite"
-        case dict() | list():
-            if depth >= _MAX_DEPTH:
-                return f"more than {_MAX_DEPTH} levels of nesting"
-            for item in (*value, *value.values()) if isinstance(value, dict) else value:
-                if found := flaw(item, depth + 1):
-                    return found
+    try:
+        for item in chain.from_iterable(levels(value, max_depth=_MAX_DEPTH)):
+            text = "\n".join(item) if type(item) is dict else item
+            if type(text) is str and well_formed(text) != text:
+                return "text that is not valid Unicode"
+            if type(item) is float and not math.isfinite(item):
+                return "a number that is not finite"
+    except TooDeep:
+        return f"more than {_MAX_DEPTH} levels of nesting"
     return None
 
 

@@ -4,8 +4,9 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from ..jsontext import levels
 from .budget import check_time
-from .parsing import MAX_VALUES, Rounded, levels, parse, parse_arguments
+from .parsing import MAX_VALUES, Rounded, parse, parse_arguments
 from .problems import Location, Problem, refusal
 from .rewriting import KINDS
 from .shapes import EXACT, MOMENT, TIME_OF_DAY, Place

@@ -13,8 +13,8 @@ from typing import Any
 from jsonschema import ValidationError, validators
 from jsonschema.protocols import Validator
 
+from ..jsontext import levels
 from .budget import check_time
-from .parsing import levels
 from .patterns import matches
 from .rewriting import Schema, map_children, walk
 from .rules import RULES, Rule

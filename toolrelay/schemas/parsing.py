@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterator
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json
 
+from ..jsontext import TooDeep, levels
 from ..text import shorten
 from ..tools.errors import InvalidArguments
 
@@ -46,31 +47,16 @@ def parse(text: str, depth: int) -> Any:
     """Parse JSON that stands `depth` levels deep in the arguments. Raises `ValueError`."""
     value = from_json(text.encode(), allow_inf_nan=False)
     count, has_floats = 1, False
-    for below, level in enumerate(levels(value)):
-        for item in level:
+    try:
+        for item in chain.from_iterable(levels(value, max_depth=MAX_DEPTH - depth)):
             if type(item) is float:
                 has_floats = True
-            elif type(item) is dict or type(item) is list:
-                if depth + below >= MAX_DEPTH:
-                    raise ValueError(f"nested more than {MAX_DEPTH} deep")
-                if (count := count + len(item)) > MAX_VALUES:
-                    raise ValueError(f"more than {MAX_VALUES:,} values")
+            elif type(item) in (dict, list) and (count := count + len(item)) > MAX_VALUES:
+                raise ValueError(f"more than {MAX_VALUES:,} values")
+    except TooDeep:
+        raise ValueError(f"nested more than {MAX_DEPTH} deep") from None
     # pydantic's parser is the stricter, but only Python's shows how a number was written.
     return json.loads(text, parse_float=_float) if has_floats else value
-
-
-def levels(value: Any) -> Iterator[list[Any]]:
-    """A JSON value, then the values that it holds, then the values that those hold, and so on."""
-    level = [value]
-    while level:
-        yield level
-        below: list[Any] = []
-        for item in level:
-            if type(item) is dict:
-                below += item.values()
-            elif type(item) is list:
-                below += item
-        level = below
 
 
 def _float(text: str) -> float:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection, Iterator
-from difflib import get_close_matches
 from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from dotenv.parser import parse_stream
 
 from ..errors import ToolrelayError
+from ..spelling import nearest
 from .textfiles import read_text
 
 _PREFIX = "TOOLRELAY_"
@@ -79,8 +79,5 @@ def _nearest(name: str, known: Collection[str]) -> str | None:
     if name.startswith(_PREFIX):
         # The prefix alone would make any two names look alike.
         stems = {variable.removeprefix(_PREFIX): variable for variable in known}
-        near = [stems[s] for s in get_close_matches(name.removeprefix(_PREFIX), stems, n=1)]
-    else:
-        ours = [variable for variable in known if variable.startswith(_PREFIX)]
-        near = get_close_matches(name, ours, n=1, cutoff=0.9)
-    return near[0] if near else None
+        return stems.get(nearest(name.removeprefix(_PREFIX), stems) or "")
+    return nearest(name, (each for each in known if each.startswith(_PREFIX)), likeness=0.9)

@@ -4,17 +4,17 @@ import os
 import re
 from dataclasses import replace
 from decimal import Decimal
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 from ..errors import ToolrelayError
+from ..spelling import nearest
 from .envfile import read_env_file
 from .models import ANTHROPIC_URL, OPENAI_URL, ModelConfig, Price, Server, default_server
 from .settings import ModelApi, Settings
-from .textfiles import parse_toml, read_text
+from .toml_files import quote_name, read_section, validate_table
 
 _FORM = "give each model a table such as [models.smart]"
 _MAX_NAME_CHARS = 256
@@ -76,7 +76,7 @@ class _Entry(_Table):
 def read_models_file(path: Path, settings: Settings) -> dict[str, ModelConfig]:
     """The file's models by name, in its order. Raises ToolrelayError for any mistake in it."""
     source = f"TOOLRELAY_MODELS_FILE ({path})"
-    tables = _tables(read_text(path, source), source)
+    tables = _tables(path, source)
     models = {}
     for name, table in tables.items():
         if not (0 < len(name) <= _MAX_NAME_CHARS and name.isprintable()):
@@ -84,10 +84,8 @@ def read_models_file(path: Path, settings: Settings) -> dict[str, ModelConfig]:
                 f"{source}: a model's name must be 1 to {_MAX_NAME_CHARS} printable characters."
             )
         where = f"{source}, [models.{name}]"
-        try:
-            entry = _Entry.model_validate(table)
-        except ValidationError as invalid:
-            raise ToolrelayError(f"{where}: {_explain(invalid, name)}.") from None
+        _check_undotted(name, table, where)
+        entry = validate_table(_Entry, table, where)
         for param in _SET_BY_RUNS:
             if param in entry.model_params:
                 raise ToolrelayError(f"{where}: `model_params` cannot set `{param}`: remove it.")
@@ -102,17 +100,15 @@ def read_models_file(path: Path, settings: Settings) -> dict[str, ModelConfig]:
     return models
 
 
-def _tables(text: str, source: str) -> dict[str, dict[str, Any]]:
-    advice = 'Write each model and each field once, with text in straight quotes: api = "chat".'
-    document = parse_toml(text, source, advice)
-    tables = document.pop("models", None)
-    for name in document:
-        raise ToolrelayError(f"{source} has {_named(name)} outside any model's table: {_FORM}.")
+def _tables(path: Path, source: str) -> dict[str, dict[str, Any]]:
+    tables = read_section(path, source, "models", _FORM)
     if not (isinstance(tables, dict) and tables):
         raise ToolrelayError(f"{source} names no model: {_FORM}.")
     for name, table in tables.items():
         if not isinstance(table, dict):
-            raise ToolrelayError(f"{source} has {_named(name)} directly under [models]: {_FORM}.")
+            raise ToolrelayError(
+                f"{source} has {quote_name(name)} directly under [models]: {_FORM}."
+            )
     return tables
 
 
@@ -172,21 +168,11 @@ def _price(given: _Price) -> Price:
     return Price(**unless_given | given.model_dump(exclude_none=True))
 
 
-def _explain(invalid: ValidationError, model: str) -> str:
-    # A misspelt field may also be a missing one, and the spelling is what the reader must see.
-    error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    name, fields = str(error["loc"][0]), _Entry.model_fields
-    if name in fields:
-        inner = str(error["loc"][-1])
-        at_fault = f" (see {_named(inner)})" if name == "price" and inner != name else ""
-        return f"`{name}` must be {fields[name].description}{at_fault}"
-    if near := get_close_matches(name.lower(), fields, n=1):
-        return f"{_named(name)} is unknown: use `{near[0]}`, which is {fields[near[0]].description}"
-    if isinstance(error["input"], dict):
-        return f'a dot in a name makes another table: quote the name, as in [models."{model}.1"]'
-    return f"{_named(name)} is unknown: the fields are {', '.join(fields)}"
-
-
-def _named(name: str) -> str:
-    """Someone may have written a secret where a field's name belongs."""
-    return f"`{name}`" if re.fullmatch(r"[A-Za-z_-]{1,20}", name) else "a field"
+def _check_undotted(name: str, table: dict[str, Any], where: str) -> None:
+    """TOML reads [models.gpt-4.1] as a table `1` inside the model `gpt-4`."""
+    for field, value in table.items():
+        if isinstance(value, dict) and not nearest(field, _Entry.model_fields):
+            raise ToolrelayError(
+                f"{where}: a dot in a name makes another table: quote the name, as in "
+                f'[models."{name}.1"].'
+            )

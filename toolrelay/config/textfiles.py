@@ -1,9 +1,6 @@
 """Reading the files in which people keep secrets. An error names a line, and never quotes it."""
 
-import re
-import tomllib
 from pathlib import Path
-from typing import Any
 
 from ..errors import ToolrelayError
 
@@ -22,14 +19,3 @@ def read_text(path: Path, source: str) -> str:
             return text
         line = text.count("\n", 0, text.index("\0")) + 1
     raise ToolrelayError(f"{source}, line {line}: not UTF-8 text. Save the file as UTF-8.")
-
-
-def parse_toml(text: str, source: str, advice: str) -> dict[str, Any]:
-    """`advice` ends the error, and says how the file should be written."""
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        why, _, place = str(error).removesuffix(")").rpartition(" (at ")
-        if not why.startswith("Expected"):  # The others may go on to quote the file.
-            why = re.split(r""" ['"(]""", why)[0]
-        raise ToolrelayError(f"{source}, {place}: not valid TOML ({why}). {advice}") from None

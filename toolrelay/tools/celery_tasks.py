@@ -7,7 +7,8 @@ import sys
 from typing import Any
 
 from .errors import ToolDefinitionError
-from .options import Options, check_seconds
+from .option_types import Seconds, check
+from .options import Options
 
 _MAX_WRAPPERS = 100
 _UNITS = {"s": 1, "m": 60, "h": 3600}
@@ -26,7 +27,7 @@ def limits_of_task(function: object, given: Options) -> dict[str, Any]:
     if "timeout" not in given:
         for name in ("soft_time_limit", "time_limit"):
             if seconds := getattr(task, name):
-                check_seconds(f"its Celery task's {name}", seconds)
+                check(f"its Celery task's {name}", seconds, Seconds)
                 limits["timeout"] = min(float(seconds), limits.get("timeout", math.inf))
     return limits
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .errors import ToolDefinitionError
-from .options import DAY, check_seconds
+from .option_types import DAY, Seconds, check
 
 MAX_QUESTION_CHARS = 4_000
 MAX_CHOICES = 100
@@ -38,7 +38,7 @@ class Question:
                 f"A Question's choices must be a list of 1 to {MAX_CHOICES} texts, each of 1 to "
                 f"{MAX_CHOICE_CHARS} characters."
             )
-        check_seconds("A Question's timeout", self.timeout)
+        check("A Question's timeout", self.timeout, Seconds)
 
 
 def _is_text(value: object, limit: int) -> bool:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from toolrelay.config.textfiles import parse_toml, read_text
+from toolrelay.config.toml_files import read_section, validate_table
 from toolrelay.errors import ToolrelayError
 from toolrelay.jsontext import dumps
 
@@ -97,12 +97,9 @@ def read_keys_file(path: Path, *, beside: Sequence[Key]) -> list[Key]:
     """One key or more, none with the name or the secret of another, here or `beside`."""
     source = f"TOOLRELAY_KEYS_FILE ({path})"
     keys: list[Key] = []
-    for number, table in enumerate(_tables(read_text(path, source), source), start=1):
+    for number, table in enumerate(_tables(path, source), start=1):
         where = f"{source}, [[keys]] table {number}"
-        try:
-            entry = _Entry.model_validate(table)
-        except ValidationError as invalid:
-            raise ToolrelayError(f"{where}: {_explain(invalid)}.") from None
+        entry = validate_table(_Entry, table, where)
         if flaw := _flaw_in_name(entry.name):
             raise ToolrelayError(f"{where}: `name` {flaw}.")
         if flaw := _flaw_in_name(entry.customer or ""):
@@ -119,28 +116,8 @@ def read_keys_file(path: Path, *, beside: Sequence[Key]) -> list[Key]:
     return keys
 
 
-def _tables(text: str, source: str) -> list[dict[str, Any]]:
-    document = parse_toml(text, source, 'Write each field once, as name = "text".')
-    tables = document.pop("keys", None)
-    for name in document:
-        raise ToolrelayError(f"{source} has {_named(name)} outside any [[keys]] table: {_FORM}.")
+def _tables(path: Path, source: str) -> list[dict[str, Any]]:
+    tables = read_section(path, source, "keys", _FORM)
     if not (isinstance(tables, list) and tables and all(isinstance(t, dict) for t in tables)):
         raise ToolrelayError(f"{source} has no [[keys]] table: {_FORM}.")
     return tables
-
-
-def _explain(invalid: ValidationError) -> str:
-    # A misspelt field is also a missing one, and the spelling is what the reader must see.
-    error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    name = str(error["loc"][0])
-    if name not in _Entry.model_fields:
-        return f"{_named(name)} is unknown: the fields are {', '.join(_Entry.model_fields)}"
-    wanted = f"must be {_Entry.model_fields[name].description}"
-    return (
-        f"`{name}` is missing, and {wanted}" if error["type"] == "missing" else f"`{name}` {wanted}"
-    )
-
-
-def _named(name: str) -> str:
-    """Someone may have written the secret where a field's name belongs."""
-    return f"`{name}`" if re.fullmatch(r"[A-Za-z_]{1,15}", name) else "a field"

@@ -1,6 +1,5 @@
 """The bodies of requests that start a run. No message here quotes a value: it may be a secret."""
 
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,6 +17,7 @@ from pydantic_core import PydanticCustomError, to_json
 
 from toolrelay.records import Message
 from toolrelay.records.runs import NOT_MODEL_PARAMS
+from toolrelay.spelling import nearest
 from toolrelay.store.names import MAX_FILES
 
 from .history import find_flaw
@@ -75,8 +75,8 @@ class Body(BaseModel):
         if (
             unknown := next((name for name in sent if name not in cls.model_fields), None)
         ) is not None:
-            near = get_close_matches(unknown[:MAX_NAME_CHARS], cls.model_fields, n=1)
-            hint = f"did you mean `{near[0]}`?" if near else f"use {', '.join(cls.model_fields)}."
+            near = nearest(unknown, cls.model_fields)
+            hint = f"did you mean `{near}`?" if near else f"use {', '.join(cls.model_fields)}."
             raise _refusal(f"There is no such field: {hint}", f".{unknown}")
         return {name: value for name, value in sent.items() if value is not None}
 

@@ -3,13 +3,13 @@
 One that restricts is honoured or refused. Any other that toolrelay does not use is logged.
 """
 
-import difflib
 import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import structlog
 
+from ....spelling import nearest
 from ...errors import ToolDefinitionError
 from ...options import Options
 
@@ -83,14 +83,14 @@ def read_other_fields(entry: Mapping[str, Any], path: str, server: str) -> Restr
     """Which of a server's tools may be offered."""
     fields = {name: value for name, value in entry.items() if name not in (*_READ, *URLS)}
     tools = _take(fields, _ONLY_TOOLS, _NOT_TOOLS)
-    known = {name.lower(): name for name in (*_READ, *URLS, *_ONLY_TOOLS, *_NOT_TOOLS)}
+    known = (*_READ, *URLS, *_ONLY_TOOLS, *_NOT_TOOLS)
     for field, value in fields.items():
         if field in _OURS:
             raise ToolDefinitionError(f'{field} belongs inside "toolrelay": {{...}}.')
         if field == "envFile":
             raise ToolDefinitionError('envFile is not read. In env, write "NAME": "${NAME}".')
-        if close := difflib.get_close_matches(field.lower(), known, n=1, cutoff=0.8):
-            raise ToolDefinitionError(f"there is no field {field}. Did you mean {known[close[0]]}?")
+        if close := nearest(field, known, likeness=0.8):
+            raise ToolDefinitionError(f"there is no field {field}. Did you mean {close}?")
         inner = value if isinstance(value, dict) and "auth" not in field.lower() else {}
         if _restricts(field, value) or any(_restricts(*each) for each in inner.items()):
             raise _cannot_enforce(field)

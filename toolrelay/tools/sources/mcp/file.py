@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,18 +56,27 @@ def _parse(path: Path) -> dict[str, Any]:
         )
     try:
         # Editors allow comments and trailing commas in this file.
-        document = json5.loads(text or "{}", allow_duplicate_keys=False)
+        document, mistake, at = json5.parse(text or "{}", object_pairs_hook=_without_repeats)
     except RecursionError:
         raise ToolrelayError(f"{path} is nested too deeply.") from None
-    except ValueError as error:
-        # The parser's own message quotes the text, which may be part of a token.
-        if place := re.match(r"<string>:(\d+) .* column (\d+)", str(error), re.DOTALL):
-            raise ToolrelayError(
-                f"{path}, line {place[1]}, column {place[2]}: not JSON. Look there for a missing "
-                "comma, quote or bracket."
-            ) from None
+    except ToolrelayError as error:
         raise ToolrelayError(f"{path}: {error}") from None
+    if mistake:  # The parser's own message quotes the text, which may be part of a token.
+        line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
+        raise ToolrelayError(
+            f"{path}, line {line}, column {column}: not JSON. Look there for a missing comma, "
+            "quote or bracket."
+        )
     return document if isinstance(document, dict) else {}
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ToolrelayError(f'Duplicate key "{name}": write it once.')
+        fields[name] = value
+    return fields
 
 
 def _read_server(name: str, entry: object, path: Path) -> McpTools | None:

@@ -6,7 +6,7 @@ import math
 import sys
 from typing import Any
 
-from .errors import ToolDefinitionError
+from ..errors import ToolDefinitionError
 from .option_types import Seconds, check
 from .options import Options
 

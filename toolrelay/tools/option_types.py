@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from .errors import ToolDefinitionError
+from ..errors import ToolDefinitionError
 
 DAY = 86400
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from inspect import iscoroutinefunction
 from typing import Any, TypedDict
 
+from ..errors import ToolDefinitionError
 from ..records import BreakerPolicy, Policy
 from ..spelling import nearest
 from .context import ToolContext
-from .errors import ToolDefinitionError
 from .option_types import (
     DAY,
     Count,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import structlog
 
+from ....errors import ToolDefinitionError
 from ....spelling import nearest
-from ...errors import ToolDefinitionError
 from ...options import Options
 
 log = structlog.get_logger()

@@ -55,6 +55,10 @@ class Backing(ABC):
         self._found = await self._in_thread(lambda: self._read_identity(create=create), seconds)
         return self._found
 
+    async def claim(self, ledger: str, *, take_over: bool) -> str | None:
+        """Make it ready for this ledger, and give its id. A store can serve several."""
+        return await self.identify(create=True)
+
     @property
     def is_verified(self) -> bool:
         return self.expected is not None and self._found == self.expected
@@ -63,7 +67,9 @@ class Backing(ABC):
         """Raises `Outdated` if this is not the one that the ledger belongs with."""
         was_verified = self.is_verified
         if await self.identify(create=False) != self.expected:
-            if was_verified:  # As when a volume is unmounted. It may come back.
+            if (
+                was_verified and self._found is None
+            ):  # As when a volume is unmounted. It may come back.
                 self._found = self.expected
                 raise StorageUnavailable(
                     f"The {self.kind} at {self.address} has lost its contents.", self.kind

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import structlog
 
+from ..records.ids import new_token
 from ..redis.errors import Outdated, Unavailable
 from ..redis.scripts import Scripts, pairs
 from .backing import VARIABLES, Backing
@@ -60,9 +61,9 @@ class Storage:
         for warning in self.not_taken_up():
             log.warning("storage.not_taken_up", detail=warning)
 
-    async def check(self, *, adopt: bool = False) -> None:
+    async def check(self, *, adopt: bool = False, take_over: bool = False) -> None:
         """Raises `Outdated` if this process must not go on. Call it now and then."""
-        await self._compare(adopt=adopt)
+        await self._compare(adopt=adopt, take_over=take_over)
         for backing in self.configured.values():
             if backing and backing.expected and not backing.is_verified:
                 with suppress(*(() if adopt else (Unavailable,))):  # Its first use checks it too.
@@ -83,7 +84,7 @@ class Storage:
             if backing and kind in recorded:
                 await backing.identify(create=True)
 
-    async def _compare(self, *, adopt: bool) -> None:
+    async def _compare(self, *, adopt: bool, take_over: bool = False) -> None:
         flat, has_had_runs = await self._scripts.run("read_storage")
         recorded = pairs(flat)
         for kind, backing in self.configured.items():
@@ -96,7 +97,8 @@ class Storage:
                 backing.expected = recorded[kind]
             # Only a store waits for `migrate`, since every worker must have it first.
             elif adopt or kind == "database" or not has_had_runs or was_emptied:
-                identity = await backing.identify(create=True)
+                [ledger] = await self._scripts.run("name_ledger", name=new_token())
+                identity = await backing.claim(ledger, take_over=take_over)
                 [backing.expected] = await self._scripts.run(
                     "adopt_storage", kind=kind, identity=identity
                 )

@@ -110,7 +110,14 @@ def publish(modules: Modules) -> None:
     typer.echo(f"Published {count(len(specs), 'tool')}: {', '.join(s.name for s in specs)}")
 
 
-def migrate() -> None:
+def migrate(
+    take_over: Annotated[
+        bool,
+        typer.Option(
+            "--take-over", help="Give the database to this new Redis, after the old one was lost."
+        ),
+    ] = False,
+) -> None:
     """Let a Redis that has data take up the store and the database.
 
     First give every orchestrator and worker TOOLRELAY_STORE_URL, and every orchestrator
@@ -127,7 +134,7 @@ def migrate() -> None:
     configure_logging(settings)
     if not (settings.store_url or settings.database_url):
         raise ToolrelayError("Set TOOLRELAY_STORE_URL, TOOLRELAY_DATABASE_URL or both first.")
-    addresses = asyncio.run(adopt(settings))
+    addresses = asyncio.run(adopt(settings, take_over=take_over))
     for kind, address in addresses.items():
         typer.echo(f"This Redis now belongs with the {kind} at {address}")
     if "database" in addresses:

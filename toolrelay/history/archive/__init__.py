@@ -10,11 +10,12 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from anyio import CapacityLimiter
 from sqlalchemy import Connection, Engine, exc, select
 
+from ...errors import Outdated
 from ...records import AuditEntry, UsageRow, Viewer
 from ...records.filters import AuditFilter
 from ...store.backing import Backing
 from ..copies import Copy, Piece
-from . import erasing, hours, journal, saving, schema
+from . import erasing, hours, journal, ownership, saving, schema
 from .database import address_of, is_read_only, open_engine, reading, writing
 from .queries import QUERIES
 from .tables import folders
@@ -51,6 +52,22 @@ class Archive(Backing):
         """Drop every connection. Later work makes new ones."""
         for engine in (self._engine, self._archiver.engine, self._writer.engine):
             engine.dispose()
+
+    async def claim(self, ledger: str, *, take_over: bool) -> str | None:
+        def claim() -> str | None:
+            with writing(self._writer.engine) as connection:
+                return ownership.claim(connection, ledger, self.expected, take_over)
+
+        await self.identify(create=True)
+        if (identity := await self._in_thread(claim, None, self._writer.thread)) is None:
+            raise Outdated(
+                f"The database at {self.address} belongs with another Redis, and two fleets "
+                "cannot share one. Give this fleet a database of its own in "
+                "TOOLRELAY_DATABASE_URL, or check TOOLRELAY_REDIS_URL. If the other Redis is lost "
+                "for good, run `toolrelay migrate --take-over` with these settings."
+            )
+        self._found = identity
+        return identity
 
     async def try_out(self) -> None:
         """A write, since a replica or a full disk would still answer a read."""
@@ -165,6 +182,7 @@ class Archive(Backing):
         def whole() -> _Result:
             try:
                 with writing(engine) as connection:
+                    self._require_ours(connection)
                     return work(connection)
             except exc.DBAPIError as error:
                 # After a failover, every open connection may lead to what is now a standby.
@@ -173,6 +191,14 @@ class Archive(Backing):
                 raise
 
         return await self.run_write(whole, seconds=seconds, threads=thread)
+
+    def _require_ours(self, connection: Connection) -> None:
+        """Another Redis may have taken it over since it was last verified."""
+        if (found := schema.read_meta(connection, "id")) is None:
+            raise OSError("it has lost its contents")
+        if found != self.expected:
+            self._found = found
+            raise self._not_the_one()
 
     def _read_identity(self, *, create: bool) -> str | None:
         return schema.prepare(self._engine, create=create)

@@ -1,7 +1,6 @@
 """Moves ended runs from Redis to the archive. The loop never waits for this."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -54,7 +53,7 @@ class Archiver:
         """Delete one batch of the archived runs whose retention has ended."""
         if not self._ledger.storage.is_in_use("database"):
             return False
-        now = round(time.time() * 1000)
+        now = await self._ledger.now()
         run_ids, folders = await self._archive.find_expired(now)
         if run_ids:
             # Redis is told first. Should this process die, the folders are then not forgotten.

@@ -5,8 +5,10 @@ Runs go first, since one that is stopped may still write a dedupe entry, a file 
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..redis.clock import read_time
 from ..redis.rewrites import Rewrites
 from ..redis.scripts import Scripts, pairs
 from ..store.base import Store
@@ -75,6 +77,7 @@ class _Job:
         self._whole_customer = wanted.customer is not None and not (
             wanted.conversation_id or wanted.run_id or self._by_age
         )
+        self._now = partial(read_time, scripts)
         self._run = scripts.run
         self._store = store
         self._archive = archive
@@ -111,7 +114,7 @@ class _Job:
             # The archive first: a run that was brought back meanwhile is then found in Redis.
             if archive:
                 await self._note(folders=await archive.folders_of(run_ids))
-                await archive.erase_runs(run_ids)
+                await archive.erase_runs(run_ids, await self._now())
             gone = [id for id in run_ids if await self._erase_in_redis(id)]
             if not self._by_age:
                 await self._find_children(run_ids)  # A run stays until its sub-agents have gone.

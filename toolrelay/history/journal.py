@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..records import AuditPage, UsagePage, Viewer
 from ..records.filters import AuditFilter
+from ..redis.clock import read_time
 from ..redis.errors import Conflict
 from ..redis.scripts import Scripts
 from .finder import History
@@ -44,7 +45,7 @@ class Journal:
 
     async def expire(self) -> bool:
         archive, days = await self._history.archive(), self._scripts.settings.audit_and_usage_days
-        return await archive.expire_journal(datetime.now(UTC), days) if archive else False
+        return await archive.expire_journal(await self._now(), days) if archive else False
 
     async def usage(
         self,
@@ -65,6 +66,7 @@ class Journal:
             group_by=group_by,
             since=since,
             until=until,
+            now=await self._now(),
             skip=skip,
             limit=limit + 1,
         )
@@ -79,6 +81,9 @@ class Journal:
         await self.catch_up(most=2)  # So that whoever has just decided finds the entry.
         entries, following = await archive.read_audit(wanted, viewer)
         return AuditPage(entries=entries, next=following)
+
+    async def _now(self) -> datetime:
+        return datetime.fromtimestamp(await read_time(self._scripts) / 1000, UTC)
 
     async def _archive(self, what: str) -> "Archive":
         if archive := await self._history.archive():

@@ -16,6 +16,7 @@ from ..history.folders import Folders
 from ..history.journal import Journal
 from ..history.long_stats import LongStats
 from ..history.outbox import Outbox
+from ..redis.clock import read_time
 from ..redis.durability import Durability, read_durability, require_durable
 from ..redis.health import check_redis, read_memory, wait_for_redis
 from ..redis.replicas import follow_replicas, note_replicas
@@ -115,6 +116,10 @@ class Ledger:
     async def ping(self) -> None:
         """Raises `Unavailable` unless Redis would take a write now."""
         await check_redis(self._scripts)
+
+    async def now(self) -> int:
+        """Redis's time, in milliseconds."""
+        return await read_time(self._scripts)
 
     async def memory(self) -> tuple[int, int] | None:
         return await read_memory(self._scripts)

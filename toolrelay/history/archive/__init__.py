@@ -124,8 +124,8 @@ class Archive(Backing):
     async def folders_of(self, run_ids: Sequence[str]) -> list[str]:
         return await self.read(erasing.folders_of, run_ids)
 
-    async def erase_runs(self, run_ids: Sequence[str]) -> None:
-        await self.write(erasing.erase_runs, run_ids)
+    async def erase_runs(self, run_ids: Sequence[str], now: int) -> None:
+        await self.write(erasing.erase_runs, run_ids, now)
 
     async def blank_audit_of_runs(self, run_ids: Sequence[str]) -> None:
         await self.write(erasing.blank_audit_of_runs, run_ids)

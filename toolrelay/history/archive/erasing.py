@@ -1,6 +1,5 @@
 """The archive's part in an erasure."""
 
-import time
 from collections.abc import Sequence
 
 from sqlalchemy import Connection, select
@@ -34,9 +33,9 @@ def folders_of(connection: Connection, run_ids: Sequence[str]) -> list[str]:
     return list(connection.scalars(used))
 
 
-def erase_runs(connection: Connection, run_ids: Sequence[str]) -> None:
+def erase_runs(connection: Connection, run_ids: Sequence[str], now: int) -> None:
     """Each leaves a mark, so that a copy that is on its way here is refused."""
-    expires_at = round((time.time() + _TOMBSTONE_SECONDS) * 1000)
+    expires_at = now + _TOMBSTONE_SECONDS * 1000
     marks = [{"run_id": run_id, "expires_at": expires_at} for run_id in run_ids]
     insert_all(connection, erased, marks, "ON CONFLICT DO NOTHING")
     delete_runs(connection, run_ids)

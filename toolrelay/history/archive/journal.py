@@ -82,6 +82,7 @@ def read_usage(
     group_by: Sequence[str],
     since: datetime | None,
     until: datetime | None,
+    now: datetime,
     skip: int,
     limit: int,
 ) -> list[UsageRow]:
@@ -91,21 +92,20 @@ def read_usage(
     keys = [usage.c[name] for name in dict.fromkeys(names)]
     where = visible(usage, viewer) + equal(usage, customer=customer)
     if since:
-        where.append(usage.c.day >= _boundary(since))
+        where.append(usage.c.day >= _boundary(since, now))
     if until:
-        where.append(usage.c.day < _boundary(until))
+        where.append(usage.c.day < _boundary(until, now))
     sums = (func.sum(usage.c[name]).label(name) for name in USAGE_COUNTS)
     wanted = select(*keys, *sums).where(*where).group_by(*keys).order_by(*keys)
     found = connection.execute(wanted.offset(skip).limit(limit)).mappings()
     return [_usage_row(dict(row)) for row in found]
 
 
-def _boundary(moment: datetime) -> str:
+def _boundary(moment: datetime, now: datetime) -> str:
     """The first day after this boundary. Both ends of a period use it, so none overlaps the next.
 
     All that today has counted so far lies before a time that is still to come.
     """
-    now = datetime.now(UTC)
     return max(_day(moment), _day(now + timedelta(days=1))) if moment > now else _day(moment)
 
 

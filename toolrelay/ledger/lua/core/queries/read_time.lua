@@ -1,0 +1,7 @@
+-- Out: the time
+
+local Batch = require('batch')
+
+return function()
+  return Batch.now
+end

@@ -104,7 +104,7 @@ def test_the_guide_to_sub_agents_gets_an_answer_from_a_person(tmp_path):
         is_top = request.question == "Hi"
         return ToolCall("treasurer", {"task": "Pay"}) if is_top else ToolCall("choose_account")
 
-    (tmp_path / "bank.py").write_text("\n".join(python_blocks("docs/elsewhere.md")))
+    (tmp_path / "bank.py").write_text("\n".join(python_blocks("docs/jobs-questions-sub-agents.md")))
     program = "from bank import *; print(ask(Client(), 'Hi'))"
     with LocalStack(tmp_path / "bank.py", model=ScriptedModel(script)) as stack:
         printed = subprocess.check_output(

@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Sequence
 from typing import overload
 
+from cachetools import LRUCache
+
 from ..errors import StorageUnavailable
 from ..redis.scripts import Scripts, ms
 from .base import MIN_VALUE_BYTES, Store
@@ -73,8 +75,8 @@ class Values:
         self._scripts = scripts
         self._storage = storage
         self._store = store
-        self._cache: dict[str, str] = {}
-        self._cached_chars = 0
+        self._cache: LRUCache[str, str] = LRUCache(_CACHED_CHARS, len)
+        """Stored values never change, and a run's transcript is read again at every turn."""
 
     def writes(self, owner: Owner | None) -> Writes:
         return Writes(owner if self._storage.is_in_use("store") else None)
@@ -110,8 +112,8 @@ class Values:
                 raise StorageUnavailable(why, "store")
             content = await self._store.read(path)
             value = GONE if content is None else content.decode(errors="replace")
-            if cache and content is not None:
-                self._remember(path, value)
+            if cache and content is not None and len(value) <= _CACHED_CHARS:
+                self._cache[path] = value
         return note + value if note else value
 
     async def load_rows(self, rows: Sequence[list[str | None]], columns: Sequence[int]) -> None:
@@ -121,11 +123,3 @@ class Values:
             values = await asyncio.gather(*(self.load(row[at] or "") for row, at in places))
             for (row, at), value in zip(places, values, strict=True):
                 row[at] = value
-
-    def _remember(self, path: str, value: str) -> None:
-        """Stored values never change, and a run's transcript is read again at every turn."""
-        if path not in self._cache:
-            self._cache[path] = value
-            self._cached_chars += len(value)
-        while self._cached_chars > _CACHED_CHARS:
-            self._cached_chars -= len(self._cache.pop(next(iter(self._cache))))

@@ -31,9 +31,9 @@ class Fleet:
         configs = {n: ModelConfig(name=n, model=n, server=None, **o) for n, o in models.items()}
         self.policy = replace(self.policy, models=configs)
 
-    def start(self, count=1, model="a"):
+    def start(self, count=1, model="a", **fields):
         plan = Plan(tools=[], model=model)
-        return [self.desk.runs.create(self.desk.new_run(plan=plan)) for _ in range(count)]
+        return [self.desk.runs.create(self.desk.new_run(plan=plan, **fields)) for _ in range(count)]
 
     def claim(self, limit=1000):
         runs, more = [], True
@@ -51,9 +51,9 @@ class Fleet:
         for run in runs:
             assert self.desk.turns.commit(run, failure=failure)
 
-    def set_probe_time(self, at, model="a"):
+    def set_probe_time(self, at, model="a", field="probe_at"):
         gate = json.loads(self.desk.redis.hget("tr:model-gates", model))
-        self.desk.redis.hset("tr:model-gates", model, json.dumps(gate | {"probe_at": at}))
+        self.desk.redis.hset("tr:model-gates", model, json.dumps(gate | {field: at}))
 
     def take_down(self):
         self.start(3)
@@ -105,6 +105,97 @@ def test_one_run_that_keeps_failing_holds_up_no_other(fleet, desk):
         desk.fire("wait", poisoned)
     fleet.start(20)
     assert len(fleet.claim()) == 21
+
+
+def end_backoff(desk, ids):
+    for id in ids:
+        desk.plant(id, tries=desk.stored(id)["tries"] | {"not_before": {}})
+        desk.fire("wait", id)
+
+
+def poison(fleet, desk, count=30):
+    """Prompts that the model always fails. They have opened its breaker, and wait to try again."""
+    ids = fleet.start(count)
+    fleet.fail(fleet.claim())
+    fleet.set_probe_time(2**43)
+    fleet.claim()
+    end_backoff(desk, ids)
+    assert fleet.claim() == []
+    return ids
+
+
+def test_a_probe_goes_to_a_run_that_has_not_failed(fleet, desk):
+    poison(fleet, desk)
+    good = fleet.start()
+    assert fleet.claim() == []
+    assert [run.id for run in fleet.probe()] == good
+
+
+def test_probes_by_runs_that_have_failed_delay_no_newcomer(fleet, desk):
+    poison(fleet, desk)
+    (probe,) = fleet.probe()
+    fleet.fail([probe])
+    good = fleet.start()
+    assert [run.id for run in fleet.claim()] == good
+
+
+def test_runs_that_have_failed_probe_one_at_a_time_and_leave_a_place_free(fleet, desk):
+    """As when their prompts hang until they time out."""
+    poison(fleet, desk)
+    asking = fleet.probe()
+    fleet.set_probe_time(2**43, field="retry_at")
+    assert (len(asking), fleet.probe()) == (1, [])
+    for _ in range(3):
+        fleet.set_probe_time(0, field="retry_at")
+        asking += fleet.probe()
+    assert len(asking) == 2
+    good = fleet.start()
+    assert [run.id for run in fleet.claim()] == good
+
+
+def test_a_good_prompt_does_not_wait_behind_bad_ones_that_were_never_sent(fleet):
+    fleet.take_down()
+    fleet.start(27)
+    good = fleet.start()
+    fleet.claim()
+    assert [run.id for run in fleet.probe()] == good
+
+
+def test_nor_behind_those_that_were_waiting_for_its_limit(fleet):
+    fleet.configure(a={"max_concurrency": 3})
+    fleet.start(30)
+    good = fleet.start()
+    fleet.fail(fleet.claim())
+    fleet.set_probe_time(2**43)
+    fleet.claim()
+    assert [run.id for run in fleet.probe()] == good
+
+
+def test_one_customers_bad_prompts_do_not_take_every_probe(fleet):
+    fleet.take_down()
+    good = fleet.start(customer="ana")
+    fleet.start(30, customer="ben")
+    fleet.claim()
+    probes = []
+    for _ in range(2):
+        probes += fleet.probe()
+        fleet.fail(probes[-1:])
+    assert good[0] in [run.id for run in probes]
+
+
+def test_bad_prompts_that_fail_again_do_not_open_the_breaker_again(fleet, desk):
+    bad = poison(fleet, desk)
+    fleet.start()
+    fleet.claim()
+    fleet.answer(fleet.probe())
+    failed = []
+    for _ in range(4):
+        desk.fire("model", "a")
+        fleet.fail(runs := fleet.claim())
+        failed += [run.id for run in runs]
+    assert sorted(failed) == sorted(bad)
+    fleet.start(5)
+    assert len(fleet.claim()) == 5
 
 
 def test_a_wait_that_a_server_asks_of_several_runs_holds_for_the_fleet(fleet, desk):

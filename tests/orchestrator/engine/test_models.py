@@ -103,6 +103,15 @@ def test_runs_wait_out_an_outage_in_plain_sight_and_others_go_on(stack, scripts)
     assert {stack.client.wait(run.id).output for run in runs} == {"Back"}
 
 
+def test_good_runs_go_on_beside_prompts_that_the_model_always_fails(stack, scripts):
+    bad = scripts.add(lambda _: OVERLOADED)
+    runs = [stack.client.start(bad, tools=[], model="fragile") for _ in range(30)]
+    wait_for(lambda: stack.client.get_run(runs[-1].id).waiting_because)
+    for _ in range(5):
+        assert stack.client.run(scripts.add(["Hi"]), tools=[], model="fragile").output == "Hi"
+    assert {stack.client.cancel_run(run.id).status for run in runs} == {"cancelled"}
+
+
 def test_a_model_that_has_never_answered_fails_its_run_without_the_long_wait(stack):
     run = stack.client.run("Hi", tools=[], model="nowhere")
     assert (run.error.type, len(events(stack, run, "model.retrying"))) == ("model_unreachable", 4)

@@ -48,8 +48,9 @@ local Keys = {
   starts = 'tr:starts:', -- sorted set of the tokens that count towards rate_limit
   breaker = 'tr:breaker:',
 
-  model_breakers = 'tr:model-gates', -- hash by model; see model_breakers.lua for this and the next three
+  model_breakers = 'tr:model-gates', -- hash by model; see model_breakers.lua for this and the next four
   model_line = 'tr:model-line:', -- sorted set of the runs that wait to be let through
+  model_untried = 'tr:model-untried:', -- those of them that it has not failed, which get its probes
   model_permits = 'tr:model-permits:', -- set of the runs that are asking it
   model_starts = 'tr:model-starts:', -- sorted set of the requests that count towards its rate_limit
   model_waiting = 'tr:model-waiting:', -- set of the parked runs that name it

@@ -2,9 +2,10 @@
 -- run waits for has no breaker. Otherwise its breaker has some of these:
 --
 --   limits                      { concurrency, rate, per }, as the last run to wait gave them
---   strikes, last_run           how many runs in a row it has failed, and the last of them
+--   strikes, last_run           how many runs in a row it has failed for the first time, and the last to fail
 --   error, since, failed_at     the { type } of its last failure, and the times of the first and the last
 --   probe_at, pause             while it is down: when one more request may try it
+--   retry_at, retry_pause       the same for a run that it has failed, which must wait for both times
 --   window                      while it recovers: how many requests it may have at once
 
 local Batch = require('batch')
@@ -36,12 +37,19 @@ function ModelBreakers.save(name, breaker)
   Deadlines.ensure('model', name, Batch.now + ModelBreakers.LOOK)
 end
 
+-- Whether the model has failed this run's turn. If so, the fault may be in the run's own prompt, and
+-- another failure says little about the model.
+function ModelBreakers.has_failed(name, run)
+  return run.tries ~= nil and run.tries.failed[name] ~= nil
+end
+
 local function counts_requests(breaker, limits)
   return limits.concurrency or breaker.probe_at or breaker.window
 end
 
 -- How many more requests its limits allow, how many its health allows, and when time will add one.
-function ModelBreakers.room(name, limits)
+-- `again` is for a run that it has failed. One probe is always left for the others.
+function ModelBreakers.room(name, limits, again)
   local breaker = ModelBreakers.read(name) or {}
   local asking = counts_requests(breaker, limits) and Db.call('SCARD', Keys.model_permits .. name) or 0
   local by_limits, by_health, more_at = (limits.concurrency or math.huge) - asking, math.huge, nil
@@ -53,8 +61,9 @@ function ModelBreakers.room(name, limits)
     more_at = oldest and oldest + limits.per
   end
   if breaker.probe_at then
-    by_health = Batch.now >= breaker.probe_at and asking < MAX_PROBES and 1 or 0
-    more_at = breaker.probe_at > Batch.now and breaker.probe_at or more_at
+    local probe_at = math.max(breaker.probe_at, again and breaker.retry_at or 0)
+    by_health = Batch.now >= probe_at and asking < MAX_PROBES - (again and 1 or 0) and 1 or 0
+    more_at = probe_at > Batch.now and probe_at or more_at
   elseif breaker.window then
     by_health = breaker.window - asking
   end
@@ -72,7 +81,11 @@ function ModelBreakers.enter(run, name, limits)
     Db.call('ZADD', Keys.model_starts .. name, Batch.now, run.token .. run.id)
     Db.call('PEXPIRE', Keys.model_starts .. name, limits.per)
   end
-  if breaker.probe_at then
+  if breaker.probe_at and ModelBreakers.has_failed(name, run) then
+    breaker.retry_pause = math.min(2 * (breaker.retry_pause or breaker.pause), MAX_PAUSE)
+    breaker.retry_at = Batch.now + breaker.retry_pause
+    ModelBreakers.save(name, breaker)
+  elseif breaker.probe_at then
     breaker.pause = math.min(2 * breaker.pause, MAX_PAUSE)
     breaker.probe_at = Batch.now + breaker.pause
     ModelBreakers.save(name, breaker)
@@ -95,7 +108,9 @@ end
 -- `retry_after` is how long the server asked everyone to wait, if it did.
 function ModelBreakers.failed(name, run, error, retry_after)
   local breaker = ModelBreakers.read(name) or {}
-  breaker.strikes = (breaker.strikes or 0) + (breaker.last_run == run.id and 0 or 1)
+  -- A server that names a wait speaks of its own state, whichever run it tells.
+  local is_news = breaker.last_run ~= run.id and (retry_after or not ModelBreakers.has_failed(name, run))
+  breaker.strikes = (breaker.strikes or 0) + (is_news and 1 or 0)
   breaker.last_run, breaker.since, breaker.failed_at = run.id, breaker.since or Batch.now, Batch.now
   breaker.error = { type = error.type } -- The server's message may quote this run's prompt.
   if breaker.strikes >= STRIKES then

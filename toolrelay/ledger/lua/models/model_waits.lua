@@ -38,6 +38,7 @@ function ModelWaits.unpark(run)
   if run.waiting_for == 'model' then
     for _, name in ipairs(run.lines) do
       Lines.remove(Keys.model_line .. name, run, run.id)
+      Lines.remove(Keys.model_untried .. name, run, run.id)
     end
     Db.call('SREM', Keys.model_waiting .. run.model, run.id)
   elseif run.waiting_for == 'storage' then -- It could not get ready to ask: see park_run.lua.
@@ -58,6 +59,10 @@ local function park(run, lines, because, wake_at)
     -- A run that has failed goes to the back, so that one bad request is not every probe.
     Lines.add(Keys.model_line .. model.name, run, run.id, tries.error and Batch.now or run.created_at)
     local breaker = ModelBreakers.read(model.name) or {}
+    if not ModelBreakers.has_failed(model.name, run) then
+      -- For probes. Newest first: those that came just after the runs that failed are the most like them.
+      Lines.add(Keys.model_untried .. model.name, run, run.id, -run.position)
+    end
     breaker.limits = model
     ModelBreakers.save(model.name, breaker)
   end
@@ -97,8 +102,10 @@ local function choose(run, models)
     if eligible and Batch.now < (tries.not_before[name] or 0) then
       found.wake_at = earliest(found.wake_at, tries.not_before[name])
     elseif eligible then
-      local breaker, by_limits, by_health = ModelBreakers.read(name), ModelBreakers.room(name, model)
-      local others_first = breaker and run.let_go ~= name and Db.call('EXISTS', Keys.model_line .. name) == 1
+      local breaker, again = ModelBreakers.read(name), ModelBreakers.has_failed(name, run)
+      local by_limits, by_health = ModelBreakers.room(name, model, again)
+      local ahead = breaker and breaker.probe_at and not again and Keys.model_untried or Keys.model_line
+      local others_first = breaker and run.let_go ~= name and Db.call('EXISTS', ahead .. name) == 1
       if math.min(by_limits, by_health) > 0 and not others_first then
         return model
       end
@@ -170,6 +177,9 @@ function ModelWaits.let_go(name, most)
   local breaker, line = ModelBreakers.read(name), Keys.model_line .. name
   if not breaker then
     return
+  end
+  if breaker.probe_at and Db.call('EXISTS', Keys.model_untried .. name) == 1 then
+    line = Keys.model_untried .. name
   end
   local by_limits, by_health, more_at = ModelBreakers.room(name, breaker.limits or {})
   local room = math.min(by_limits, by_health)

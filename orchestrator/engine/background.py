@@ -21,6 +21,8 @@ from .webhooks import WebhookSender
 
 log = structlog.get_logger()
 
+_FIRST_COMPARISON_SECONDS = 3
+
 Routine = Callable[[], Coroutine[None, None, None]]
 Chore = Callable[[], Awaitable[bool | None]]
 """Does a bounded piece of work, and says whether there may be more to do at once."""
@@ -34,6 +36,10 @@ async def run_engine(
     models: Models,
     webhook_secrets: Mapping[str, bytes],
 ) -> AsyncIterator[None]:
+    # If Redis was restored, do not ask a model again for a run that has since ended.
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(_FIRST_COMPARISON_SECONDS):
+            await ledger.catch_up.compare()
     with signals.runs_ready() as ready:
         runner = Runner(settings, ledger, Stepper(settings, ledger, models), models.policy, ready)
         jobs: dict[str, Routine] = {
@@ -43,6 +49,7 @@ async def run_engine(
             "sweep": partial(sweep_forever, settings, ledger, ready),
         }
         chores: dict[str, tuple[Chore, float]] = {
+            "comparison": (ledger.catch_up.compare, 0.5),
             "storage waits": (ledger.outages.wake_some, 0.5),
             "folders": (ledger.folders.delete_unused, 1),
             "erasures": (ledger.eraser.erase_some, 0.5),

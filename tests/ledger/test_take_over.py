@@ -66,6 +66,7 @@ def test_a_new_redis_takes_over_the_history_and_the_old_fleet_stops(first, redis
     assert migrate(redis_url, storage, "--take-over").returncode == 0
     with Desk(redis_url, **storage) as second:
         second.storage.check(take_over=True)  # Again, which changes nothing.
+        second.catch_up.compare()
         assert second.call(before).status == "succeeded"
         archived_call(second)
         with pytest.raises(Outdated, match="is not the one"):

@@ -24,6 +24,24 @@ class Copy(NamedTuple):
     pieces: Iterable[Piece]
 
 
+class Version(NamedTuple):
+    """Enough to tell Redis's copy of a run from the archive's."""
+
+    id: str
+    version: int
+    ended_at: int | None
+
+
+class Effect(NamedTuple):
+    """An archived call that left a dedupe entry or a doubt, and its run. The first two are JSON."""
+
+    run: str
+    call: str
+    arguments: str | None
+    content: str | None
+    result: str | None
+
+
 def size_of_piece(piece: Piece) -> int:
     rows = piece.values if piece.kind == "calls" else [piece.values]
     return sum(len(text) for row in rows for text in row if text)

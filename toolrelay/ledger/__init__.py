@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Self
 
 from ..config.settings import Settings
+from ..history.catching_up import CatchUp
 from ..history.eraser import Eraser
 from ..history.erasures import Erasures
 from ..history.finder import History
@@ -80,6 +81,7 @@ class Ledger:
         self.erasures = Erasures(scripts)
         self._rewrites = Rewrites(scripts)
         self.eraser = Eraser(scripts, self.store, history, self.journal, self._rewrites)
+        self.catch_up = CatchUp(scripts, history)
         self.outbox = Outbox(scripts)
         self.runs = Runs(scripts, history, values)
         self.run_lookup = RunLookup(scripts)

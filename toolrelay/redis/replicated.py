@@ -26,7 +26,7 @@ RELIED_ON = frozenset(
         *("resolve_call", "create_erasure", "read_erasure", "erase_run", "adopt_storage"),
         # The database, the store or a webhook is given something, or something is deleted there.
         *("read_fields", "read_journal", "claim_webhooks", "hold_folders", "release_folder"),
-        *("find_unused_folders", "condemn_folders", "name_ledger"),
+        *("find_unused_folders", "condemn_folders", "name_ledger", "compare_marks"),
     }
 )
 # Refused, these would still run later, and again for each caller who then tried once more.

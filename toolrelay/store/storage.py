@@ -100,7 +100,7 @@ class Storage:
                 [ledger] = await self._scripts.run("name_ledger", name=new_token())
                 identity = await backing.claim(ledger, take_over=take_over)
                 [backing.expected] = await self._scripts.run(
-                    "adopt_storage", kind=kind, identity=identity
+                    "adopt_storage", kind=kind, identity=identity, take_over=take_over
                 )
 
 

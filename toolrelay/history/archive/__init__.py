@@ -14,8 +14,8 @@ from ...errors import Outdated
 from ...records import AuditEntry, UsageRow, Viewer
 from ...records.filters import AuditFilter
 from ...store.backing import Backing
-from ..copies import Copy, Piece
-from . import erasing, hours, journal, ownership, saving, schema
+from ..copies import Copy, Effect, Piece, Version
+from . import erasing, hours, journal, ownership, restores, saving, schema
 from .database import address_of, is_read_only, open_engine, reading, writing
 from .queries import QUERIES
 from .tables import folders
@@ -148,6 +148,24 @@ class Archive(Backing):
         self, tools: Sequence[str], edges: Sequence[int]
     ) -> dict[str, list[hours.Counts]]:
         return await self.read(hours.count, tools, edges)
+
+    async def read_mark(self) -> int:
+        return await self.read(restores.read_mark)
+
+    async def raise_mark(self, mark: int) -> None:
+        await self._in_transaction(lambda c: restores.raise_mark(c, mark), _READ_SECONDS)
+
+    async def find_outdated(self, in_redis: Sequence[Version]) -> set[str]:
+        return await self.read(restores.find_outdated, in_redis)
+
+    async def find_effects_of(self, run_ids: Sequence[str]) -> list[tuple[str, int]]:
+        return await self.read(restores.find_effects_of, run_ids)
+
+    async def find_effects_from(self, position: int) -> tuple[list[tuple[str, int]], int | None]:
+        return await self.read(restores.find_effects_from, position)
+
+    async def read_effect(self, run_id: str, place: int) -> Effect | None:
+        return await self.read(restores.read_effect, run_id, place)
 
     async def read(
         self,

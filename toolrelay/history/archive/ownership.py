@@ -8,6 +8,7 @@ import secrets
 
 from sqlalchemy import Connection, select
 
+from .restores import raise_mark
 from .schema import read_meta, write_meta
 from .tables import runs
 
@@ -27,6 +28,8 @@ def claim(connection: Connection, ledger: str, known: str | None, take_over: boo
         write_meta(connection, "id", identity)
     write_meta(connection, "ledger", ledger)
     write_meta(connection, "journal_taken", "0-0")  # The new Redis's clock may be behind the old.
+    if take_over or identity == known:  # Even an earlier release's runs are then caught up with.
+        raise_mark(connection, 1)
     return identity
 
 

@@ -144,6 +144,7 @@ DECLARED.call = {
   context_digest = 'string',
   alike = 'string',
   dedupe = 'table', -- { key, ttl, any_context, arguments } of the entry that it holds
+  deduped = 'table', -- the same, once it has ended and left its outcome there: see take_effect.lua
   followed = 'boolean', -- it is in a record of unfinished.lua
   under_way = 'string', -- the key under which it keeps the same background call from starting
   remembered_under = 'string', -- the key of the entry that says that it may have happened

@@ -80,6 +80,7 @@ local Keys = {
   run_counts = 'tr:run-counts',
 
   storage = 'tr:storage', -- hash: the ids of the store and the database that it belongs with
+  forgotten = 'tr:forgotten-runs', -- set; see restarts/commands/forget_run.lua
   storage_line = 'tr:storage-line:', -- sorted set of the runs and calls that wait for one of those
   failed_write = 'tr:failed-write:', -- a mark, for a lease after a write to one of those has failed
   folder = 'tr:folder:', -- hash: a folder's files in base64, where there is no store

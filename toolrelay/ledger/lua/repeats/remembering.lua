@@ -17,7 +17,7 @@ local function under_dedupe_key(call, run, outcome, had_effect)
   local fallback = (Db.get_json(Keys.dedupe .. dedupe.key) or {}).fallback
   local entry = fallback or { idempotency_key = call.idempotency_key }
   if had_effect then
-    entry = Dedupe.new_entry(call, outcome, fallback)
+    call.deduped, entry = dedupe, Dedupe.new_entry(call, outcome, fallback)
     entry.arguments = dedupe.arguments
     entry.asked = dedupe.arguments and Answers.quote(Records.get_field(call, 'arguments')) or nil
   end

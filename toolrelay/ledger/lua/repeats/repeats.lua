@@ -93,6 +93,9 @@ end
 -- The same call in this conversation is in doubt, has failed, or was found to have happened.
 local function by_fingerprint(call, run, args, found)
   local entry, damaged, key = Dedupe.find(call.fingerprint, args.shared_fingerprint)
+  if not (entry or damaged) and Db.call('EXISTS', Unfinished.mark_of(call, run)) == 1 then
+    entry, damaged, key = Dedupe.find(Unfinished.text_key(call, run))
+  end
   found.damaged = found.damaged or damaged
   if not applies_to(call, entry) then
     return

@@ -41,6 +41,18 @@ function Unfinished.mark_of(call, run)
   return Keys.unvalidated .. redis.sha1hex(run.tenant .. ' ' .. call.tool .. ' ' .. (run.scope or run.conversation_id))
 end
 
+-- What stands in for the fingerprint of such a call: a digest of its arguments as they were sent.
+function Unfinished.text_key(call, run)
+  local arguments = Records.get_field(call, 'arguments') or ''
+  return redis.sha1hex(cjson.encode({ Unfinished.mark_of(call, run), run.customer or '', arguments }))
+end
+
+-- For such a call that is about to end in doubt, so that its repeats are still found.
+function Unfinished.know_by_text(call, run)
+  call.fingerprint = Unfinished.text_key(call, run)
+  Db.call('SET', Unfinished.mark_of(call, run), '', 'PX', Unfinished.life(run))
+end
+
 function Unfinished.read(call)
   local record = Db.get_json(Unfinished.key_of(call))
   if record and record.keys_until and Batch.now >= record.keys_until then

@@ -5,9 +5,12 @@
 local Batch = require('batch')
 local Db = require('db')
 local Keys = require('keys')
+local Restarts = require('restarts')
 
 return function(args)
   if (Db.call('GET', Keys.archiver) or args.claimant) ~= args.claimant then
+    return false
+  elseif not Restarts.read().is_compared then -- A run from a backup must not replace its later copy.
     return false
   end
   local ids = Db.call('ZRANGE', Keys.outbox, '-inf', Batch.now - args.age, 'BYSCORE', 'LIMIT', 0, args.limit)

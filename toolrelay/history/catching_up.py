@@ -1,0 +1,97 @@
+"""Noticing that Redis is behind the archive, and making it safe to go on.
+
+That happens when Redis is restored from a backup, loses writes, or is replaced. Until it has been
+compared, no call starts that is not idempotent: see lua/restarts/restarts.lua. Every step here can
+be repeated, so any orchestrator can do it, and any can die.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import structlog
+from pydantic_core import from_json
+
+from ..redis.errors import NotFound
+from ..redis.scripts import Scripts
+from .copies import Version
+from .finder import History
+
+if TYPE_CHECKING:
+    from .archive import Archive
+
+log = structlog.get_logger()
+
+_EFFECTS_AT_ONCE = 4
+
+
+class CatchUp:
+    def __init__(self, scripts: Scripts, history: History) -> None:
+        self._run = scripts.run
+        self._history = history
+        self._archived_mark: int | None = None
+
+    async def compare(self) -> None:
+        """Call this often. While nothing happens, it does not touch the database."""
+        state = await self._run("read_restart")
+        if state["mark"] == self._archived_mark and not state["is_due"]:
+            return
+        if (archive := await self._history.archive()) is None:
+            return
+        archived, server = await archive.read_mark(), state["server"]
+        found = await self._run("compare_marks", archived=archived, server=server)
+        if behind := found.get("behind"):
+            await self._catch_up(archive, found["mark"], behind)
+            await self._run("end_catching_up", behind=behind, server=server)
+            return
+        if found["mark"] > archived:
+            await archive.raise_mark(found["mark"])
+        self._archived_mark = found["mark"]
+
+    async def _catch_up(self, archive: "Archive", since: int, until: int) -> None:
+        """What Redis did between these two times is lost."""
+        log.error(
+            "redis.behind",
+            detail="Redis has lost writes. Waiting calls that may have run are put in doubt.",
+            since=datetime.fromtimestamp(since / 1000, UTC).isoformat() if since else None,
+            until=datetime.fromtimestamp(until / 1000, UTC).isoformat(),
+        )
+        await self._review_runs(archive, until)
+        while run_ids := await self._run("read_forgotten"):
+            await self._take_effects(archive, await archive.find_effects_of(run_ids))
+            await self._run("clear_forgotten", ids=run_ids)
+        position: int | None = since * 1000
+        while position is not None:
+            places, position = await archive.find_effects_from(position)
+            await self._take_effects(archive, places)
+        log.info("redis.caught_up")
+
+    async def _review_runs(self, archive: "Archive", until: int) -> None:
+        cursor = None
+        while True:
+            rows, cursor = await self._run("list_earlier_runs", before=until, cursor=cursor)
+            runs = [Version(*row) for row in rows]
+            outdated = await archive.find_outdated(runs)
+            await asyncio.gather(
+                *(self._run("forget_run", id=r.id) for r in runs if r.id in outdated)
+            )
+            await asyncio.gather(*(self._run("doubt_run", id=r.id) for r in runs))
+            if cursor is None:
+                return
+
+    async def _take_effects(self, archive: "Archive", places: Sequence[tuple[str, int]]) -> None:
+        for start in range(0, len(places), _EFFECTS_AT_ONCE):
+            some = places[start : start + _EFFECTS_AT_ONCE]
+            await asyncio.gather(*(self._take_effect(archive, *place) for place in some))
+
+    async def _take_effect(self, archive: "Archive", run_id: str, place: int) -> None:
+        effect = await archive.read_effect(run_id, place)
+        if effect is None or "duplicate_of" in (call := from_json(effect.call)):
+            return
+        await self._run("take_effect", **effect._asdict())
+        if call.get("in_doubt"):
+            with suppress(NotFound):
+                await self._history.restore(run_id)
+                await self._run("hold_doubt", id=call["id"])

@@ -1,0 +1,13 @@
+-- In:  behind (the mark that it has caught up with), server (the one on which it began to)
+
+local Db = require('db')
+local Keys = require('keys')
+local Restarts = require('restarts')
+
+return function(args)
+  if Restarts.read().behind == args.behind and args.server == Restarts.server() then
+    Db.call('HDEL', Keys.storage, 'behind')
+    Restarts.move_mark(args.behind)
+    Restarts.note_compared()
+  end
+end

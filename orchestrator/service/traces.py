@@ -6,20 +6,19 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.runs import Trace as TracePage
 from toolrelay.records import Event, EventType, Run
 from toolrelay.redis.signals import Signals
 
 from .caller import READERS, Caller, requires
 from .drafts import VoidDeltas
 from .errors import Outdated, Stopping, Unavailable
+from .feeds import Feeds
+from .feeds import Page as TracePage
 from .runs import Runs
 from .shutdown import Shutdown
-from .waiting import wait_for_flag
 
 __all__ = ["RunUpdate", "TracePage", "Traces"]
 
-_KEEP_ALIVE_SECONDS = 15
 _OUTAGE_PAUSE_SECONDS = 0.5
 
 
@@ -33,16 +32,16 @@ class RunUpdate(NamedTuple):
 class Traces:
     def __init__(self, ledger: Ledger, signals: Signals, shutdown: Shutdown, runs: Runs) -> None:
         self._ledger = ledger
-        self._signals = signals
+        self._feeds = Feeds(ledger, signals, shutdown)
         self._shutdown = shutdown
         self._runs = runs
 
     @requires(*READERS)
     async def page(self, caller: Caller, run_id: str, *, after: int = 0) -> TracePage:
         """The next events after the one whose `id` is `after`."""
-        page = await self._ledger.runs.trace(run_id, tenant=caller.viewer, after=after)
-        # Where Redis has lost events, asking again would give the same empty page for ever.
-        return page if page.events else page._replace(more=False)
+        return TracePage.of(
+            await self._ledger.runs.trace(run_id, tenant=caller.viewer, after=after)
+        )
 
     @requires(*READERS)
     async def pages(
@@ -51,7 +50,7 @@ class Traces:
         """The events so far."""
         while True:
             page = await self.page(caller, run_id, after=after)
-            after = _last_id(page, after)
+            after = page.last_id(after)
             yield page.events
             if not page.more:
                 return
@@ -65,17 +64,20 @@ class Traces:
         A page with no events is a keep-alive. `through_grace` is for a client that cannot resume
         on another orchestrator: it goes on until the grace period is over.
         """
-        with self._signals.events(run_id) as flag:
+
+        def must_stop() -> bool:
+            return self._shutdown.grace_over if through_grace else self._shutdown.begun
+
+        with self._feeds.join(run_id, caller.viewer) as feed:
             while True:
-                flag.clear()
-                page = await self.page(caller, run_id, after=after)
-                after = _last_id(page, after)
+                if must_stop():
+                    page = await self.page(caller, run_id, after=after)
+                else:
+                    page = await feed.next_page(after)
+                after = page.last_id(after)
                 yield page
-                if not page.more:
-                    stop = self._shutdown.grace_over if through_grace else self._shutdown.begun
-                    if page.ended or stop:
-                        return
-                    await wait_for_flag(flag, _KEEP_ALIVE_SECONDS)
+                if (page.ended or must_stop()) and not page.more:
+                    return
 
     @requires(*READERS)
     async def watch(self, caller: Caller, run_id: str) -> AsyncGenerator[RunUpdate]:
@@ -94,7 +96,7 @@ class Traces:
                         if _is_last(page):
                             yield RunUpdate(events, await self._runs.read(caller, run_id))
                             return
-                        after = _last_id(page, after)
+                        after = page.last_id(after)
                         yield RunUpdate(events)
                 raise Stopping
             except Outdated:
@@ -115,10 +117,6 @@ class Traces:
             async for later in self.pages(caller, run_id, after=void.read_to):
                 void.read(later)
         return [event for event in page.events if not void.includes(event)]
-
-
-def _last_id(page: TracePage, otherwise: int) -> int:
-    return page.events[-1].id if page.events else otherwise
 
 
 def _is_last(page: TracePage) -> bool:

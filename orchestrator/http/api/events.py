@@ -100,7 +100,7 @@ async def follow_events(
         with suppress(*_CUT_SHORT):
             async with aclosing(pages):
                 async for page in pages:
-                    yield _frames(page.events)
+                    yield page.encoded(_frames)
 
     return EventSourceResponse(stream(), headers=UNBUFFERED)
 

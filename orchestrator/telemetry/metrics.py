@@ -8,14 +8,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
-
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
 
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.catalog import ToolState
@@ -25,12 +17,13 @@ from toolrelay.stats.counters import Counters
 from toolrelay.stats.models import ModelState
 from toolrelay.stats.reader import Growth, Totals
 
-Labels = TypeVar("Labels", bound=tuple[str, ...])
+from .exposition import Lines, counter, gauge, histogram
 
-_CALL_ENDS = (*SUCCESSES, *FAILURES, CallStatus.INVALID, CallStatus.DENIED, CallStatus.CANCELLED)
+_CALL_ENDS = sorted(
+    [*SUCCESSES, *FAILURES, CallStatus.INVALID, CallStatus.DENIED, CallStatus.CANCELLED]
+)
 _RUN_ENDS = (RunStatus.COMPLETED, RunStatus.INCOMPLETE, RunStatus.FAILED, RunStatus.CANCELLED)
-_DOUBLINGS = range(23)
-"""Bounds from 1 ms to 70 minutes. The ledger's counts are exact at each of them."""
+_STATES_AT_ONCE = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +35,7 @@ class StorageState:
 
 @dataclass(frozen=True, slots=True)
 class FleetMetrics:
-    """One reading of the ledger, and a collector for prometheus-client."""
+    """One reading of the ledger."""
 
     totals: Totals
     queues: list[QueueInfo]
@@ -51,9 +44,9 @@ class FleetMetrics:
     storage: StorageState
     durability: Durability
 
-    def collect(self) -> Iterator[Metric]:
+    def lines(self) -> Lines:
         # rate() cannot see the count with which a series appears, so a tool's start at zero.
-        unused = {tool: Counters(Counter()) for tool in self.states}
+        unused = dict.fromkeys(self.states, Counters(Counter()))
         yield from _tools(unused | self.totals.tools)
         yield from _states(self.states)
         yield from _queues(self.queues)
@@ -68,7 +61,9 @@ async def read_metrics(ledger: Ledger) -> FleetMetrics:
     totals, queues, catalog, models = await asyncio.gather(
         ledger.stats.totals(), ledger.stats.queues(), ledger.catalog.read(), ledger.stats.models()
     )
-    states = await ledger.catalog.states(list(catalog.tools))
+    tools, states = list(catalog.tools), dict[str, ToolState]()
+    for start in range(0, len(tools), _STATES_AT_ONCE):
+        states |= await ledger.catalog.states(tools[start : start + _STATES_AT_ONCE])
     storage, durability = await asyncio.gather(read_storage(ledger), ledger.durability())
     return FleetMetrics(totals, queues, states, models, storage, durability)
 
@@ -77,58 +72,61 @@ async def read_storage(ledger: Ledger) -> StorageState:
     return StorageState(await ledger.outages.read_up(), await ledger.stats.growth())
 
 
-def _storage(state: StorageState) -> Iterator[Metric]:
-    yield _gauge("storage_up", "1 while it answers, and takes writes.", "kind", state.up)
+def _storage(state: StorageState) -> Lines:
+    yield from gauge("storage_up", "1 while it answers, and takes writes.", _by("kind", state.up))
     for name, text, value in (
         ("runs_in_redis", "Runs that Redis holds, ended ones included.", state.growth.runs),
         ("archive_waiting_runs", "Ended runs that wait to be archived.", state.growth.waiting),
         ("archive_lag_seconds", "How long the oldest has waited.", state.growth.behind_seconds),
     ):
-        yield GaugeMetricFamily(f"toolrelay_{name}", text, value)
+        yield from gauge(name, text, value)
 
 
-def _durability(found: Durability) -> Iterator[Metric]:
+def _durability(found: Durability) -> Lines:
     for name, text, value in (
         ("redis_replicas", "Replicas that are keeping up with the primary.", found.replicas),
         ("redis_wanted_replicas", "Replicas that each change waits for.", found.wanted_replicas),
         ("redis_unsafe_settings", "Settings that undo the promise.", len(found.flaws)),
     ):
         if value is not None:
-            yield GaugeMetricFamily(f"toolrelay_{name}", text, value)
+            yield from gauge(name, text, value)
 
 
-def _tools(tools: Mapping[str, Counters]) -> Iterator[Metric]:
-    statuses = {
-        (tool, status.value): counts.values[f"status:{status}"]
+def _tools(tools: Mapping[str, Counters]) -> Lines:
+    statuses = (
+        ({"tool": tool, "status": status}, counts.values[f"status:{status}"])
         for tool, counts in tools.items()
         for status in _CALL_ENDS
-    }
-    yield _counter("calls", "Calls that have ended.", ("tool", "status"), statuses)
-    yield _counter(
+    )
+    yield from counter("calls", "Calls that have ended.", statuses)
+    yield from counter(
         "call_errors",
         "Calls that count as failures, by error type.",
-        ("tool", "error_type"),
-        _family(tools, "error"),
+        _members(tools, "error", "tool", "error_type"),
     )
     for name, field, text in (
         ("call_retries", "retries", "Attempts after which the call was to be tried again."),
         ("calls_deduplicated", "deduplicated", "Calls that got the outcome of an earlier one."),
     ):
-        yield _counter(name, text, ("tool",), {(t,): c.values[field] for t, c in tools.items()})
-    yield _histogram("attempt_duration", "How long attempts ran.", "tool", tools, "duration")
-    yield _histogram("attempt_wait", "How long attempts waited to start.", "tool", tools, "wait")
+        yield from counter(name, text, _by("tool", {t: c.values[field] for t, c in tools.items()}))
+    yield from histogram("attempt_duration", "How long attempts ran.", "tool", tools, "duration")
+    yield from histogram(
+        "attempt_wait", "How long attempts waited to start.", "tool", tools, "wait"
+    )
 
 
-def _states(tools: Mapping[str, ToolState]) -> Iterator[Metric]:
+def _states(tools: Mapping[str, ToolState]) -> Lines:
     for name, field, text in (
         ("tool_paused", "paused", "1 while the tool is paused."),
         ("tool_breaker_open", "breaker_open", "1 while the tool's breaker is open."),
         ("tool_held_calls", "held", "Calls waiting for a limit, or for the tool to be resumed."),
     ):
-        yield _gauge(name, text, "tool", {tool: getattr(s, field) for tool, s in tools.items()})
+        yield from gauge(
+            name, text, _by("tool", {tool: getattr(s, field) for tool, s in tools.items()})
+        )
 
 
-def _queues(queues: list[QueueInfo]) -> Iterator[Metric]:
+def _queues(queues: list[QueueInfo]) -> Lines:
     for field, text in (
         ("depth", "Calls ready for a worker."),
         ("running", "Calls that a worker is running."),
@@ -138,39 +136,41 @@ def _queues(queues: list[QueueInfo]) -> Iterator[Metric]:
         ("capacity", "Calls that the queue's workers can run at once."),
         ("stuck", "Slots that are held by tools that would not stop, and so are not capacity."),
     ):
-        yield _gauge(f"queue_{field}", text, "queue", {q.name: getattr(q, field) for q in queues})
+        yield from gauge(
+            f"queue_{field}", text, _by("queue", {q.name: getattr(q, field) for q in queues})
+        )
 
 
-def _models(models: Mapping[str, Counters]) -> Iterator[Metric]:
-    yield _histogram("model_duration", "How long model turns took.", "model", models, "duration")
-    yield _counter(
+def _models(models: Mapping[str, Counters]) -> Lines:
+    yield from histogram(
+        "model_duration", "How long model turns took.", "model", models, "duration"
+    )
+    yield from counter(
         "model_errors",
         "Failed requests to the model, those that were retried included.",
-        ("model", "error_type"),
-        _family(models, "error"),
+        _members(models, "error", "model", "error_type"),
     )
-    yield _counter(
+    yield from counter(
         "model_tokens",
         "Prompt and completion tokens.",
-        ("model", "kind"),
-        _family(models, "tokens"),
+        _members(models, "tokens", "model", "kind"),
     )
 
 
-def _model_waits(counted: Mapping[str, Counters], states: list[ModelState]) -> Iterator[Metric]:
+def _model_waits(counted: Mapping[str, Counters], states: list[ModelState]) -> Lines:
     for name, field, text in (
         ("model_down", "down", "1 while the model is down or rate-limited."),
         ("model_waiting_runs", "waiting", "Runs that are parked until the model can take them."),
     ):
         values = dict.fromkeys(counted, 0) | {state.name: getattr(state, field) for state in states}
-        yield _gauge(name, text, "model", values)
+        yield from gauge(name, text, _by("model", values))
 
 
-def _fleet(totals: Totals) -> Iterator[Metric]:
-    runs = {(status.value,): totals.runs.get(status, 0) for status in _RUN_ENDS}
-    yield _counter("runs", "Runs that have ended.", ("status",), runs)
-    yield CounterMetricFamily(
-        "toolrelay_damaged_records",
+def _fleet(totals: Totals) -> Lines:
+    runs = {status.value: totals.runs.get(status, 0) for status in _RUN_ENDS}
+    yield from counter("runs", "Runs that have ended.", _by("status", runs))
+    yield from counter(
+        "damaged_records",
         "Times a record in Redis was found damaged.",
         totals.damaged_records,
     )
@@ -181,37 +181,16 @@ def _fleet(totals: Totals) -> Iterator[Metric]:
         ("calls_awaiting_input", "Calls that wait for an answer.", totals.awaiting_input),
         ("calls_in_doubt", "Calls in doubt that nobody has resolved.", totals.in_doubt),
     ):
-        yield GaugeMetricFamily(f"toolrelay_{name}", text, value)
+        yield from gauge(name, text, value)
 
 
-def _family(owners: Mapping[str, Counters], prefix: str) -> dict[tuple[str, str], int]:
-    return {
-        (owner, member): count
-        for owner, counts in owners.items()
-        for member, count in counts.family(prefix).items()
-    }
+def _by(label: str, values: Mapping[str, float]) -> Iterator[tuple[dict[str, str], float]]:
+    return (({label: name}, value) for name, value in values.items())
 
 
-def _counter(name: str, text: str, labels: Labels, values: Mapping[Labels, int]) -> Metric:
-    metric = CounterMetricFamily(f"toolrelay_{name}", text, labels=labels)
-    for key, value in sorted(values.items()):
-        metric.add_metric(key, value)
-    return metric
-
-
-def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
-    metric = GaugeMetricFamily(f"toolrelay_{name}", text, labels=[label])
-    for key, value in values.items():
-        metric.add_metric([key], value)
-    return metric
-
-
-def _histogram(
-    name: str, text: str, label: str, owners: Mapping[str, Counters], prefix: str
-) -> Metric:
-    metric = HistogramMetricFamily(f"toolrelay_{name}_seconds", text, labels=[label])
-    for owner, counts in sorted(owners.items()):
-        times = counts.histogram(prefix)
-        buckets = [(str(2**n / 1000), times.at_most(n)) for n in _DOUBLINGS]
-        metric.add_metric([owner], [*buckets, ("+Inf", times.count)], times.sum_ms / 1000)
-    return metric
+def _members(
+    owners: Mapping[str, Counters], prefix: str, owner_label: str, member_label: str
+) -> Iterator[tuple[dict[str, str], float]]:
+    for owner, counts in owners.items():
+        for member, count in sorted(counts.family(prefix).items()):
+            yield {owner_label: owner, member_label: member}, count

@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 
 from tests.ledger.desk import Desk, spec
@@ -27,7 +28,8 @@ LINES = ["maxmemory-policy noeviction", "appendonly yes", "appendfsync always"]
 def refusal(url, kind=Desk, **settings):
     """What start-up says, or None if it starts. The alert must agree."""
     with kind(url, **settings) as desk:
-        metrics = {m.name: m.samples for m in desk.wait(read_metrics(desk.ledger)).collect()}
+        text = "".join(desk.wait(read_metrics(desk.ledger)).lines())
+        metrics = {m.name: m.samples for m in text_string_to_metric_families(text)}
         alerts = metrics["toolrelay_redis_unsafe_settings"][0].value > 0
         try:
             desk.wait(desk.ledger.require_durable())

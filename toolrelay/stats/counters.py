@@ -19,10 +19,12 @@ class Histogram:
     def count(self) -> int:
         return sum(self.buckets.values())
 
-    def at_most(self, doublings: int) -> int:
-        """How many took up to `2 ** doublings` milliseconds. This one is exact."""
-        top = doublings * _BUCKETS_PER_DOUBLING
-        return sum(count for bucket, count in self.buckets.items() if bucket <= top)
+    def by_doubling(self, doublings: int) -> list[int]:
+        """How many took up to 1 ms, 1 to 2 ms, 2 to 4 ms and so on, and last, longer."""
+        counts = [0] * (doublings + 1)
+        for bucket, count in self.buckets.items():
+            counts[min(math.ceil(bucket / _BUCKETS_PER_DOUBLING), doublings)] += count
+        return counts
 
     def percentile(self, share: float) -> float | None:
         wanted, seen = share * self.count, 0

@@ -16,6 +16,7 @@ from ..redis.scripts import Scripts, pairs
 from .counters import Counters
 from .models import ModelState
 
+_TOOLS_AT_ONCE = 50
 MAX_WINDOW_SECONDS = 86400
 UNKNOWN_TOOL = "(unknown)"
 """The one series for every name that a model invents."""
@@ -125,7 +126,7 @@ class Stats:
         tools, models, runs, gauges = await self._scripts.run("read_totals")
         open_runs, open_calls, awaiting_approval, awaiting_input, in_doubt, damaged = gauges
         return Totals(
-            tools={name: Counters.parse(pairs(fields)) for name, fields in tools},
+            tools=await self._tool_totals(sorted(tools)),
             models={name: Counters.parse(pairs(fields)) for name, fields in models},
             runs=dict(Counters.parse(pairs(runs)).values),
             open_runs=open_runs,
@@ -135,6 +136,15 @@ class Stats:
             in_doubt=in_doubt,
             damaged_records=damaged,
         )
+
+    async def _tool_totals(self, tools: list[str]) -> dict[str, Counters]:
+        """A few at a time, so that thousands hold up neither Redis nor this process."""
+        totals: dict[str, Counters] = {}
+        for start in range(0, len(tools), _TOOLS_AT_ONCE):
+            some = tools[start : start + _TOOLS_AT_ONCE]
+            rows = await self._scripts.run("read_tool_totals", tools=some)
+            totals.update(zip(some, (Counters.parse(pairs(row)) for row in rows), strict=True))
+        return totals
 
     async def damaged(self) -> list[Damage]:
         """The last few damaged records that were found within a day, newest first."""

@@ -1,4 +1,5 @@
--- Out: the counters of every tool and model, ended runs by status, and six more figures
+-- Out: the names of the tools that have counters, the counters of every model,
+--      ended runs by status, and six more figures
 
 local Damage = require('damage')
 local Db = require('db')
@@ -6,17 +7,14 @@ local Index = require('index')
 local Keys = require('keys')
 
 return function()
-  local function counters(names, prefix)
-    local rows = {}
-    for i, name in ipairs(Db.call('SMEMBERS', names)) do
-      rows[i] = { name, Db.call('HGETALL', prefix .. name) }
-    end
-    return rows
+  local models = {}
+  for i, name in ipairs(Db.call('SMEMBERS', Keys.counted_models)) do
+    models[i] = { name, Db.call('HGETALL', Keys.model_counts .. name) }
   end
 
   return {
-    counters(Keys.counted_tools, Keys.tool_counts),
-    counters(Keys.counted_models, Keys.model_counts),
+    Db.call('SMEMBERS', Keys.counted_tools),
+    models,
     Db.call('HGETALL', Keys.run_counts),
     {
       Index.count(Keys.run_index, 'open'),

@@ -63,7 +63,8 @@ class Feed:
 
     async def next_page(self, after: int) -> Page:
         """Waits for events. An empty page is a keep-alive, or the end, or a step of a shutdown."""
-        self._waiting[after].append(page := asyncio.get_running_loop().create_future())
+        page: asyncio.Future[Page] = asyncio.get_running_loop().create_future()
+        self._waiting[after].append(page)
         if after != self._newest:
             self._flag.set()
         return await page

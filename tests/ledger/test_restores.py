@@ -186,6 +186,16 @@ def test_a_new_redis_that_takes_over_gets_the_dedupe_entries(fleet, redis_url, s
         assert not runs(desk, *desk.start(ONCE, conversation_id="c"))
 
 
+@pytest.mark.parametrize("step", ["doubt_run", "forget_run"])
+def test_an_orchestrator_that_is_slower_to_catch_up_changes_nothing(fleet, step):
+    with fleet.lost():
+        fleet.desk.work(*fleet.desk.start(PAY))
+    fleet.desk.catch_up.compare()
+    (id,) = fleet.desk.start(PAY)
+    fleet.desk.script(step, id=id.partition(".")[0])
+    assert runs(fleet.desk, id)
+
+
 def test_an_idle_fleet_leaves_the_database_alone(fleet, monkeypatch):
     fleet.desk.work(*fleet.desk.start(PAY))
     fleet.settle()

@@ -5,6 +5,7 @@
 local Db = require('db')
 local Keys = require('keys')
 local Records = require('records')
+local Restarts = require('restarts')
 local Settle = require('settle')
 local Unfinished = require('unfinished')
 
@@ -27,7 +28,7 @@ local function doubt(call, run)
 end
 
 return function(args)
-  local run = Records.load_run(args.id)
+  local run = Restarts.read().behind and Records.load_run(args.id) -- Another orchestrator may have finished.
   for iteration = 0, run and run.live > 0 and run.iterations or -1 do
     for key in Records.call_keys(run, iteration) do
       local call = Records.load_call(run.id .. '.' .. key)

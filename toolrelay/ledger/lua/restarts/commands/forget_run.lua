@@ -12,6 +12,7 @@ local Family = require('family')
 local Keys = require('keys')
 local Purge = require('purge')
 local Records = require('records')
+local Restarts = require('restarts')
 local Settle = require('settle')
 
 local function drop_call(call)
@@ -40,7 +41,7 @@ local function doubt_parent(run)
 end
 
 return function(args)
-  local run = Records.load_run(args.id)
+  local run = Restarts.read().behind and Records.load_run(args.id) -- Another orchestrator may have finished.
   if not run then
     return
   end

@@ -6,11 +6,28 @@ import redis
 
 from tests.audit import keys_without_expiry
 from tests.ledger.desk import Desk
+from tests.ledger.reply_types import fits
 from toolrelay.local.redis_server import RedisServer
-from toolrelay.redis import library
+from toolrelay.redis import library, scripts
+from toolrelay.redis.replies import Script
 
 if folder := os.environ.get("LEDGER_LUA"):  # A copy from which mutants.py has cut a check.
     library.LUA = Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def replies_have_their_types(monkeypatch):
+    misfits, read = {}, scripts._read
+
+    def checked(script, reply):
+        value = read(script, reply)
+        if isinstance(script, Script) and not fits(value, script.reply_type):
+            misfits[script] = value
+        return value
+
+    monkeypatch.setattr(scripts, "_read", checked)
+    yield
+    assert misfits == {}
 
 
 @pytest.fixture(scope="package")

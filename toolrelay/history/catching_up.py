@@ -9,12 +9,13 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 from pydantic_core import from_json
 
 from ..redis.errors import NotFound
+from ..redis.replies import Script
 from ..redis.scripts import Scripts
 from .copies import Version
 from .finder import History
@@ -27,6 +28,30 @@ log = structlog.get_logger()
 _EFFECTS_AT_ONCE = 4
 
 
+class _Restart(NamedTuple):
+    server: str
+    mark: int
+    is_due: bool
+    """There is reason to compare the marks."""
+
+
+class _Compared(NamedTuple):
+    mark: int
+    behind: int | None = None
+    """Until when Redis has lost writes, if it has."""
+
+
+class _EarlierRuns(NamedTuple):
+    runs: list[Version]
+    cursor: str | None
+
+
+_READ_RESTART = Script("read_restart", _Restart)
+_COMPARE_MARKS = Script("compare_marks", _Compared)
+_READ_FORGOTTEN = Script("read_forgotten", list[str])
+_LIST_EARLIER_RUNS = Script("list_earlier_runs", _EarlierRuns)
+
+
 class CatchUp:
     def __init__(self, scripts: Scripts, history: History) -> None:
         self._run = scripts.run
@@ -35,20 +60,20 @@ class CatchUp:
 
     async def compare(self) -> None:
         """Call this often. While nothing happens, it does not touch the database."""
-        state = await self._run("read_restart")
-        if state["mark"] == self._archived_mark and not state["is_due"]:
+        state = await self._run(_READ_RESTART)
+        if state.mark == self._archived_mark and not state.is_due:
             return
         if (archive := await self._history.archive()) is None:
             return
-        archived, server = await archive.read_mark(), state["server"]
-        found = await self._run("compare_marks", archived=archived, server=server)
-        if behind := found.get("behind"):
-            await self._catch_up(archive, found["mark"], behind)
+        archived, server = await archive.read_mark(), state.server
+        found = await self._run(_COMPARE_MARKS, archived=archived, server=server)
+        if behind := found.behind:
+            await self._catch_up(archive, found.mark, behind)
             await self._run("end_catching_up", behind=behind, server=server)
             return
-        if found["mark"] > archived:
-            await archive.raise_mark(found["mark"])
-        self._archived_mark = found["mark"]
+        if found.mark > archived:
+            await archive.raise_mark(found.mark)
+        self._archived_mark = found.mark
 
     async def _catch_up(self, archive: "Archive", since: int, until: int) -> None:
         """What Redis did between these two times is lost."""
@@ -59,7 +84,7 @@ class CatchUp:
             until=datetime.fromtimestamp(until / 1000, UTC).isoformat(),
         )
         await self._review_runs(archive, until)
-        while run_ids := await self._run("read_forgotten"):
+        while run_ids := await self._run(_READ_FORGOTTEN):
             await self._take_effects(archive, await archive.find_effects_of(run_ids))
             await self._run("clear_forgotten", ids=run_ids)
         position: int | None = since * 1000
@@ -71,8 +96,7 @@ class CatchUp:
     async def _review_runs(self, archive: "Archive", until: int) -> None:
         cursor = None
         while True:
-            rows, cursor = await self._run("list_earlier_runs", before=until, cursor=cursor)
-            runs = [Version(*row) for row in rows]
+            runs, cursor = await self._run(_LIST_EARLIER_RUNS, before=until, cursor=cursor)
             outdated = await archive.find_outdated(runs)
             await asyncio.gather(
                 *(self._run("forget_run", id=r.id) for r in runs if r.id in outdated)

@@ -1,13 +1,30 @@
 """Deleting the folders of the store that nothing uses any more. See lua/store/folders.lua."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from ..redis.replies import Script
 from ..redis.scripts import Scripts, ms
 from ..store.base import Store
 from ..store.storage import Storage
 from .finder import History
 
 _BATCH = 1000
+
+
+class _Unused(NamedTuple):
+    name: str
+    held_until: str
+
+
+class _Found(NamedTuple):
+    unused: list[_Unused]
+    """Their holds have ended, and no run in Redis uses them."""
+    condemned: list[str]
+
+
+_FIND_UNUSED_FOLDERS = Script("find_unused_folders", _Found)
+_CONDEMN_FOLDERS = Script("condemn_folders", list[str])
 
 
 class Folders:
@@ -29,12 +46,12 @@ class Folders:
     async def delete_unused(self) -> bool:
         """One batch. False if there was nothing to look at."""
         # Redis is asked first, since a run is in the archive before it leaves Redis.
-        unused, condemned = await self._scripts.run("find_unused_folders")
+        unused, condemned = await self._scripts.run(_FIND_UNUSED_FOLDERS)
         if unused:
             archive = await self._history.archive()
             used = await archive.folders_in_use([name for name, _ in unused]) if archive else ()
             found = [[name, held_until, name in used] for name, held_until in unused]
-            condemned += await self._scripts.run("condemn_folders", folders=found)
+            condemned += await self._scripts.run(_CONDEMN_FOLDERS, folders=found)
         for folder in condemned:
             if self._store and await self._storage.is_in_use_now("store"):
                 await self._store.delete(folder)

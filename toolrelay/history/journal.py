@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..records import AuditPage, UsagePage, Viewer
 from ..records.filters import AuditFilter
 from ..redis.clock import read_time
 from ..redis.errors import Conflict
+from ..redis.replies import Script
 from ..redis.scripts import Scripts
 from .finder import History
 
@@ -15,6 +16,24 @@ if TYPE_CHECKING:
     from .archive import Archive
 
 _MANY = 500
+
+
+class _Entry(NamedTuple):
+    id: str
+    kind: str
+    json: str
+
+    @property
+    def at(self) -> int:
+        return int(self.id.partition("-")[0])
+
+
+class _Oldest(NamedTuple):
+    now: int
+    entries: list[_Entry]
+
+
+_READ_JOURNAL = Script("read_journal", _Oldest)
 
 
 class Journal:
@@ -26,22 +45,22 @@ class Journal:
         """Give the archive the oldest entries. True if there may be many more."""
         if (archive := await self._history.archive()) is None:
             return False
-        _, entries = await self._scripts.run("read_journal")
+        _, entries = await self._scripts.run(_READ_JOURNAL)
         if not entries:
             return False
         await archive.take_journal(entries)
-        await self._scripts.run("trim_journal", last=entries[-1][0])
+        await self._scripts.run("trim_journal", last=entries[-1].id)
         return len(entries) >= _MANY
 
     async def catch_up(self, most: int | None = None) -> int:
         """Copy all that is there now, in up to `most` batches. Gives the time that is reached."""
-        now, oldest = await self._scripts.run("read_journal", limit=1)
+        now, oldest = await self._scripts.run(_READ_JOURNAL, limit=1)
         batches = 0
-        while oldest and _time_of(oldest[0][0]) <= now and batches != most:
+        while oldest and oldest[0].at <= now and batches != most:
             await self.copy_some()
-            _, oldest = await self._scripts.run("read_journal", limit=1)
+            _, oldest = await self._scripts.run(_READ_JOURNAL, limit=1)
             batches += 1
-        return int(min([now, *(_time_of(entry[0]) for entry in oldest)]))
+        return min([now, *(entry.at for entry in oldest)])
 
     async def expire(self) -> bool:
         archive, days = await self._history.archive(), self._scripts.settings.audit_and_usage_days
@@ -91,7 +110,3 @@ class Journal:
         raise Conflict(
             f"{what} needs a database: set TOOLRELAY_DATABASE_URL, and run `toolrelay migrate`."
         )
-
-
-def _time_of(entry_id: str) -> int:
-    return int(entry_id.partition("-")[0])

@@ -1,6 +1,7 @@
 """A sub-agent's run, as its worker prepares it. lua/runs/agents.lua adds what it inherits."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..jsontext import dumps
 from ..records import CallStatus
@@ -8,6 +9,7 @@ from ..records.files import telling_of
 from ..records.ids import new_run_id
 from ..records.outcome import Delegation, Outcome
 from ..records.runs import title_of
+from ..redis.replies import Script
 from ..redis.scripts import Scripts, ms, present
 from ..store.names import MAX_FILES, folder_of
 from ..store.values import Values
@@ -24,11 +26,19 @@ _NOT_STARTED = Outcome(
 )
 
 
+class _Parent(NamedTuple):
+    plan: str | None
+    given_files: str | None
+
+
+_READ_PLAN = Script("read_plan", _Parent)
+
+
 async def prepare_child(
     scripts: Scripts, values: Values, asked: Delegation, workspace: Workspace
 ) -> dict[str, object] | Outcome:
     """The new run, in the form that the script takes, or why there can be none."""
-    stored, given = await scripts.run("read_plan", id=workspace.owner.id)
+    stored, given = await scripts.run(_READ_PLAN, id=workspace.owner.id)
     transcript = await load_transcript(values, {"plan": stored} if stored else {})
     if transcript.is_lost:
         why = "The messages of the calling run are gone."

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from ..redis.replies import Script
 from ..redis.scripts import Scripts
 
 UNCERTAIN = "uncertain"
@@ -19,6 +20,9 @@ class FailedCall(NamedTuple):
     """The reason, as `Retried.skipped` names it."""
 
 
+_FIND_SUPERSEDED = Script("find_superseded", list[str])
+
+
 async def sort_out(scripts: Scripts, calls: list[dict[str, Any]]) -> list[FailedCall]:
     """`calls` are as the scripts store them."""
     places = [
@@ -26,7 +30,7 @@ async def sort_out(scripts: Scripts, calls: list[dict[str, Any]]) -> list[Failed
         for call in calls
         if "fingerprint" in call
     ]
-    superseded = set(await scripts.run("find_superseded", calls=places)) if places else set()
+    superseded = set(await scripts.run(_FIND_SUPERSEDED, calls=places)) if places else set()
     return [
         FailedCall(
             id=call["id"],

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic_core import from_json
 
@@ -14,7 +14,8 @@ from ..records import ErrorInfo, Event, RunStatus, Usage
 from ..records.costs import cost_counts
 from ..records.ids import new_token
 from ..records.outcome import Outcome
-from ..redis.scripts import Scripts, pairs, present
+from ..redis.replies import Script
+from ..redis.scripts import Scripts, present
 from ..store.names import Owner
 from ..store.values import Values, Writes, is_marked
 from .codec import Turn, encode_outcome, encode_turn
@@ -119,6 +120,51 @@ class Sweep(NamedTuple):
     """How many reports of damage there have ever been."""
 
 
+class _ClaimRow(NamedTuple):
+    state: str
+    trace: str | None
+    transcript: dict[str, str] | None
+    """None if it is large."""
+    tokens_left: int | None
+    earlier_token: str | None
+    """If this is set, `transcript` has only what was added since the claim with this token."""
+
+
+class _Claimed(NamedTuple):
+    catalog_revision: int
+    rows: list[_ClaimRow]
+    more: bool = False
+
+
+class _Lease(NamedTuple):
+    run_id: str
+    token: str
+
+
+class _Committed(NamedTuple):
+    committed: bool = False
+    needs_tools: bool = False
+
+
+class _Emitted(NamedTuple):
+    run_id: str
+    event: dict[str, Any]
+
+
+class _Swept(NamedTuple):
+    events: list[_Emitted]
+    runs_ready: bool
+    damaged: int
+    next_in: int | None = None
+
+
+_CLAIM_RUNS = Script("claim_runs", _Claimed)
+_READ_ANSWERED = Script("read_answered", bool)
+_RENEW_RUNS = Script("renew_runs", list[_Lease])
+_COMMIT_TURN = Script("commit_turn", _Committed)
+_SWEEP = Script("sweep", _Swept)
+
+
 class Turns:
     def __init__(self, scripts: Scripts, toolsets: Toolsets, values: Values) -> None:
         self._values = values
@@ -138,7 +184,7 @@ class Turns:
         """
         token, asked_at = new_token(), time.monotonic()
         revision, rows, more = await self._scripts.run_until_available(
-            "claim_runs",
+            _CLAIM_RUNS,
             claimant=self._claimant,
             token=token,
             limit=limit,
@@ -146,10 +192,10 @@ class Turns:
             policy=(policy or ModelPolicy()).encode(),
         )
         runs = []
-        for stored, trace, flat, tokens_left, earlier_token in rows:
-            state, fields = from_json(stored), pairs(flat or [])
-            if earlier_token:
-                fields = self._kept.joined(state["id"], earlier_token, fields)
+        for row in rows:
+            state, fields = from_json(row.state), row.transcript or {}
+            if row.earlier_token:
+                fields = self._kept.joined(state["id"], row.earlier_token, fields)
             if fields and "read" in state:
                 self._kept.keep(state["id"], token, fields)
             has_large_values = any(map(is_marked, fields.values()))
@@ -168,16 +214,16 @@ class Turns:
                     usage=Usage.model_validate(state["usage"]),
                     failure=state.get("failure"),
                     direct=state.get("direct", False),
-                    trace=trace,
+                    trace=row.trace,
                     asking=state.get("asking"),
                     tries=Tries.model_validate(state["tries"]) if "tries" in state else _NO_TRIES,
                     toolset=state.get("toolset"),
                     agent_tokens=state.get("agent_usage", {}).get("total_tokens", 0),
                     estimated_tokens=state.get("estimated_tokens", 0),
-                    tokens_left=tokens_left,
+                    tokens_left=row.tokens_left,
                 )
             )
-        return Claims(runs, revision, bool(more))
+        return Claims(runs, revision, more)
 
     async def load(self, run: ClaimedRun) -> ClaimedRun:
         """The run with its transcript. Keep its lease renewed meanwhile, as this can take long."""
@@ -206,14 +252,14 @@ class Turns:
 
     async def has_answered(self, origin: str) -> bool:
         """Whether this model, at this server, has ever answered any orchestrator."""
-        return bool(await self._scripts.run_until_available("read_answered", origin=origin))
+        return await self._scripts.run_until_available(_READ_ANSWERED, origin=origin)
 
     async def renew(self, runs: Sequence[ClaimedRun]) -> set[tuple[str, str]]:
         """Extend these leases, and give the id and token of each that no longer holds."""
         lost = await self._scripts.run_until_available(
-            "renew_runs", runs=[[run.id, run.token] for run in runs]
+            _RENEW_RUNS, runs=[[run.id, run.token] for run in runs]
         )
-        return {(run_id, token) for run_id, token in lost}
+        return set(lost)
 
     async def note(self, run: ClaimedRun, number: int, event: str, **details: object) -> None:
         """Add a `model.*` event to the trace. `number` counts up from 1 within one claim."""
@@ -257,9 +303,7 @@ class Turns:
             for_parent = encode_outcome(ending.for_parent if ending else None, writes)
             if not writes.pending or await self._try_to_write(writes):
                 break
-        send = partial(
-            self._scripts.run_until_available,
-            "commit_turn",
+        changes = present(
             id=run.id,
             token=run.token,
             # Added up here, since Lua has no decimal numbers for the cost.
@@ -286,10 +330,11 @@ class Turns:
                 for_parent=for_parent,
             ),
         )
-        reply = await send(request=sent)
-        if sent and toolset and "needs_tools" in reply:
-            reply = await send(request={**sent, "tools": toolset.text})
-        return bool(reply["committed"])
+        send = self._scripts.run_until_available
+        reply = await send(_COMMIT_TURN, request=sent, **changes)
+        if sent and toolset and reply.needs_tools:
+            reply = await send(_COMMIT_TURN, request={**sent, "tools": toolset.text}, **changes)
+        return reply.committed
 
     async def _try_to_write(self, writes: Writes) -> bool:
         try:
@@ -309,10 +354,10 @@ class Turns:
 
     async def sweep(self) -> Sweep:
         """Serve the deadlines that have passed, and republish lost messages."""
-        reply = await self._scripts.run("sweep")
-        events = [(run_id, Event.model_validate(event)) for run_id, event in reply["events"]]
-        next_in = reply.get("next_in")
-        return Sweep(events, next_in and next_in / 1000, reply["runs_ready"], reply["damaged"])
+        reply = await self._scripts.run(_SWEEP)
+        events = [(run_id, Event.model_validate(event)) for run_id, event in reply.events]
+        next_in = reply.next_in and reply.next_in / 1000
+        return Sweep(events, next_in, reply.runs_ready, reply.damaged)
 
 
 def _encode_usage(usage: Usage) -> dict[str, object]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..records import Event
+from ..redis.replies import Script
 from ..redis.scripts import Scripts, ms
 
 
@@ -19,6 +21,17 @@ class Delivery:
     """What happened."""
 
 
+class _Due(NamedTuple):
+    id: str
+    url: str
+    host: str
+    attempt: int
+    event: str
+
+
+_CLAIM_WEBHOOKS = Script("claim_webhooks", list[_Due])
+
+
 class Webhooks:
     def __init__(self, scripts: Scripts) -> None:
         self._scripts = scripts
@@ -29,18 +42,18 @@ class Webhooks:
         One that is not finished within `hold` seconds is due again.
         """
         rows = await self._scripts.run(
-            "claim_webhooks", per_host=per_host, busy=dict(busy), hold=ms(hold)
+            _CLAIM_WEBHOOKS, per_host=per_host, busy=dict(busy), hold=ms(hold)
         )
         return [
             Delivery(
-                id=delivery_id,
-                run_id=delivery_id.rpartition("_")[0],
-                url=url,
-                host=host,
-                attempt=attempt,
-                event=Event.model_validate_json(event),
+                id=due.id,
+                run_id=due.id.rpartition("_")[0],
+                url=due.url,
+                host=due.host,
+                attempt=due.attempt,
+                event=Event.model_validate_json(due.event),
             )
-            for delivery_id, url, host, attempt, event in rows
+            for due in rows
         ]
 
     async def finish(

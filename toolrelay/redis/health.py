@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import NamedTuple
 
 import structlog
 from redis import exceptions
@@ -9,16 +10,25 @@ from redis import exceptions
 from .connection import Send
 from .errors import Unavailable, Unfit
 from .refusals import ACL
-from .scripts import Scripts, pairs
+from .replies import Script, pairs
+from .scripts import Scripts
 
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 0.25
 
 
+class _Checked(NamedTuple):
+    channels: bool
+    """This user may publish and subscribe."""
+
+
+_CHECK_REDIS = Script("check_redis", _Checked)
+
+
 async def check_redis(scripts: Scripts) -> None:
     """Raises unless Redis would take a write now."""
-    if not (await scripts.run("check_redis"))["channels"]:
+    if not (await scripts.run(_CHECK_REDIS)).channels:
         raise Unfit(
             f"Redis at {scripts.primary.address} does not let this user publish and subscribe: "
             f"grant it `&tr:*`. In all, it needs `{ACL}`."

@@ -10,6 +10,7 @@ from ..errors import ToolrelayError
 from .connection import Send, SharedConnection
 from .health import read_info
 from .primary import Primary
+from .replies import Script
 from .scripts import Scripts
 from .sentinel_url import join_address
 
@@ -18,6 +19,9 @@ log = structlog.get_logger()
 _LOOK_SECONDS = 1
 _MAX_LAG_SECONDS = 3
 """A replica reports to its primary every second."""
+
+
+_NOTE_REPLICAS = Script("note_replicas", bool)
 
 
 def replicas_in(info: dict[str, str]) -> dict[str, bool]:
@@ -41,7 +45,7 @@ async def note_replicas(scripts: Scripts) -> bool:
     listed = replicas_in(await read_info(scripts.redis.send, "replication"))
     # While all of them take their first copy, none can take over, and waiting would stop the work.
     several = len(listed) > 1 and any(listed.values())
-    has_had = bool(await scripts.run("note_replicas", several=several))
+    has_had = await scripts.run(_NOTE_REPLICAS, several=several)
     if has_had and _may_rise(scripts):
         scripts.wait_for_replicas(1)
     return has_had

@@ -6,6 +6,7 @@ erasures that come meanwhile share the next.
 
 import asyncio
 import time
+from typing import NamedTuple
 
 import structlog
 from redis import exceptions
@@ -15,6 +16,7 @@ from .connection import Send, SharedConnection
 from .errors import Unavailable
 from .health import read_config, read_info
 from .replicas import connect_to_replicas
+from .replies import Script
 from .scripts import Scripts, ms
 
 log = structlog.get_logger()
@@ -28,6 +30,14 @@ _MAX_SECONDS = 900
 _ERASURE_WAITS_SECONDS = 5
 _CATCH_UP_SECONDS = 10
 _POLL_SECONDS = 0.1
+
+
+class _Turn(NamedTuple):
+    owed: str | None = None
+    """The count of erasures that this rewrite covers. None unless it is the caller's turn."""
+
+
+_CLAIM_REWRITE = Script("claim_rewrite", _Turn)
 
 
 class Rewrites:
@@ -53,9 +63,10 @@ class Rewrites:
     async def _start(self) -> asyncio.Task[None] | None:
         if self._rewriting and not self._rewriting.done():
             return None
-        if not (claimed := await self._scripts.run("claim_rewrite", hold=ms(_HOLD_SECONDS))):
+        turn = await self._scripts.run(_CLAIM_REWRITE, hold=ms(_HOLD_SECONDS))
+        if turn.owed is None:
             return None
-        self._rewriting = asyncio.create_task(self._rewrite_all(claimed[0]))
+        self._rewriting = asyncio.create_task(self._rewrite_all(turn.owed))
         return self._rewriting
 
     async def _rewrite_all(self, owed: str) -> None:

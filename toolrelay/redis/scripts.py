@@ -3,8 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from pydantic_core import from_json
 from redis import exceptions
@@ -26,6 +25,8 @@ from .library import FORMAT, ensure_loaded, library
 from .primary import primary_at
 from .refusals import is_refusal
 from .replicated import RELIED_ON, Replicated
+from .replies import Reply, Script
+from .replies import pairs as pairs
 from .shown import READS, latest_shown
 
 FULL = (
@@ -56,8 +57,8 @@ def ms(seconds: float | None) -> int | None:
     return None if seconds is None else round(seconds * 1000)
 
 
-def pairs(flat: list[str]) -> dict[str, str]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
+def _read(script: str, reply: Any) -> Any:
+    return script.read(reply) if isinstance(script, Script) else reply
 
 
 class Scripts:
@@ -87,13 +88,24 @@ class Scripts:
             if connection:
                 await connection.close()
 
+    @overload
+    async def run(self, script: Script[Reply], /, **arguments: object) -> Reply: ...
+    @overload
+    async def run(self, script: str, /, **arguments: object) -> Any: ...
     async def run(self, script: str, /, **arguments: object) -> Any:
-        """Run a script with named arguments. A reply in text is JSON; an array is left as it is."""
-        return await self._run(script, arguments, waits=script in RELIED_ON)
+        """Run a script with named arguments. replies.py says how to declare what it answers."""
+        return _read(script, await self._run(script, arguments, waits=script in RELIED_ON))
 
+    @overload
+    async def show(self, script: Script[Reply], /, **arguments: object) -> Reply: ...
+    @overload
+    async def show(self, script: str, /, **arguments: object) -> Any: ...
     async def show(self, script: str, /, **arguments: object) -> Any:
         """Like `run`, for a reply that goes to a caller: an ending waits until replicas have it."""
-        reply = await self.run(script, **arguments)
+        return _read(script, await self._show(script, arguments))
+
+    async def _show(self, script: str, arguments: dict[str, object]) -> Any:
+        reply = await self._run(script, arguments, waits=script in RELIED_ON)
         if not (self._replicated and script in READS and latest_shown(reply)):
             return reply
         try:
@@ -118,9 +130,13 @@ class Scripts:
                 raise Conflict(why)
         return answer
 
+    @overload
+    async def run_until_available(self, script: Script[Reply], /, **arguments: object) -> Reply: ...
+    @overload
+    async def run_until_available(self, script: str, /, **arguments: object) -> Any: ...
     async def run_until_available(self, script: str, /, **arguments: object) -> Any:
         """Run a script until Redis answers: for whoever must not lose a lease or a result."""
-        return await self.retry_until_available(partial(self.run, script, **arguments))
+        return await self.retry_until_available(lambda: self.run(script, **arguments))
 
     async def retry_until_available(
         self, ask: Callable[[], Awaitable[_Answer]], unless: type[Unavailable] | None = None

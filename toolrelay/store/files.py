@@ -4,13 +4,16 @@ import asyncio
 import base64
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..records import FileInfo, Viewer
 from ..redis.errors import Full, NotFound
+from ..redis.replies import Script
 from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms
 from .base import Store
 from .names import Owner, folder_of, path_of
 from .storage import Storage
+from .values import HOLD_FOLDERS
 
 UPLOAD_SECONDS = 86400
 _CHUNK_BYTES = 4 * 2**20
@@ -22,6 +25,13 @@ class StoredFile(FileInfo):
     """What is kept beside a file's contents."""
 
     tenant: str
+
+
+class _Stored(NamedTuple):
+    base64: str | None
+
+
+_READ_STORED = Script("read_stored", _Stored)
 
 
 class Files:
@@ -42,12 +52,12 @@ class Files:
 
     async def upload(self, owner: Owner, file: FileInfo, content: Path) -> None:
         reply = await self._scripts.run(
-            "hold_folders",
+            HOLD_FOLDERS,
             folders=[owner.folder],
             milliseconds=ms(UPLOAD_SECONDS),
             memory_share=None if self.has_store else ADMIT_BELOW_MEMORY_SHARE,
         )
-        if "full" in reply:
+        if reply.full:
             raise Full(FULL)
         await self.write(owner, file, content)
 
@@ -68,9 +78,9 @@ class Files:
         """Keep these for a new run. Gives those for which it is too late."""
         folders = sorted({folder_of(file_id) for file_id in file_ids} - {""})
         reply = await self._scripts.run(
-            "hold_folders", folders=folders, milliseconds=ms(_HOLD_SECONDS)
+            HOLD_FOLDERS, folders=folders, milliseconds=ms(_HOLD_SECONDS)
         )
-        return [file_id for file_id in file_ids if folder_of(file_id) in reply["condemned"]]
+        return [file_id for file_id in file_ids if folder_of(file_id) in (reply.condemned or ())]
 
     async def chunks(self, file: FileInfo, span: range | None = None) -> AsyncIterator[bytes]:
         """Its contents, or these bytes of them. Raises `NotFound` if it has been deleted."""
@@ -102,10 +112,10 @@ class Files:
         if store and (content := await store.read(path, span)) is not None:
             return content
         folder, _, name = path.rpartition("/")
-        [encoded] = await self._scripts.run("read_stored", folder=folder, name=name)
-        if encoded is None:
+        stored = await self._scripts.run(_READ_STORED, folder=folder, name=name)
+        if stored.base64 is None:
             return None
-        whole = base64.b64decode(encoded)
+        whole = base64.b64decode(stored.base64)
         return whole if span is None else whole[span.start : span.stop]
 
 

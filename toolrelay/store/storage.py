@@ -8,17 +8,34 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 import structlog
 
 from ..records.ids import new_token
 from ..redis.errors import Outdated, Unavailable
-from ..redis.scripts import Scripts, pairs
+from ..redis.replies import Script
+from ..redis.scripts import Scripts
 from .backing import VARIABLES, Backing
 
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 0.5
+
+
+class _Recorded(NamedTuple):
+    ids: dict[str, str]
+    """By kind."""
+    has_had_runs: bool
+
+
+class _Identity(NamedTuple):
+    id: str
+
+
+_READ_STORAGE = Script("read_storage", _Recorded)
+_NAME_LEDGER = Script("name_ledger", _Identity)
+_ADOPT_STORAGE = Script("adopt_storage", _Identity)
 
 
 class Storage:
@@ -85,8 +102,7 @@ class Storage:
                 await backing.identify(create=True)
 
     async def _compare(self, *, adopt: bool, take_over: bool = False) -> None:
-        flat, has_had_runs = await self._scripts.run("read_storage")
-        recorded = pairs(flat)
+        recorded, has_had_runs = await self._scripts.run(_READ_STORAGE)
         for kind, backing in self.configured.items():
             if backing is None:
                 if kind in recorded:
@@ -97,11 +113,12 @@ class Storage:
                 backing.expected = recorded[kind]
             # Only a store waits for `migrate`, since every worker must have it first.
             elif adopt or kind == "database" or not has_had_runs or was_emptied:
-                [ledger] = await self._scripts.run("name_ledger", name=new_token())
-                identity = await backing.claim(ledger, take_over=take_over)
-                [backing.expected] = await self._scripts.run(
-                    "adopt_storage", kind=kind, identity=identity, take_over=take_over
+                ledger = await self._scripts.run(_NAME_LEDGER, name=new_token())
+                identity = await backing.claim(ledger.id, take_over=take_over)
+                adopted = await self._scripts.run(
+                    _ADOPT_STORAGE, kind=kind, identity=identity, take_over=take_over
                 )
+                backing.expected = adopted.id
 
 
 def _not_set(kind: str) -> Outdated:

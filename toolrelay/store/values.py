@@ -3,11 +3,12 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
-from typing import overload
+from typing import NamedTuple, overload
 
 from cachetools import LRUCache
 
 from ..errors import StorageUnavailable
+from ..redis.replies import Script
 from ..redis.scripts import Scripts, ms
 from .base import MIN_VALUE_BYTES, Store
 from .names import Owner
@@ -70,6 +71,16 @@ class Writes:
         return f"{_MARK}{len(text)} {path}"
 
 
+class Held(NamedTuple):
+    condemned: list[str] | None = None
+    """The folders for which it is too late. None if the hold was refused, for one of these:"""
+    full: bool = False
+    erased: bool = False
+
+
+HOLD_FOLDERS = Script("hold_folders", Held)
+
+
 class Values:
     def __init__(self, scripts: Scripts, storage: Storage, store: Store | None) -> None:
         self._scripts = scripts
@@ -95,9 +106,9 @@ class Values:
         What is written is then deleted in time, even if nothing ever refers to it.
         """
         reply = await self._scripts.run(
-            "hold_folders", id=owner.id, folders=[owner.folder], milliseconds=ms(_ORPHAN_SECONDS)
+            HOLD_FOLDERS, id=owner.id, folders=[owner.folder], milliseconds=ms(_ORPHAN_SECONDS)
         )
-        return "erased" not in reply
+        return not reply.erased
 
     async def load(self, text: str, *, cache: bool = False) -> str:
         """The value that this text from the ledger stands for, or `GONE`."""

@@ -17,7 +17,8 @@ from ...redis.durability import refuse_flaws
 from ...redis.errors import NotUpgraded, Unavailable, Unfit
 from ...redis.library import FORMAT
 from ...redis.replicas import note_replicas
-from ...redis.scripts import Scripts, pairs
+from ...redis.replies import Script
+from ...redis.scripts import Scripts
 from ...store.storage import Storage
 from .migrations import migrate
 
@@ -38,7 +39,23 @@ class _Ledger(NamedTuple):
     storage: dict[str, str]
     listed: list[str]
     running: int
-    seconds_since_sweep: float
+    ms_since_sweep: int
+
+    @property
+    def seconds_since_sweep(self) -> float:
+        return self.ms_since_sweep / 1000
+
+
+class _Leases(NamedTuple):
+    holders: list[str]
+    lapsed: int
+    runs: int
+    after: str | None
+
+
+_READ_FORMAT = Script("read_format", _Ledger)
+_FIND_LEASES = Script("find_leases", _Leases)
+_BEGIN_MIGRATION = Script("begin_migration", bool)
 
 
 class _Wait(NamedTuple):
@@ -107,7 +124,7 @@ class Upgrade:
         # The archive first. Its revisions only add, so the old release still runs if this fails.
         self.status = "Upgrading the stored data."
         await self._retry(partial(self._storage.upgrade, ledger.storage))
-        begin = partial(self._scripts.run, "begin_migration", running=ledger.running)
+        begin = partial(self._scripts.run, _BEGIN_MIGRATION, running=ledger.running)
         return None if await self._retry(begin) else _Wait("an old worker to stop")
 
     async def _find_old_work(self, ledger: _Ledger, spare_orchestrators: bool) -> _Wait | None:
@@ -115,7 +132,7 @@ class Upgrade:
         lapsed, runs, after = 0, 0, None
         while not ledger.listed:
             holders, more_lapsed, more_runs, after = await self._scripts.run(
-                "find_leases", after=after
+                _FIND_LEASES, after=after
             )
             lapsed, runs = lapsed + more_lapsed, runs + more_runs
             if holders or not after:
@@ -137,8 +154,7 @@ class Upgrade:
         return None
 
     async def _read(self) -> _Ledger:
-        earlier, begun, storage, listed, running, swept = await self._scripts.run("read_format")
-        return _Ledger(earlier, bool(begun), pairs(storage), listed, running, swept / 1000)
+        return await self._scripts.run(_READ_FORMAT)
 
     def _tell(self, wait: _Wait) -> None:
         status = f"Waiting for {wait.what}, before upgrading the stored data to format {FORMAT}."

@@ -1,12 +1,13 @@
 """Reading lists of records from the scripts' replies."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 _Model = TypeVar("_Model", bound=BaseModel)
+_Row = TypeVar("_Row")
 
 
 def decode_readable(model: type[_Model], texts: Iterable[str]) -> list[_Model]:
@@ -18,7 +19,7 @@ def decode_readable(model: type[_Model], texts: Iterable[str]) -> list[_Model]:
     return records
 
 
-def decode_rows(decode: Callable[[Any], _Model], rows: Iterable[Sequence[Any]]) -> list[_Model]:
+def decode_rows(decode: Callable[[_Row], _Model], rows: Iterable[_Row]) -> list[_Model]:
     """Without any that is damaged, which must not hide the others."""
     records = []
     for row in rows:

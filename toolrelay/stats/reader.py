@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import from_json
 
 from ..records import QueueInfo, ToolStats, WorkerInfo
 from ..redis.library import library
+from ..redis.replies import Script, pairs
 from ..redis.rows import decode_readable, decode_rows
-from ..redis.scripts import Scripts, pairs
+from ..redis.scripts import Scripts
 from .counters import Counters
 from .models import ModelState
 
@@ -82,6 +83,79 @@ class Growth(NamedTuple):
     """For how long the oldest of those has waited."""
 
 
+class _ToolHistory(NamedTuple):
+    name: str
+    totals: dict[str, str]
+    snapshots: list[str | None]
+
+
+class _History(NamedTuple):
+    edges: list[int]
+    tools: list[_ToolHistory]
+
+
+class _Growth(NamedTuple):
+    runs: int
+    recent_runs: int
+    waiting: int
+    behind_ms: int
+
+
+class _ModelTotals(NamedTuple):
+    name: str
+    totals: dict[str, str]
+
+
+class _Gauges(NamedTuple):
+    open_runs: int
+    open_calls: int
+    awaiting_approval: int
+    awaiting_input: int
+    in_doubt: int
+    damaged_records: int
+
+
+class _Totals(NamedTuple):
+    tools: list[str]
+    models: list[_ModelTotals]
+    runs: dict[str, str]
+    gauges: _Gauges
+
+
+class _ModelRow(NamedTuple):
+    name: str
+    breaker: str
+    waiting: int
+
+
+class _UserRow(NamedTuple):
+    name: str
+    running: int
+    ready: int
+
+
+class _QueueRow(NamedTuple):
+    name: str
+    depth: int
+    running: int
+    oldest_ms: int
+
+
+class _Queues(NamedTuple):
+    queues: list[_QueueRow]
+    workers: list[str]
+
+
+_READ_STATS = Script("read_stats", _History)
+_READ_GROWTH = Script("read_growth", _Growth)
+_READ_TOTALS = Script("read_totals", _Totals)
+_READ_TOOL_TOTALS = Script("read_tool_totals", list[dict[str, str]])
+_READ_DAMAGE = Script("read_damage", list[str])
+_READ_MODELS = Script("read_models", list[_ModelRow])
+_READ_QUEUE_USERS = Script("read_queue_users", list[_UserRow])
+_READ_QUEUES = Script("read_queues", _Queues)
+
+
 class Stats:
     def __init__(self, scripts: Scripts) -> None:
         self._scripts = scripts
@@ -107,10 +181,10 @@ class Stats:
 
     async def counts(self, **wanted: object) -> tuple[list[int], dict[str, list[Counters]]]:
         """The edges of some steps, the last being now, and what each tool counted in each step."""
-        edges, rows = await self._scripts.run("read_stats", **wanted)
+        edges, rows = await self._scripts.run(_READ_STATS, **wanted)
         steps = {}
         for name, totals, snapshots in rows:
-            now = Counters.parse(pairs(totals))
+            now = Counters.parse(totals)
             # With no snapshot since an edge, nothing has been counted since.
             levels = [Counters.parse(pairs(from_json(s) or [])) if s else now for s in snapshots]
             steps[name] = [b - a for a, b in pairwise([*levels, now])]
@@ -118,23 +192,17 @@ class Stats:
 
     async def growth(self, *, recent_seconds: int = 0) -> Growth:
         runs, recent, waiting, behind = await self._scripts.run(
-            "read_growth", seconds=recent_seconds
+            _READ_GROWTH, seconds=recent_seconds
         )
         return Growth(runs, recent, waiting, behind / 1000)
 
     async def totals(self) -> Totals:
-        tools, models, runs, gauges = await self._scripts.run("read_totals")
-        open_runs, open_calls, awaiting_approval, awaiting_input, in_doubt, damaged = gauges
+        tools, models, runs, gauges = await self._scripts.run(_READ_TOTALS)
         return Totals(
             tools=await self._tool_totals(sorted(tools)),
-            models={name: Counters.parse(pairs(fields)) for name, fields in models},
-            runs=dict(Counters.parse(pairs(runs)).values),
-            open_runs=open_runs,
-            open_calls=open_calls,
-            awaiting_approval=awaiting_approval,
-            awaiting_input=awaiting_input,
-            in_doubt=in_doubt,
-            damaged_records=damaged,
+            models={name: Counters.parse(fields) for name, fields in models},
+            runs=dict(Counters.parse(runs).values),
+            **gauges._asdict(),
         )
 
     async def _tool_totals(self, tools: list[str]) -> dict[str, Counters]:
@@ -142,38 +210,38 @@ class Stats:
         totals: dict[str, Counters] = {}
         for start in range(0, len(tools), _TOOLS_AT_ONCE):
             some = tools[start : start + _TOOLS_AT_ONCE]
-            rows = await self._scripts.run("read_tool_totals", tools=some)
-            totals.update(zip(some, (Counters.parse(pairs(row)) for row in rows), strict=True))
+            rows = await self._scripts.run(_READ_TOOL_TOTALS, tools=some)
+            totals.update(zip(some, map(Counters.parse, rows), strict=True))
         return totals
 
     async def damaged(self) -> list[Damage]:
         """The last few damaged records that were found within a day, newest first."""
         return [
             report.model_copy(update={"error": library().locate(report.error)})
-            for report in decode_readable(Damage, await self._scripts.run("read_damage"))
+            for report in decode_readable(Damage, await self._scripts.run(_READ_DAMAGE))
         ]
 
     async def models(self) -> list[ModelState]:
         """The models that are failing, or that runs wait for."""
 
-        def decode(row: list[Any]) -> ModelState:
+        def decode(row: _ModelRow) -> ModelState:
             return ModelState.model_validate(
-                {**from_json(row[1]), "name": row[0], "waiting": row[2]}
+                {**from_json(row.breaker), "name": row.name, "waiting": row.waiting}
             )
 
-        return decode_rows(decode, sorted(await self._scripts.run("read_models")))
+        return decode_rows(decode, sorted(await self._scripts.run(_READ_MODELS)))
 
     async def queue_users(self, queue: str) -> list[QueueUser]:
         """Whose calls it is running, and whose are next. Up to a few hundred, largest first."""
         users: dict[str, QueueUser] = {}
-        for name, running, ready in await self._scripts.run("read_queue_users", queue=queue):
+        for name, running, ready in await self._scripts.run(_READ_QUEUE_USERS, queue=queue):
             tenant, _, customer = name.partition("|")
             _, _, ran, waited = users.get(name) or ("", "", 0, 0)
             users[name] = QueueUser(tenant, customer or None, running + ran, ready + waited)
         return sorted(users.values(), key=lambda user: -user.running - user.ready)
 
     async def queues(self) -> list[QueueInfo]:
-        rows, listed = await self._scripts.run("read_queues")
+        rows, listed = await self._scripts.run(_READ_QUEUES)
         workers = decode_readable(WorkerInfo, listed)
         return [
             QueueInfo(

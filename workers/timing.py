@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 LIFESPAN_EXIT_SECONDS = 5.0
 
+TAKE_UP_SECONDS = 1.5
+"""For a worker to claim a call that is placed on it, or to report it with its next renewal."""
+
 
 @dataclass(frozen=True, slots=True)
 class Timing:

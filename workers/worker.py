@@ -32,7 +32,7 @@ from .pools.interface import ChildLimits, Job, Pool
 from .pools.prefork import PreforkPool
 from .probe import with_probe
 from .processes import kill_own_programs
-from .timing import LIFESPAN_EXIT_SECONDS, Timing
+from .timing import LIFESPAN_EXIT_SECONDS, TAKE_UP_SECONDS, Timing
 
 log = structlog.get_logger()
 
@@ -76,6 +76,7 @@ class Worker:
         self._counting_down = asyncio.Event()
         self._hurried = asyncio.Event()
         self._code = 0
+        self._stuck = 0
 
         self._leases = Leases(ledger, companion, register=self._register, give_up=self._retire)
         self._worker_state = WorkerState(
@@ -111,7 +112,6 @@ class Worker:
             settings,
             self._pool.celery,
             name=name,
-            queues=queues,
             concurrency=self._pool.concurrency,
             capacity=lambda: self._pool.capacity,
             under_way=self._attempts.__len__,
@@ -159,7 +159,8 @@ class Worker:
         attempt = AttemptRunner(call_id, inline, job, self._worker_state)
         self._attempts[attempt] = asyncio.create_task(self._attempt(call_id, attempt, job, done))
 
-    def wake(self) -> None:
+    def on_capacity(self) -> None:
+        self._report_slots()
         self._intake.wake()
 
     def drain(self, reason: str, code: int) -> None:
@@ -190,7 +191,7 @@ class Worker:
         self._intake.start()
         await self._pool.start()
         await self._intake.consuming.wait()
-        self.wake()
+        self.on_capacity()
         await self._register()
         self._leases.keep_listed(not self._draining.is_set())
         info = self._info
@@ -221,7 +222,9 @@ class Worker:
         self._offer.changed.clear()
         self._info.problems = self._offer.problems
         try:
-            await self._catalog.register(self._info, self._offer.published)
+            await self._catalog.register(
+                self._info, self._offer.published, capacity=self._capacity, take_up=TAKE_UP_SECONDS
+            )
         except Outdated as error:
             self._retire(str(error))
         if not self._draining.is_set():
@@ -243,10 +246,17 @@ class Worker:
 
     def _on_lingering(self) -> None:
         self._changed.set()
-        stuck = sum(attempt.lingering for attempt in self._attempts)
-        self._leases.report_stuck(stuck)
-        if stuck >= self._pool.concurrency:
+        self._stuck = sum(attempt.lingering for attempt in self._attempts)
+        self._report_slots()
+        if self._stuck >= self._pool.concurrency:
             self.drain("every slot is held by a tool that will not stop", 1)
+
+    @property
+    def _capacity(self) -> int:
+        return max(self._pool.capacity - self._stuck, 0)
+
+    def _report_slots(self) -> None:
+        self._leases.report_slots(capacity=self._capacity, stuck=self._stuck)
 
     async def _wind_down(self) -> None:
         time_up = asyncio.create_task(self._count_down())

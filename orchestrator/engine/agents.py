@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import chain
 
 from toolrelay.jsontext import dumps
-from toolrelay.ledger.catalog import Snapshot
+from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.transcripts.messages import Plan, Transcript
 from toolrelay.ledger.turns import Ending
 from toolrelay.records import CallStatus, RunStatus

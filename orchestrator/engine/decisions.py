@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import Turn
+from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.turns import ClaimedRun, Ending
 from toolrelay.records import ErrorInfo, RunStatus, ToolSpec

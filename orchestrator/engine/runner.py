@@ -8,8 +8,8 @@ import structlog
 from toolrelay.config.settings import Settings
 from toolrelay.errors import StorageUnavailable
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.model_waits import ModelPolicy
+from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.turns import ClaimedRun
 from toolrelay.redis.errors import NotFound, Outdated, Unavailable
 

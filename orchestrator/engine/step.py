@@ -16,9 +16,9 @@ import structlog
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import Turn
 from toolrelay.ledger.model_waits import Failure
+from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.toolsets import Toolset
 from toolrelay.ledger.turns import ClaimedRun, Ending, Response, SentRequest
 from toolrelay.records import ErrorInfo, RunStatus

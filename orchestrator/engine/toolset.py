@@ -11,8 +11,8 @@ from operator import or_
 from typing import Any
 
 from toolrelay.errors import InvalidArguments
-from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import NewCall
+from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.toolsets import Toolset
 from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.records import CallStatus, Format, ToolSpec, tool_definition
@@ -42,6 +42,7 @@ async def select(
 
 async def toolset_for(catalog: Snapshot, plan: Plan) -> Toolset:
     """The tools that a run's first request fixes."""
+    catalog = catalog.for_new_run()
     selected = await select(catalog, plan.tools, plan.allowed_tools)
     above = plan.descent.tools if plan.descent else ()
     return _toolset(catalog, tuple(name for name in selected if name not in above))

@@ -142,7 +142,10 @@ class Admission:
     async def _plan(
         self, caller: Caller, body: StartBody, format: Format, size: int | None
     ) -> NewRun:
-        tools = await usable_tools(caller, body, await self._ledger.catalog.read())
+        catalog = await self._ledger.catalog.read()
+        if isinstance(body, ToolCallsRequest):
+            catalog = catalog.for_new_run(has_arguments=True)
+        tools = await usable_tools(caller, body, catalog)
         plan = partial(plan_run, caller, body, format, tools, self._settings, self._models)
         has_schema = isinstance(body, RunRequest) and (
             body.output_schema or "response_format" in body.model_params

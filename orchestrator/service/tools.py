@@ -6,7 +6,7 @@ import structlog
 
 from toolrelay.history.long_stats import MAX_LONG_WINDOW_SECONDS, LongStats
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.catalog import Snapshot
+from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.records import Format, ToolInfo, ToolSpec
 from toolrelay.stats.reader import MAX_WINDOW_SECONDS, UNKNOWN_TOOL, Point, Stats, ToolsSince
 

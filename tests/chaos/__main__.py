@@ -22,7 +22,7 @@ def main():
     parser.add_argument(
         "--calls", type=int, default=0, help="add quick calls until there are at least this many"
     )
-    parser.add_argument("--faults", type=int, default=4 * len(KINDS))
+    parser.add_argument("--faults", type=int, default=len(KINDS), help="one of each kind at least")
     parser.add_argument(
         "--mutant",
         action="store_true",

@@ -15,19 +15,15 @@ from collections import Counter, defaultdict
 from contextlib import asynccontextmanager, suppress
 
 import psutil
-from redis.asyncio import Redis
-
-from toolrelay.ledger.work import BROKER_PREFIX
 
 from .cluster import LEASE
 from .evidence import Span
 from .kinds import NothingToHit, fault
+from .message_faults import MessageFaults
 from .storage_faults import StorageFaults
 
 _WORKERS = ("async", "prefork")
-_QUEUE = f"{BROKER_PREFIX}default"
 _GIVE_UP_SECONDS = 120
-_MESSAGES_PER_FAULT = 20
 # One worker's results, at 1 MB each, take longer than a lease to cross it.
 _SLOW_LINK_BITS_PER_SECOND = 20e6
 # What only one kind of script, or a popped message, holds.
@@ -35,7 +31,7 @@ _WORKER_REPLIES = [b'"limits"', b'"lingering":false', b'"delivery_tag"']
 _ORCHESTRATOR_REPLIES = [b'"max_backlog"', b'"claimant"', b'"response"']
 
 
-class Faults(StorageFaults):
+class Faults(MessageFaults, StorageFaults):
     def __init__(self, cluster, callers, model, journal, seed, tasks):
         self.struck = Counter()
         self.damage = Counter()
@@ -158,30 +154,6 @@ class Faults(StorageFaults):
         await self._lose_replies(await self._busy_orchestrator(), _ORCHESTRATOR_REPLIES)
 
     @fault
-    async def duplicate_messages(self):
-        copied = set()
-
-        async def duplicate(redis):
-            messages = set(await redis.lrange(_QUEUE, 0, -1)) - copied
-            copied.update(messages)
-            # One copy races the original to its claim. The other comes when the call has begun.
-            async with redis.pipeline() as copies:
-                for message in messages:
-                    copies.linsert(_QUEUE, "BEFORE", message, message).lpush(_QUEUE, message)
-                await copies.execute()
-            return len(messages)
-
-        self.damage["messages duplicated"] += await self._tamper(duplicate)
-
-    @fault
-    async def delete_messages(self):
-        async def delete(redis):
-            oldest, newest = await redis.rpop(_QUEUE, 5), await redis.lpop(_QUEUE, 5)
-            return len(oldest or ()) + len(newest or ())
-
-        self.damage["messages deleted"] += await self._tamper(delete)
-
-    @fault
     async def model_429(self):
         await self._storm(429)
 
@@ -299,13 +271,6 @@ class Faults(StorageFaults):
             member.proxy.to_lose.append(marker)
             await self._until(lambda: not member.proxy.to_lose)
             self.damage["replies lost after Redis had acted"] += 1
-
-    async def _tamper(self, change):
-        deadline, polls, count = time.monotonic() + _GIVE_UP_SECONDS, itertools.count(1), 0
-        async with Redis.from_url(self._cluster.redis.url, socket_timeout=60) as redis:
-            while (count := count + await change(redis)) < _MESSAGES_PER_FAULT:
-                await self._pause(next(polls), deadline)
-        return count
 
     async def _storm(self, status):
         self._model.storm += [status] * 15

@@ -12,7 +12,7 @@ from toolrelay.ledger.codec import NewCall, Turn
 from toolrelay.ledger.runs import NewRun
 from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.turns import Ending
-from toolrelay.ledger.work import Claim, Grant, Lease
+from toolrelay.ledger.work import BROKER_PREFIX, Claim, Grant, Lease, worker_queue
 from toolrelay.orchestrator.engine.archiver import Archiver
 from toolrelay.records import CallStatus, RunStatus, ToolSpec, WorkerInfo
 from toolrelay.records.filters import AuditFilter, CallFilter, RunFilter
@@ -30,6 +30,10 @@ STOPPED = Outcome(status=CallStatus.CANCELLED, content="Stopped.", error_type="c
 
 def spec(name="work", version="1", **policy):
     return ToolSpec(name=name, description=name, parameters={}, version=version, **policy)
+
+
+def messages_of(worker):
+    return BROKER_PREFIX + worker_queue(worker)
 
 
 def _place(id):
@@ -171,14 +175,17 @@ class Desk:
     def script(self, name, **arguments):
         return self.wait(self.ledger.runs._scripts.run(name, **arguments))
 
-    def register(self, name, *tools, slots=1):
-        about = {
-            "pool": "async",
-            "concurrency": slots,
-            "tools": [],
-            "started_at": datetime.now(UTC),
-        }
-        self.catalog.register(WorkerInfo(name=name, queues=["default"], **about), tools)
+    def register(self, name, *tools, slots=1, queues=("default",), started_at=None):
+        """A worker that is given an hour to take a call up."""
+        worker = WorkerInfo(
+            name=name,
+            queues=queues,
+            pool="async",
+            concurrency=slots,
+            tools=[],
+            started_at=started_at or datetime.now(UTC),
+        )
+        self.catalog.register(worker, tools, capacity=slots, take_up=3600)
 
     def stored(self, id):
         """A run or a call, as the scripts keep it."""
@@ -208,11 +215,15 @@ class Desk:
     def types(self, id):
         return [event.type for event in self.events(id)]
 
-    def pop(self, queue="default"):
-        """Take the next message as a worker would, and give its call's id."""
-        message = self.redis.rpop(f"tr:celery:{queue}")
+    def ready(self, queue="default"):
+        """The calls that wait to start, placed or not."""
+        return self.redis.zrange(f"tr:ready-calls:{queue}", 0, -1)
+
+    def pop(self, worker="w1"):
+        """Take a worker's next message, and give its call's id."""
+        message = self.redis.rpop(messages_of(worker))
         return message and json.loads(message)["headers"]["id"]
 
-    def messages(self, queue="default"):
-        listed = self.redis.lrange(f"tr:celery:{queue}", 0, -1)
+    def messages(self, worker="w1"):
+        listed = self.redis.lrange(messages_of(worker), 0, -1)
         return [json.loads(message)["headers"]["id"] for message in reversed(listed)]

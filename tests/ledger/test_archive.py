@@ -125,7 +125,6 @@ def test_an_archived_run_leaves_only_its_dedupe_entry_and_its_idempotency_key(de
     ended(desk, large, idempotency=Idempotency("made up", "request", automatic=True), customer="c")
     desk.archive()
     desk.journal.catch_up()
-    desk.redis.delete("tr:celery:default")  # Workers would have taken these messages.
 
     left = {key for key in desk.redis.keys() if key not in before and not key.startswith("tr:by-")}  # noqa: SIM118
     assert sorted(key.split(":")[1] for key in left) == ["dedupe", "idempotency", "idempotency"]

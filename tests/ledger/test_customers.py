@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import select
 
-from tests.ledger.desk import CRASHED, DONE, STOPPED, TIMED_OUT, Desk, spec
+from tests.ledger.desk import CRASHED, DONE, STOPPED, TIMED_OUT, Desk, messages_of, spec
 from tests.ledger.test_storage import upload
 from toolrelay import Dedupe
 from toolrelay.history.archive import tables
@@ -83,8 +83,10 @@ def test_secrets_reach_attempts_and_are_gone_when_the_run_and_its_calls_have_end
     keeper, tmp_path
 ):
     desk = keeper
+    desk.register("w1", spec(), spec("later"), slots=2)
     plain, later = desk.start(spec(), spec("later", background=True), secrets={"token": MARK})
-    assert MARK not in str(desk.redis.lrange("tr:celery:default", 0, -1))
+    assert desk.messages() == [plain, later]
+    assert MARK not in str(desk.redis.lrange(messages_of("w1"), 0, -1))
     assert desk.attempts.read(plain, {"work": "1"}).secrets == {"token": MARK}
     desk.work(plain, CRASHED)
     desk.end_runs()
@@ -261,7 +263,6 @@ def test_an_erased_customer_leaves_no_content_and_their_payment_is_not_repeated(
     assert (erasure.status, erasure.runs, erasure.files) == ("completed", 3, 2)
     desk.wait(desk.ledger.archive.save([in_flight]))
     desk.finish(stalled, large)
-    desk.redis.delete("tr:celery:default")  # Workers took the messages of the calls that they ran.
     assert MARK not in everywhere(desk, tmp_path)
 
     repeat = pay(desk, "ana", arguments=text)

@@ -37,7 +37,8 @@ def sweep(desk):
     "key",
     [
         *("tool-counts:work", "by-second:work", "by-minute:work", "counted-tools", "run-counts"),
-        *("running", "permits:work", "ready:default", "ready-runs", "index:calls", "damage"),
+        *("running", "permits:work", "ready-runs", "index:calls", "damage"),
+        *("ready-calls:default", "queues", "fair-line:default:all:normal:acme:-"),
     ],
 )
 def test_a_key_of_the_wrong_type_stops_no_transition_half_way(desk, key):

@@ -15,6 +15,7 @@ from tests.ledger.desk import Desk, spec
 from tests.replication import SentinelDesk, frozen, replica_of
 from tests.sentinel import ReplicatedRedis
 from tests.waiting import wait_for
+from toolrelay.ledger.work import Load
 from toolrelay.local.redis_server import RedisServer
 from toolrelay.local.storage import database_in
 from toolrelay.orchestrator.telemetry.metrics import read_metrics
@@ -125,7 +126,7 @@ def test_two_replicas_raise_the_wait_of_a_running_process_for_good(redis_server,
 
         def listed_as_waiting():
             desk.wait(asyncio.sleep(0.05))
-            desk.catalog.heartbeat("w1")
+            desk.catalog.heartbeat("w1", Load(1))
             return desk.catalog.workers()[0].wait_replicas
 
         assert not listed_as_waiting()

@@ -63,7 +63,7 @@ def test_a_deferred_call_whose_worker_is_lost_waits_for_its_job(desk):
     (call,) = desk.start(JOB)
     desk.claim(call)
     desk.fire("call", call)
-    assert (desk.call(call).waiting_for, desk.messages()[1:]) == ("completion", [])
+    assert (desk.call(call).waiting_for, desk.ready()) == ("completion", [])
     assert complete(desk, call).status == "succeeded"
 
 

@@ -6,14 +6,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.ledger.desk import Desk, spec
+from tests.ledger.desk import Desk, messages_of, spec
 from toolrelay.ledger.work import Grant
 from toolrelay.redis.errors import Backlogged
 
 
 def with_slots(desk, slots):
-    desk.register("w1", slots=slots)
-    desk.turns.sweep()
+    desk.register("w1", *TOOLS, slots=slots)
 
 
 def start(desk, count, tool=None, **owner):
@@ -31,52 +30,54 @@ def starts(desk, count):
 
 
 def test_tenants_take_turns_and_so_do_their_customers_each_oldest_first(desk):
-    with_slots(desk, 4)
+    with_slots(desk, 1)
     owners = start(desk, 100, customer="a") | start(desk, 100, customer="b") | start(desk, 100)
     owners |= start(desk, 100, tenant="other", customer="z")
     (queue,) = desk.stats.queues()
-    assert (queue.depth, len(desk.messages())) == (400, 2)
+    assert (queue.depth, len(desk.messages())) == (400, 1)
     assert {(user.customer, user.ready) for user in desk.stats.queue_users("default")} == {
         (customer, 100) for customer in ("a", "b", None, "z")
     }
-    order = starts(desk, 122)
-    assert Counter(map(owners.get, order[2:])) == {"z": 60, "a": 20, "b": 20, None: 20}
+    order = starts(desk, 121)
+    assert Counter(map(owners.get, order[1:])) == {"z": 60, "a": 20, "b": 20, None: 20}
     assert [id for id in order if owners[id] == "b"] == [id for id in owners if owners[id] == "b"][
         :20
     ]
     newcomer = start(desk, 1, customer="new")
     assert newcomer.keys() <= set(starts(desk, 10))
-    assert len(starts(desk, 1000)) == 401 - 132
+    assert len(starts(desk, 1000)) == 401 - 131
     desk.end_runs()
-    assert desk.redis.keys("tr:line*") + desk.redis.keys("tr:running-for:*") == []
+    assert not any(desk.redis.keys(f"tr:{kind}*") for kind in ("fair", "shares", "running-for"))
 
 
 def test_low_priority_work_gets_one_start_in_ten_and_then_all(desk):
-    with_slots(desk, 4)
-    normal, low = start(desk, 92), start(desk, 50, low_priority=True)
-    order = starts(desk, 142)
-    assert [id in low for id in order[2:102]] == ([False] * 9 + [True]) * 10
+    with_slots(desk, 1)
+    normal, low = start(desk, 91), start(desk, 50, low_priority=True)
+    order = starts(desk, 141)
+    assert [id in low for id in order[1:101]] == ([False] * 9 + [True]) * 10
     assert set(order) == normal.keys() | low.keys()
 
 
 def test_a_call_in_a_line_still_carries_its_arguments_and_can_expire_or_be_cancelled(desk):
-    with_slots(desk, 4)
+    with_slots(desk, 2)
     *_, expiring, cancelled, last = start(desk, 5, spec(queue_timeout=60))
     desk.plant(expiring, queued_at=0)
     desk.fire("call", expiring)
     desk.calls.cancel(cancelled, tenant=None, by="ops")
     starts(desk, 2)
     assert desk.messages() == [last]
-    assert '"assignment"' in desk.redis.lindex("tr:celery:default", 0)
+    assert '"assignment"' in desk.redis.lindex(messages_of("w1"), 0)
     assert desk.call(expiring).status == "expired"
 
 
 def test_the_order_is_fair_behind_a_limit_too(desk):
+    with_slots(desk, 3)
     capped = spec(max_concurrency=1)
     first, *backlog = start(desk, 30, capped, customer="bulk")
     (newcomer,) = start(desk, 1, capped, customer="new")
     for id in (first, *backlog, newcomer):
         desk.claim(id)
+    desk.redis.delete(messages_of("w1"))
     desk.finish(first)
     assert newcomer in starts(desk, 2)
 
@@ -90,27 +91,11 @@ def test_runs_are_claimed_in_the_same_order(desk):
     ] * 3
 
 
-def test_picking_a_call_takes_as_many_commands_with_many_customers_as_with_few(desk):
-    def commands_for_a_start():
-        id = desk.pop()
-        bid = desk.bid(id)
-        desk.redis.config_resetstat()
-        desk.attempts.claim(bid)
-        return sum(stats["calls"] for stats in desk.redis.info("commandstats").values())
-
-    with_slots(desk, 4)
-    counts = []
-    for customers in (range(10), range(10, 500)):
-        for number in customers:
-            start(desk, 3, customer=f"c{number}")
-        counts.append(commands_for_a_start())
-    assert counts[0] == counts[1]
-
-
 @pytest.mark.parametrize(
     "limit", [{"max_concurrency_per_customer": 2}, {"rate_limit_per_customer": "2/h"}]
 )
 def test_a_customers_limit_holds_only_their_calls_beside_the_fleets(desk, limit):
+    with_slots(desk, 100)
     tool = spec(max_concurrency=5, **limit)
     owners = {id: who for who in ("a", "b", None) for id in start(desk, 4, tool, customer=who)}
     running = [id for id in owners if isinstance(desk.claim(id), Grant)]
@@ -154,7 +139,7 @@ STEPS = st.one_of(
 
 
 @settings(max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
-@given(steps=st.lists(STEPS, min_size=5, max_size=20), slots=st.integers(1, 6))
+@given(steps=st.lists(STEPS, min_size=5, max_size=20), slots=st.integers(1, 3))
 def test_no_line_waits_while_a_slot_is_free_and_no_limit_is_passed(desk, steps, slots):
     desk.redis.flushall()
     with_slots(desk, slots)

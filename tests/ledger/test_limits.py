@@ -40,10 +40,9 @@ def test_a_rate_holds_in_every_window(desk):
 def test_calls_behind_a_long_line_never_reach_the_queue(desk):
     tool = spec(max_concurrency=1)
     started(desk, desk.start(*[tool] * 101))
-    desk.redis.delete("tr:celery:default")
     desk.start(*[tool] * 50)
     other = desk.start(spec("other"))
-    assert desk.messages() == other
+    assert desk.ready() == other
     assert desk.catalog.states(["work"])["work"].held == 150
 
 

@@ -39,7 +39,7 @@ def test_committing_a_turn_enqueues_its_calls_once_and_the_last_result_readies_t
     turn, ids = desk.turn(run_id, spec(), spec())
     assert desk.turns.commit(run, turn=turn)
     assert not desk.turns.commit(run, turn=turn)
-    assert desk.messages() == ids
+    assert desk.ready() == ids
 
     desk.work(ids[1], replace(DONE, content="second"))
     assert take(desk) == []

@@ -188,8 +188,7 @@ class LedgerMachine(RuleBasedStateMachine):
         running = [call for call in calls if call.status == "running"]
         assert sum(queue.depth for queue in queues) == len(ready)
         assert sum(queue.running for queue in queues) == len(running)
-        lined = self.desk.redis.zrange("tr:lined:default", 0, -1)
-        assert {call.id for call in ready} <= {*self.desk.messages(), *lined}
+        assert {call.id for call in ready} == set(self.desk.ready())
         assert sum(call.tool == "capped" for call in running) <= 1
         assert totals.open_calls == sum(not call.ended for call in calls)
         assert totals.open_runs == sum(not run.ended for run in self.runs.values())

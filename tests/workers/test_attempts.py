@@ -7,11 +7,12 @@ import time
 import psutil
 import pytest
 import redis
+from celery import Celery
 
 from tests.redis_faults import drop_other_clients
 from tests.waiting import wait_for
 from tests.workers.bench import LEASE, gone, log_lines
-from toolrelay.ledger.work import BROKER_PREFIX
+from toolrelay.ledger.work import BROKER_PREFIX, TASK_NAME, worker_queue
 
 SLOTS = 4
 
@@ -108,11 +109,15 @@ def test_a_full_worker_answers_pings_takes_no_more_and_repeats_nothing(bench, st
     held = [bench.hold("hold_again") for _ in range(SLOTS)]
     began = time.monotonic()
     waiting = bench.start("echo", value=5)
-    queue = f"{BROKER_PREFIX}default"
+    queue = BROKER_PREFIX + worker_queue(worker.name)
     with redis.Redis.from_url(stack.redis_url) as store:
-        (message,) = store.lrange(queue, 0, -1)
-        twin = message.replace(waiting.id.encode(), held[0][0].id.encode())
-        store.lpush(queue, twin, message)
+        assert store.llen(queue) == 0
+        options = {"global_keyprefix": BROKER_PREFIX}
+        with Celery(
+            broker=stack.redis_url, broker_transport_options=options, set_as_current=False
+        ) as app:
+            for id in (waiting.id, held[0][0].id, waiting.id):
+                app.send_task(TASK_NAME, [id], task_id=id, queue=worker_queue(worker.name))
         drop_other_clients(store)
         wait_for(
             lambda: log_lines(worker, "worker.reconnected") and store.pubsub_channels("*pidbox")
@@ -139,9 +144,9 @@ def test_a_full_worker_answers_pings_takes_no_more_and_repeats_nothing(bench, st
         assert len(spot.marks("started")) == 1
 
 
-def test_messages_that_are_not_ours_are_skipped(bench, stack):
+def test_messages_that_are_not_ours_are_skipped(bench, stack, worker):
     with redis.Redis.from_url(stack.redis_url) as store:
-        store.lpush(f"{BROKER_PREFIX}side", b"\xff not JSON", "[]", "{}")
+        store.lpush(BROKER_PREFIX + worker_queue(worker.name), b"\xff not JSON", "[]", "{}")
     assert bench.call("aside").result == "aside"
 
 

@@ -54,18 +54,18 @@ def test_a_rolling_deploy_needs_no_restart_and_keeps_each_safeguard(bench, stack
     asked = bench.until(bench.start("changed", fail=True), lambda now: now.preview)
     new = stack.start_worker(env=NEW, concurrency=1)
 
-    # With the new worker full, only the old one can pop these, and it must leave them alone.
+    # With the new worker full, only the old one has room. It must not get a tool that it lacks.
     occupants = {}
     while new.name not in occupants:
         call, spot = bench.hold("hold")
         occupants.setdefault(bench.client.get_call(call.id).attempts[0].worker, []).append(spot)
     for spot in occupants.get(old.name, []):
         spot.let_go()
-    calls = bench.start_all(("brand_new", {}), ("changed", {}))
-    for call in calls:
-        bench.until(call, lambda now: now.waiting_for == "worker")
+    call = bench.start("brand_new")
+    assert bench.call("echo").attempts[0].worker == old.name
+    assert bench.client.get_call(call.id).status == "queued"
     occupants[new.name][0].let_go()
-    assert [bench.ended(call).result for call in calls] == ["new", "new"]
+    assert bench.ended(call).result == "new"
 
     # Made for a version that was not idempotent, so it is not retried by one that is.
     assert old.stop() == 0

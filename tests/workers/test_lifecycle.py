@@ -4,12 +4,10 @@ import signal
 import socket
 
 import pytest
-import redis
 
 from tests.waiting import wait_for
 from tests.workers.bench import TOOLS, log_lines
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger.work import BROKER_PREFIX
 
 both_pools = pytest.mark.parametrize("pool", ["async", "prefork"])
 
@@ -27,10 +25,7 @@ def test_sigterm_drains_until_a_second_signal_cuts_the_rest_off(bench, stack, po
     hook.let_go()
     spot.let_go()
     assert bench.ended(finishing).status == "succeeded"
-    with redis.Redis.from_url(stack.redis_url) as store:
-        queue = f"{BROKER_PREFIX}default"
-        for call in (newcomer, unclaimed):
-            wait_for(lambda id=call.id: id in str(store.lrange(queue, 0, -1)))
+    assert bench.client.get_queue("default").depth == 2
     assert bench.client.get_call(stuck.id).status == "running"
     worker.signal(signal.SIGINT)
 

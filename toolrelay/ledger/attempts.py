@@ -46,11 +46,9 @@ class Attempts:
         call = inline or await self._scripts.run_until_available("read_assignment", id=call_id)
         if call is None:
             return None
-        policy, better_worker = None, False
+        policy = None
         if versions.get(call["tool"]) != call["version"]:
-            policy, better_worker = await self._scripts.run_until_available(
-                "read_version", id=call_id
-            )
+            [policy] = await self._scripts.run_until_available("read_policy", id=call_id)
         # An approval holds only for the version of the tool that the person was asked about.
         changed = call.get("approved", False) and (
             call.get("asked_version", call["version"]) != versions.get(call["tool"])
@@ -89,7 +87,6 @@ class Attempts:
             approved_arguments=call.get("validated") if approved and not edited else None,
             trace=call.get("trace"),
             other_policy=Policy.model_validate_json(policy) if policy else None,
-            better_worker=bool(better_worker),
             workspace=workspace,
         )
 
@@ -109,9 +106,9 @@ class Attempts:
             download = partial(self._files.download, file, workspace.make_place(file))
             await self._scripts.retry_until_available(download)
 
-    async def hand_over(self, call_id: str) -> None:
-        """Leave a call for another worker. It expires if none takes it within `queue_timeout`."""
-        await self._scripts.run_until_available("hand_over_call", id=call_id)
+    async def put_back(self, call_id: str, worker: str) -> None:
+        """Have a call placed again. This worker gets nothing more until its next heartbeat."""
+        await self._scripts.run_until_available("put_back_call", id=call_id, worker=worker)
 
     async def refuse(self, assignment: Assignment, outcome: Outcome) -> CallState:
         """End a call without running it, as when its arguments are invalid."""
@@ -170,6 +167,7 @@ class Attempts:
                     token=lease.token,
                     progress=lease.progress and present(**dict(lease.progress)),
                     returned=lease.returned or None,
+                    worker=lease.worker,
                 )
                 for lease in leases[start : start + _RENEWAL_BATCH]
             ]

@@ -3,29 +3,22 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, RootModel
 
+from ..jsontext import digest
 from ..records import ToolSpec, WorkerInfo
 from ..redis.rows import decode_readable
-from ..redis.scripts import Scripts, pairs
+from ..redis.scripts import Scripts, ms, pairs
 from .offers import Offers
+from .snapshot import Offered, Snapshot
 from .upgrades.migrations import RunScript
+from .work import PROBE, Load
 
 _DIGESTS_AT_ONCE = 500
 
 _Model = TypeVar("_Model", bound=BaseModel)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Snapshot:
-    revision: int
-    tools: dict[str, ToolSpec]
-    """In the order of their names, so that a model's prompt cache is not disturbed."""
-    workers: Counter[str]
-    """How many live workers offer each tool."""
 
 
 class ToolState(NamedTuple):
@@ -52,7 +45,7 @@ class _Offer(RootModel[dict[str, str]]):
 class Catalog:
     def __init__(self, scripts: Scripts) -> None:
         self._scripts = scripts
-        self._cached = Snapshot(0, {}, Counter())
+        self._cached = Snapshot.of(0, ())
         self._fetching = asyncio.Lock()
         self._offers: dict[str, _Offer] = {}
         self._definitions: dict[str, ToolSpec] = {}
@@ -67,26 +60,37 @@ class Catalog:
         """Retire a queue that has no worker and no calls, and with it its last known tools."""
         await self._scripts.run("forget_queue", queue=queue)
 
-    async def register(self, worker: WorkerInfo, specs: Sequence[ToolSpec]) -> None:
-        """List a worker for one lease. `specs` are its tools on the queues that it serves."""
+    async def register(
+        self, worker: WorkerInfo, specs: Sequence[ToolSpec], *, capacity: int, take_up: float
+    ) -> None:
+        """List a worker for one lease. `specs` are its tools on the queues that it serves.
+
+        A call that it has not taken up after `take_up` seconds is placed again.
+        """
         offers = Offers()
         fields = {**dict(worker), "tools": [], "wait_replicas": self._scripts.wanted_replicas}
         listing = _Listing(**fields, offer=offers.add(specs))
-        queues = _by_queue(offers, specs, worker.queues)
+        queues, served = _by_queue(offers, specs, worker.queues), sorted(worker.queues)
         await self._scripts.run_until_available(
             "register_worker",
             name=worker.name,
             worker=listing.model_dump_json(),
             queues=queues,
             **offers.texts,
+            pool=digest(listing.offer, served),
+            served=served,
+            tools=[f"{spec.name}@{spec.version}" for spec in (*specs, PROBE)],
+            started_at=worker.started_at.isoformat(),
+            capacity=capacity,
+            take_up=ms(take_up),
         )
 
-    async def heartbeat(self, name: str, stuck: int = 0) -> bool:
+    async def heartbeat(self, name: str, load: Load) -> bool:
         """List a worker for one more lease. False if it had been dropped: register again."""
         waits = self._scripts.wanted_replicas
         return bool(
             await self._scripts.run_until_available(
-                "renew_worker", name=name, stuck=stuck, waits=waits
+                "renew_worker", name=name, **load._asdict(), waits=waits
             )
         )
 
@@ -134,15 +138,20 @@ class Catalog:
         wanted = (key for offer in self._offers.values() for key in offer.root.values())
         self._definitions = await _fetch(run, "definitions", ToolSpec, wanted, self._definitions)
 
-        tools: dict[str, ToolSpec] = {}
-        offered: Counter[str] = Counter()
-        holders = Counter(worker.offer for worker in live)
-        for offer in dict.fromkeys(reversed(oldest_first)):
-            for key in self._offers[offer].root.values() if offer in self._offers else ():
-                if spec := self._definitions.get(key):
-                    tools.setdefault(spec.name, spec)
-                    offered[spec.name] += holders[offer]
-        self._cached = Snapshot(revision, dict(sorted(tools.items())), +offered)
+        workers_with, slots_with = Counter[str](), Counter[str]()
+        for worker in live:
+            workers_with[worker.offer] += 1
+            slots_with[worker.offer] += worker.concurrency
+        self._cached = Snapshot.of(
+            revision,
+            (
+                Offered(spec, workers_with[offer], slots_with[offer])
+                for offer in dict.fromkeys(reversed(oldest_first))
+                if offer in self._offers
+                for key in self._offers[offer].root.values()
+                if (spec := self._definitions.get(key))
+            ),
+        )
 
     async def states(self, tools: Sequence[str]) -> dict[str, ToolState]:
         rows = await self._scripts.run("read_tool_states", tools=list(tools))

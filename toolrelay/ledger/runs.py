@@ -249,7 +249,7 @@ class Runs:
         files = [*decode_files(given), *(file for call in calls for file in call.files)]
         fields |= {"calls": calls, "files": list({file.id: file for file in files}.values())}
         fields["awaiting"] = list(filter(needs_person, calls))
-        if fields.get("below"):
+        if fields.get("awaiting_in_children"):
             theirs = await self._scripts.show("read_awaiting", id=run_id)
             await self._values.load_rows(theirs, CALL_VALUES)
             fields["awaiting"] += decode_rows(decode_call, theirs)

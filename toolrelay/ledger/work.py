@@ -14,6 +14,12 @@ TASK_NAME = "toolrelay.call"
 BROKER_PREFIX = "tr:celery:"
 """Celery's `global_keyprefix`: a queue's messages are in the list of this name plus its own."""
 
+
+def worker_queue(worker: str) -> str:
+    """The Celery queue of one worker, named as Celery's `worker_direct` names them."""
+    return f"{worker}.dq2"
+
+
 ASSIGNMENT_HEADER = "assignment"
 InlineAssignment = dict[str, Any]
 """A copy of its `Assignment`, which the first message of a small call has under that header."""
@@ -50,8 +56,6 @@ class Assignment:
     """The run's trace context, as the orchestrator stored it."""
     other_policy: Policy | None
     """The call's policy, where it was made for another version of the tool than this worker's."""
-    better_worker: bool
-    """The versions differ, and a worker with the call's version is alive."""
     workspace: Workspace
 
 
@@ -110,6 +114,17 @@ class Lease(NamedTuple):
     """The latest, where it has changed since the last renewal."""
     returned: bool = False
     """The tool has returned and its result is on the way, so its timeout no longer applies."""
+    worker: str | None = None
+    """Until the call is claimed: the worker that has taken it up."""
+
+
+class Load(NamedTuple):
+    """What a worker reports with each heartbeat."""
+
+    capacity: int
+    """Its slots that are in working order, busy or not. Those that are stuck are not."""
+    busy: int = 0
+    stuck: int = 0
 
 
 class Renewal(NamedTuple):

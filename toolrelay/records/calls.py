@@ -34,7 +34,6 @@ class WaitReason(OpenEnum):
     LIMIT = "limit"
     DUPLICATE = "duplicate"
     THREAD = "thread"
-    WORKER = "worker"
     INPUT = "input"
     COMPLETION = "completion"
     AGENT = "agent"

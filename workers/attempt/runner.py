@@ -67,6 +67,8 @@ class AttemptRunner:
     async def run(self) -> None:
         state = State.READING
         try:
+            # From now on, renewals tell the ledger that this worker has taken the call up.
+            self._worker.leases.hold(self._call_id, self._token, 0, self._inbox)
             while state is not State.DONE:
                 state = next_state(state, await ACTIONS[state](self))
         finally:
@@ -83,12 +85,12 @@ class AttemptRunner:
             return Trigger.BETTER_ELSEWHERE
         directory = f"{worker.scratch}/{self._token}"
         call = await self._ledger.read(self._call_id, worker.versions, self._inline, directory)
-        # The sweep sends a call again if it is slow to be claimed. Its hooks get only one slot.
+        # A call may be placed here again while it is being validated. Its hooks get only one slot.
         if call is None or (call.call_id, call.revision) in worker.preparing:
             return Trigger.NOTHING_TO_RUN
         self._call, self._fields = call, log_fields(call)
         spec = worker.specs.get(call.tool)
-        if spec is None or call.better_worker:
+        if spec is None:
             return Trigger.BETTER_ELSEWHERE
         self._policy = stricter(spec, call.other_policy)
         return Trigger.READY
@@ -115,9 +117,10 @@ class AttemptRunner:
             self._job.kill()  # A child that cannot start a step is of no more use.
         return self._heard_from_hooks()
 
-    async def _hand_over(self) -> Trigger:
-        log.debug("call.handed_over", **self._fields)
-        await self._ledger.hand_over(self._call_id)
+    async def _put_back(self) -> Trigger:
+        log.debug("call.put_back", **self._fields)
+        self._worker.leases.drop(self._token)
+        await self._ledger.put_back(self._call_id, self._worker.worker)
         return self._reported_unrun()
 
     async def _refuse(self) -> Trigger:
@@ -309,7 +312,7 @@ ACTIONS: dict[State, Callable[[AttemptRunner], Awaitable[Trigger]]] = {
     State.READING: AttemptRunner._read,
     State.PREPARING: AttemptRunner._prepare,
     State.STOPPING_HOOKS: AttemptRunner._stop_hooks,
-    State.HANDING_OVER: AttemptRunner._hand_over,
+    State.PUTTING_BACK: AttemptRunner._put_back,
     State.REFUSING: AttemptRunner._refuse,
     State.HOOKS_LINGERING: AttemptRunner._outlast_hooks,
     State.CLAIMING: AttemptRunner._claim,

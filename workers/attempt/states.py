@@ -16,8 +16,8 @@ class State(StrEnum):
     """Run the hooks."""
     STOPPING_HOOKS = auto()
     """Ask the hooks to stop, and kill them if the pool can."""
-    HANDING_OVER = auto()
-    """Put the call back for another worker."""
+    PUTTING_BACK = auto()
+    """Have the call placed again."""
     REFUSING = auto()
     """End the call without running its tool."""
     HOOKS_LINGERING = auto()
@@ -73,20 +73,20 @@ class Trigger(StrEnum):
     REVOKED = auto()
     SHUTDOWN = auto()
     BETTER_ELSEWHERE = auto()
-    """This worker is draining, lacks the tool or its version, or could not run the hooks."""
+    """This worker is draining, lacks the tool, or could not run the hooks."""
 
 
 TRANSITIONS: dict[State, dict[Trigger, State]] = {
     State.READING: {
         Trigger.READY: State.PREPARING,
         Trigger.NOTHING_TO_RUN: State.DONE,
-        Trigger.BETTER_ELSEWHERE: State.HANDING_OVER,
+        Trigger.BETTER_ELSEWHERE: State.PUTTING_BACK,
     },
     State.PREPARING: {
         Trigger.PREPARED: State.CLAIMING,
         Trigger.OUTCOME: State.REFUSING,
         Trigger.HALTED: State.REFUSING,
-        Trigger.BETTER_ELSEWHERE: State.HANDING_OVER,
+        Trigger.BETTER_ELSEWHERE: State.PUTTING_BACK,
         Trigger.TIME_UP: State.STOPPING_HOOKS,
         Trigger.SHUTDOWN: State.STOPPING_HOOKS,
     },
@@ -95,9 +95,9 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
         Trigger.OUTCOME: State.REFUSING,
         Trigger.HALTED: State.REFUSING,
         Trigger.STILL_RUNNING: State.REFUSING,
-        Trigger.BETTER_ELSEWHERE: State.HANDING_OVER,
+        Trigger.BETTER_ELSEWHERE: State.PUTTING_BACK,
     },
-    State.HANDING_OVER: {
+    State.PUTTING_BACK: {
         Trigger.REPORTED: State.DONE,
         Trigger.STILL_RUNNING: State.HOOKS_LINGERING,
     },

@@ -21,8 +21,7 @@ from toolrelay.redis.primary import SENTINEL_TIMEOUT_SECONDS, Primary, primary_a
 log = structlog.get_logger()
 
 POP_SECONDS = 1
-# Small enough that one worker of several does not walk off with a whole burst.
-_MAX_BATCH = 32
+_MAX_BATCH = 128
 _RESUBSCRIBE_SECONDS = 1
 # No queue has an empty name, so a pop from this list never takes a message.
 _NO_QUEUE = BROKER_PREFIX

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import structlog
@@ -16,7 +16,7 @@ from celery.worker.request import Request
 from redis.exceptions import AuthenticationError, ResponseError
 
 from toolrelay.config.settings import Settings
-from toolrelay.ledger.work import TASK_NAME
+from toolrelay.ledger.work import TASK_NAME, worker_queue
 
 from .config import create_app
 from .forking import run_task
@@ -61,7 +61,6 @@ class Intake:
         pool: CeleryPool,
         *,
         name: str,
-        queues: Sequence[str],
         concurrency: int,
         capacity: Callable[[], int],
         under_way: Callable[[], int],
@@ -75,7 +74,7 @@ class Intake:
         self._closing = False
         self._closed = asyncio.Event()
 
-        app = create_app(settings, queues)
+        app = create_app(settings, [worker_queue(name)])
         app.conf.broker_transport_options["vacancies"] = self._vacancies
         app.task(name=TASK_NAME, Request=_Request, shared=False)(run_task)
         control_command(name="shutdown")(self._on_shutdown_command)

@@ -18,7 +18,7 @@ from .. import framing
 from ..attempt.stops import Stop
 from ..timing import Timing
 from .companion import Companion
-from .renewal import News, renew_all
+from .renewal import News, load_in, renew_all
 from .table import Stage
 
 log = structlog.get_logger()
@@ -58,6 +58,7 @@ class Leases:
         self._held: dict[str, _Held] = {}
         self._sending: dict[str, asyncio.Future[None]] = {}
         self._unlisted = False
+        self._slots_changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
@@ -66,6 +67,7 @@ class Leases:
         self._launch(self._repeat(self._interval / 2, self._show_life))
         self._launch(self._repeat(self._interval / 2, self._stand_in))
         self._launch(self._repeat(self._interval / 2, self._list_again))
+        self._launch(self._repeat(0, self._send_slots))
         self._launch(self._repeat(self._interval, lambda: self.send_progress(self._held)))
 
     def close(self) -> None:
@@ -77,12 +79,16 @@ class Leases:
     def keep_listed(self, listed: bool) -> None:
         self._table["listed"] = listed
 
-    def report_stuck(self, slots: int) -> None:
-        self._table["stuck"] = slots
+    def report_slots(self, *, capacity: int, stuck: int) -> None:
+        """The ledger hears of a change at once, since it places calls by these."""
+        if (capacity, stuck) != (self._table["capacity"], self._table["stuck"]):
+            self._table["capacity"], self._table["stuck"] = capacity, stuck
+            self._slots_changed.set()
 
     def hold(self, call_id: str, token: str, timeout: float, holder: Holder) -> None:
-        """Have this token renewed from now until it is dropped."""
+        """Have this token renewed until it is dropped. Holding it again sets a new timeout."""
         place = self._table.add(call_id, token, time.monotonic() + timeout)
+        self.drop(token)
         self._held[token] = _Held(call_id, holder, place)
 
     def mark(self, token: str, stage: Stage) -> None:
@@ -137,6 +143,13 @@ class Leases:
         if time.monotonic() - self._table["renewed_at"] > 1.5 * self._interval:
             settings, worker, *_ = self._companion.brief
             self._act_on(await renew_all(self._ledger, self._table, settings, worker))
+
+    async def _send_slots(self) -> None:
+        await self._slots_changed.wait()
+        self._slots_changed.clear()
+        if self._table["listed"]:
+            load = load_in(self._table, busy=len(self._held))
+            await self._ledger.catalog.heartbeat(self._companion.brief.worker, load)
 
     async def _list_again(self) -> None:
         if self._unlisted and self._table["listed"]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.work import Lease
+from toolrelay.ledger.work import Lease, Load
 
 from ..health import mark_listed
 from .table import LeaseTable, Stage
@@ -21,17 +21,30 @@ class News(NamedTuple):
     """The worker's listing had lapsed, and it must register again."""
 
 
+def load_in(table: LeaseTable, *, busy: int) -> Load:
+    return Load(capacity=int(table["capacity"]), busy=busy, stuck=int(table["stuck"]))
+
+
 async def renew_all(ledger: Ledger, table: LeaseTable, settings: Settings, worker: str) -> News:
     async def renew_listing() -> bool:
         if not table["listed"]:
             return True
-        listed = await ledger.catalog.heartbeat(worker, stuck=int(table["stuck"]))
+        listed = await ledger.catalog.heartbeat(worker, load_in(table, busy=len(rows)))
         if listed and table["listed"]:
             mark_listed(settings.health_file, settings.lease_seconds)
         return listed
 
-    rows = table.rows()
-    leases = [Lease(row.call_id, row.token, returned=row.stage is Stage.RETURNED) for row in rows]
+    # Calls that wait to be reported as taken up go first, since they have least time.
+    rows = sorted(table.rows(), key=lambda row: row.stage)
+    leases = [
+        Lease(
+            row.call_id,
+            row.token,
+            returned=row.stage is Stage.RETURNED,
+            worker=worker if row.stage is Stage.CLAIMING else None,
+        )
+        for row in rows
+    ]
     renewal, listed = await asyncio.gather(ledger.attempts.renew(leases), renew_listing())
     # The ledger calls any token revoked that it does not know, as when the claim is on its way.
     claiming = {row.token for row in rows if row.stage is Stage.CLAIMING}

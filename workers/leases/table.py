@@ -11,12 +11,13 @@ import tempfile
 from enum import IntEnum
 from typing import Literal, NamedTuple, Self, get_args
 
-Gauge = Literal["worker_seen", "renewed_at", "listed", "stuck"]
+Gauge = Literal["worker_seen", "renewed_at", "listed", "capacity", "stuck"]
 """The numbers at the top of the table:
 
 - `worker_seen`: when the worker's control loop last had a turn;
 - `renewed_at`: when the companion last completed a renewal. It writes nothing else;
 - `listed`: 1 while the worker should be in the catalog;
+- `capacity`: how many of its slots are in working order;
 - `stuck`: how many of its slots are held by code that would not stop.
 """
 
@@ -30,7 +31,7 @@ _ROW = struct.Struct(f"=Bd47p{_MAX_ID_BYTES + 1}p")
 class Stage(IntEnum):
     FREE = 0
     CLAIMING = 1
-    """The worker has not read the reply to its claim. The ledger may not know the token yet."""
+    """The worker has taken the call up, and has not read the reply to any claim yet."""
     GRANTED = 2
     RETURNED = 3
     """The tool has returned or been cut off, and only the report remains."""

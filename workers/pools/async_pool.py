@@ -70,11 +70,12 @@ class AsyncPool:
                     self._on_blocked(blocked, stack)
             if not self.capacity:
                 self.capacity = self.concurrency
-                self._owner.wake()
+                self._owner.on_capacity()
 
     def _on_blocked(self, seconds: float, stack: str) -> None:
         if seconds > 1 and self.capacity:
             self.capacity = 0
+            self._owner.on_capacity()
             log.warning(
                 "worker.loop_blocked",
                 remedy="Make the tool a plain `def`, or await its blocking call.",

@@ -85,8 +85,8 @@ class Owner(Protocol):
         inline: InlineAssignment | None = None,
     ) -> None: ...
 
-    def wake(self) -> None:
-        """The pool's capacity has grown."""
+    def on_capacity(self) -> None:
+        """The pool's capacity has changed."""
 
     def drain(self, reason: str, code: int) -> None: ...
 

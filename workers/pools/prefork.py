@@ -138,7 +138,7 @@ class PreforkPool:
 
     def _count(self, change: int) -> None:
         self.capacity += change
-        self._owner.wake()
+        self._owner.on_capacity()
         if self.capacity == self.concurrency and not self._started.done():
             self._started.set_result(None)
 

@@ -4,21 +4,19 @@
 """
 
 import json
-from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.ledger.desk import Desk, spec
 from toolrelay.ledger.turns import Ending
-from toolrelay.records import RunStatus, WorkerInfo
+from toolrelay.records import RunStatus
 from toolrelay.testing import RedisServer
 
 
 def fill(desk):
     pay, report = spec("pay", approval=True), spec("report", queue="slow")
-    fields = {"pool": "async", "concurrency": 4, "started_at": datetime.now(UTC)}
-    desk.catalog.register(WorkerInfo(name="w1", queues=["default"], tools=["pay"], **fields), [pay])
+    desk.register("w1", pay, slots=4)
     desk.catalog.publish([report])
     (ended,) = desk.start(report)
     desk.work(ended)

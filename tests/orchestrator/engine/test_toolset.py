@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from toolrelay.ledger.catalog import Snapshot
+from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.orchestrator.engine.toolset import first_unmatched, select
 
 NAMES = ["add", "get_order", "get_weather", "refund"]

@@ -10,7 +10,7 @@ from toolrelay.workers.attempt.states import TRANSITIONS, State, Trigger, next_s
 STARTED = "ready prepared granted"
 STORIES = {
     "a stale message": ("nothing_to_run", ""),
-    "a tool that this worker lacks": ("better_elsewhere reported", "handing_over"),
+    "a tool that this worker lacks": ("better_elsewhere reported", "putting_back"),
     "invalid arguments": ("ready outcome reported", "preparing refusing"),
     "a hook that hangs": (
         "ready time_up still_running still_running halted",
@@ -18,7 +18,7 @@ STORIES = {
     ),
     "a drain during the hooks": (
         "ready shutdown better_elsewhere reported",
-        "preparing stopping_hooks handing_over",
+        "preparing stopping_hooks putting_back",
     ),
     "a call that a limit holds": ("ready prepared nothing_to_run", "preparing claiming"),
 }
@@ -97,7 +97,7 @@ def test_a_tool_runs_only_on_a_grant_and_only_once():
         if to is State.RUNNING
     ]
     assert ways_in == [(State.CLAIMING, Trigger.GRANTED)]
-    assert not reachable(State.RUNNING) & {State.RUNNING, State.HANDING_OVER, State.REFUSING}
+    assert not reachable(State.RUNNING) & {State.RUNNING, State.PUTTING_BACK, State.REFUSING}
 
 
 def test_a_tool_that_ran_is_reported_exactly_once_unless_its_lease_was_revoked():

@@ -63,7 +63,6 @@ def prepared(runtime):
         approved_arguments=None,
         trace=None,
         other_policy=None,
-        better_worker=False,
     )
     job.prepare(assignment, runtime.toolbox.tools["act"].spec, SimpleNamespace(answer=answers.put))
     assert isinstance(answers.get(timeout=30), Prepared)

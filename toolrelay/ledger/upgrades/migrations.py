@@ -32,19 +32,28 @@ async def _store_each_definition_once(run: RunScript) -> None:
         await run("move_format_1_offer", queue=queue, offer=offers.add(specs), **offers.texts)
 
 
-async def _hold_open_doubts(run: RunScript) -> None:
-    [after] = await run("hold_open_doubts")
+async def _page_through(run: RunScript, script: str, **arguments: object) -> None:
+    [after] = await run(script, **arguments)
     while after:
-        [after] = await run("hold_open_doubts", after=after)
+        [after] = await run(script, **arguments, after=after)
 
 
-_MOVES = {2: _store_each_definition_once, 7: _hold_open_doubts}
+async def _hold_open_doubts(run: RunScript) -> None:
+    await _page_through(run, "hold_open_doubts")
+
+
+async def _move_to_placement(run: RunScript) -> None:
+    for kind in ("calls", "runs"):
+        await _page_through(run, "move_to_placement", kind=kind)
+
+
+_MOVES = [(2, _store_each_definition_once), (7, _hold_open_doubts), (7, _move_to_placement)]
 """What brings the data to each format. The other formats only added keys and fields."""
 
 
 async def migrate(run: RunScript, from_format: int) -> None:
     """Call this once begin_migration.lua has set the format."""
-    for to_format, move in _MOVES.items():
+    for to_format, move in _MOVES:
         if to_format > from_format:
             await move(run)
     await run("end_migration")

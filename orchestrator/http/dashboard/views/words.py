@@ -28,7 +28,6 @@ _WAITS: dict[str, str] = {
     WaitReason.LIMIT: "Held by a limit or a pause",
     WaitReason.DUPLICATE: "Waiting for an identical call",
     WaitReason.THREAD: "Waiting for the last attempt's thread to exit",
-    WaitReason.WORKER: "Waiting for a worker with this version of the tool",
 }
 
 

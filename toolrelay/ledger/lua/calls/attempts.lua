@@ -11,6 +11,7 @@ local Keys = require('keys')
 local Limits = require('limits')
 local Records = require('records')
 local Settle = require('settle')
+local Slots = require('slots')
 local Stats = require('stats')
 local Waiting = require('waiting')
 local Webhooks = require('webhooks')
@@ -77,6 +78,7 @@ local function note_end(call, attempt, outcome, lingering)
   attempt.harmless = outcome.harmless or (call.delegates and not outcome.child) or nil
   local run = Records.run_of(call)
   Attempts.count_running(call, -1)
+  Slots.free(call, lingering)
   Journal.count(run, run.model, Index.series_of(call), { tool_ms = attempt.ended_at - attempt.started_at })
   if lingering then
     call.lingering, run.pending = true, run.pending + 1
@@ -84,12 +86,20 @@ local function note_end(call, attempt, outcome, lingering)
   end
 end
 
+local function count_against_limit(call)
+  local count = 0
+  for _, attempt in ipairs(call.attempts) do
+    count = count + (attempt.among_others and 0 or 1)
+  end
+  return count
+end
+
 function Attempts.finish(call, outcome, lingering)
   local attempt, early = Records.last_attempt(call), Completions.take_early(call)
   note_end(call, attempt, outcome, lingering)
 
   local retrying = Records.FAILURES[outcome.status] and (attempt.harmless or call.idempotent)
-    and not outcome.final and #call.attempts < call.max_attempts and not early
+    and not outcome.final and count_against_limit(call) < call.max_attempts and not early
   -- A deferred tool that was cut off may have started its job, which would then report.
   outcome.deferred = outcome.deferred or (call.completion and not retrying and not attempt.harmless
     and CUT_OFF[outcome.status] and not call.cancelling)

@@ -2,8 +2,8 @@
 --
 --   approval   for a person            backoff   before the next attempt
 --   limit      in its tool's line      thread    for the last attempt's thread to exit
---   duplicate  for its twin's outcome  worker    for a worker that has its version of the tool
---   input      for a person's answer   agent     for its sub-agent's run
+--   duplicate  for its twin's outcome  agent     for its sub-agent's run
+--   input      for a person's answer
 --   completion for the job that it started elsewhere
 --
 -- A parked call holds no worker and no message.
@@ -15,14 +15,14 @@ local Deadlines = require('deadlines')
 local Index = require('index')
 local Keys = require('keys')
 local Lines = require('lines')
+local Placement = require('placement')
 local Records = require('records')
 local RunState = require('run_state')
-local Window = require('window')
 
 local Waiting = {}
 
 local REASONS = {
-  approval = true, limit = true, duplicate = true, backoff = true, thread = true, worker = true,
+  approval = true, limit = true, duplicate = true, backoff = true, thread = true,
   input = true, completion = true, agent = true,
 }
 local STATUSES = { queued = true, awaiting_approval = true, awaiting_input = true, running = true }
@@ -40,9 +40,10 @@ function Waiting.limit_key(call, own)
 end
 
 -- Take a call out of wherever it waits. Its deadline is for the caller to replace.
-function Waiting.vacate(call)
+-- `claimant` is the worker that is about to run it, if one is.
+function Waiting.vacate(call, claimant)
   if Records.is_ready(call) then
-    Window.leave(call)
+    Placement.leave(call, claimant)
   elseif call.waiting_for == 'limit' then
     Lines.remove(Keys.held .. Waiting.limit_key(call, call.held_own), Records.run_of(call), call.id)
     if call.held_own then
@@ -60,18 +61,11 @@ function Waiting.vacate(call)
   Changes.save_call(call)
 end
 
--- `queued_at` is given where the call has been waiting for a worker all along. It has then had
--- its turn, and gets a new message at once.
+-- `queued_at` is given where the call has been waiting for a worker all along.
 function Waiting.enqueue(call, queued_at)
-  local has_had_its_turn = queued_at and not call.lined
   Waiting.vacate(call)
   call.status, call.queued_at = 'queued', queued_at or Batch.now
-  if has_had_its_turn then
-    Window.publish(call)
-  else
-    Window.join(call)
-  end
-  Deadlines.set('call', call.id, call.queued_at + call.queue_timeout)
+  Placement.join(call)
 end
 
 function Waiting.park(call, reason, deadline)

@@ -16,8 +16,10 @@ function Batch.begin(writes)
   Batch.model_breakers = {} -- each model's breaker, or false; see model_breakers.lua
   Batch.tallies = {} -- counters that are deleted at zero; see changes.lua
   Batch.usage = {} -- see journal.lua
-  Batch.windows = {} -- the queues whose lists may have room; see window.lua
-  Batch.room = {} -- how many more messages each of those lists may take
+  Batch.states, Batch.changed_states = {}, {} -- see placement/state.lua
+  Batch.to_fill, Batch.slots_freed, Batch.placement_steps = {}, false, 0 -- see placement.lua
+  Batch.pools_for = {} -- see pools.lua
+  Batch.users, Batch.changed_users = {}, {} -- see shares.lua
   Batch.turn = Batch.now_us -- see lines.lua
   Batch.reported = {} -- the damaged records that this batch has reported
 end

@@ -24,16 +24,26 @@ local Keys = {
   call_index = 'tr:index:calls',
   last_position = 'tr:last-position',
 
-  queues = 'tr:queues', -- hash: the number of each queue's last message
-  messages = 'tr:celery:', -- list that Celery consumes; BROKER_PREFIX in work.py
-  ready = 'tr:ready:', -- sorted set of a queue's calls, by message number
-  heads = 'tr:heads:', -- sorted set: when each number was first seen at the head of the list
+  queues = 'tr:queues', -- hash by name; see placement/state.lua for this and the next two
+  pools = 'tr:pools',
+  worker_states = 'tr:worker-states',
+  pool_tools = 'tr:pool-tools:', -- set of `TOOL` and `TOOL@VERSION`
+  room = 'tr:room:', -- see placement/slots.lua for this and the next
+  slots = 'tr:slots:',
+  messages = 'tr:celery:', -- list that one worker's Celery consumes; BROKER_PREFIX in work.py
+  ready = 'tr:ready-calls:', -- sorted set of a queue's calls that wait to start, oldest first
+  shares = 'tr:shares:', -- hash: the slots of a queue that each tenant and customer holds
+  fair_line = 'tr:fair-line:', -- see placement/fair_queue.lua for this and the next three
+  fair_customers = 'tr:fair-customers:',
+  fair_tenants = 'tr:fair-tenants:',
+  idle_tenants = 'tr:fair-idle-tenants:',
+  low_passed = 'tr:fair-passed:', -- hash: how often each tenant's two priorities have competed
+  suspects = 'tr:suspects:', -- see placement/isolation.lua for this and the next
+  crashed = 'tr:crashed:',
   running = 'tr:running', -- hash: count by queue
   running_for = 'tr:running-for:', -- hash: a queue's count by `TENANT|CUSTOMER`
-  slots = 'tr:slots', -- hash: the concurrency of each queue's workers
   backlog = 'tr:backlog', -- hash: runs and calls under way, by tenant
 
-  lined = 'tr:lined:', -- sorted set of a queue's calls that have no message yet; see placement/window.lua
   line = 'tr:line:', -- see core/lines.lua for this and the next three
   line_customers = 'tr:line-customers:',
   line_tenants = 'tr:line-tenants:',
@@ -113,6 +123,10 @@ local Keys = {
   shared_formats = 'tr:formats', -- hash: which formats' processes could work side by side
   format_1_offers = 'tr:offers', -- hash: each live worker's tools
   format_1_published = 'tr:published', -- hash: each queue's last known tools
+  format_6_ready = 'tr:ready:', -- sorted set of a queue's calls that had a message
+  format_6_lined = 'tr:lined:', -- sorted set of those that had none yet
+  format_6_heads = 'tr:heads:',
+  format_6_slots = 'tr:slots',
 
   -- signals.py subscribes to these.
   ready_signal = 'tr:signal:ready',

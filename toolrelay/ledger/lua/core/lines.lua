@@ -1,4 +1,4 @@
--- Fair order for whatever waits: calls for a queue or a limit, and runs for a step or a model.
+-- Fair order for whatever waits: calls for a limit, and runs for a step or a model.
 --
 -- Each such place has a sorted set `all` of its waiters, oldest first, which counts them. Beside it,
 -- each customer has a line for each priority. Tenants take turns, and so do a tenant's customers.
@@ -125,24 +125,6 @@ function Lines.take(all, count)
     end
   end
   return taken
-end
-
--- For up to `most` lines, in the order of their turns: a waiter's id, and how many wait.
-function Lines.sizes(all, most)
-  local place, found = place_of(all), {}
-  for _, tenant in ipairs(Db.call('ZRANGE', Keys.line_tenants .. place, 0, most - 1)) do
-    for _, priority in ipairs({ 'normal', 'low' }) do
-      local group = place .. ':' .. tenant .. ':' .. priority
-      for _, customer in ipairs(Db.call('ZRANGE', Keys.line_customers .. group, 0, most - 1)) do
-        local line = Keys.line .. group .. ':' .. customer
-        found[#found + 1] = { first_of(line), Db.call('ZCARD', line) }
-        if #found == most then
-          return found
-        end
-      end
-    end
-  end
-  return found
 end
 
 return Lines

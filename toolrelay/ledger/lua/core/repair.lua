@@ -11,6 +11,7 @@ local Index = require('index')
 local Keys = require('keys')
 local Records = require('records')
 local Settle = require('settle')
+local Shares = require('shares')
 local Turns = require('turns')
 
 local Repair = {}
@@ -126,19 +127,20 @@ function Repair.limits(limit_key)
   end
   for _, id in ipairs(Db.call('SRANDMEMBER', Keys.released .. limit_key, CHECKED_AT_ONCE)) do
     local call = Records.load_call(id) or {}
-    if not (call.released or call.released_own) then
+    if not (call.released or call.has_customer_slot) then
       Db.call('SREM', Keys.released .. limit_key, id)
     end
   end
 end
 
--- A lost record leaves its queue's count of running calls too high, until no call is under way.
+-- A lost record leaves its queue's counts of running calls and held slots too high, until no call is under way.
 function Repair.counts()
   if Index.count(Keys.call_index, 'open') == 0 then
     Changes.flush()
     Db.call('DEL', Keys.running, Keys.held_by_customer)
     for _, queue in ipairs(Db.call('HKEYS', Keys.queues)) do
       Db.call('DEL', Keys.running_for .. queue)
+      Shares.reset(queue)
     end
   end
 end

@@ -4,13 +4,11 @@
 local Batch = require('batch')
 local Changes = require('changes')
 local Format = require('format')
+local Placement = require('placement')
 local Repair = require('repair')
 local Replies = require('replies')
-local Window = require('window')
 
 local Runner = {}
-
-local MAX_PUBLISHED = 200
 
 local function failure(message)
   return { err = message }
@@ -46,8 +44,8 @@ local function batched(kind, script)
     for i, encoded in ipairs(arguments) do
       replies[i] = run_once(script, encoded)
     end
-    for queue in pairs(Batch.windows) do
-      pcall(Window.fill, queue, MAX_PUBLISHED)
+    if Batch.writes then
+      Placement.end_batch()
     end
     Changes.flush()
     return replies

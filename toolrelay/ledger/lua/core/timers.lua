@@ -9,14 +9,17 @@ local Changes = require('changes')
 local Damage = require('damage')
 local Dedupe = require('dedupe')
 local Ending = require('ending')
+local Isolation = require('isolation')
 local Limits = require('limits')
 local ModelWaits = require('model_waits')
 local Outbox = require('outbox')
 local Purge = require('purge')
+local Recall = require('recall')
 local Records = require('records')
 local Repair = require('repair')
 local RunState = require('run_state')
 local Settle = require('settle')
+local Slots = require('slots')
 local Waiting = require('waiting')
 
 local Timers = {}
@@ -29,12 +32,16 @@ local function lapse(call)
   if not attempt.returned and Batch.now >= attempt.started_at + call.timeout + Batch.lease then
     Attempts.finish(call, Settle.verdict('timed_out', 'timeout', 'The tool did not finish in time.'))
   else
+    attempt.among_others = Isolation.blame(call) or nil
     Attempts.finish(call, Settle.verdict('lost', 'worker_lost', 'The worker vanished while running this call.'))
   end
 end
 
 local function wait_for_worker(call)
-  if Batch.now < call.queued_at + call.queue_timeout then
+  local has_time = Batch.now < call.queued_at + call.queue_timeout
+  if has_time and call.placed_on then
+    Recall.overdue(call)
+  elseif has_time then
     Waiting.enqueue(call, call.queued_at)
   elseif Limits.is_paused(call.tool) then
     Limits.hold(call)
@@ -86,7 +93,7 @@ function Timers.call(id)
   elseif call.waiting_for == 'thread' then
     Settle.call(call, Settle.verdict('timed_out', 'timeout',
       'The tool did not finish in time, and could not be stopped.'))
-  elseif call.waiting_for == 'worker' or Records.is_ready(call) then
+  elseif Records.is_ready(call) then
     wait_for_worker(call)
   end
 end
@@ -161,11 +168,11 @@ function Timers.waiters(key)
 end
 
 function Timers.worker(name)
-  Catalog.drop_worker(name)
+  Recall.drop_worker(name, true)
 end
 
 function Timers.slots()
-  Catalog.count_slots()
+  Slots.recount_pools()
   return HEAVY
 end
 

@@ -23,7 +23,7 @@ local RATE_MARGIN = 100
 
 -- What each kind of limit calls the place that is kept for a call, and an attempt's permit.
 local TOOL = { place = 'released', permit = 'permit' }
-local OWN = { place = 'released_own', permit = 'own_permit', own = true }
+local OWN = { place = 'has_customer_slot', permit = 'own_permit', own = true }
 
 function Limits.is_paused(tool)
   return Db.call('EXISTS', Keys.paused .. tool) == 1
@@ -122,7 +122,7 @@ function Limits.admit(call, limits)
     return true
   end
   if limits.own and not own then
-    call.released_own = true
+    call.has_customer_slot = true
     Db.call('SADD', Keys.released .. Waiting.limit_key(call, true), call.id)
   end
   Db.call('SET', Keys.limits .. call.tool, cjson.encode(limits))
@@ -152,7 +152,7 @@ end
 
 function Limits.take_permits(call, limits, attempt)
   take_permit(call, TOOL, limits, attempt)
-  if limits.own or call.released_own then
+  if limits.own or call.has_customer_slot then
     take_permit(call, OWN, limits.own or {}, attempt)
   end
 end

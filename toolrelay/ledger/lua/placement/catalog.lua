@@ -39,7 +39,7 @@ end
 
 function Catalog.remember_queue(queue, offer, at)
   Db.call('HSET', Keys.queue_offers, queue, cjson.encode({ at = at, offer = offer }))
-  Db.call('HSETNX', Keys.queues, queue, 0)
+  Db.call('HSETNX', Keys.queues, queue, '{}')
 end
 
 -- `args` has `offers` and `definitions`, and `queues`, which maps each queue to its offer's digest.
@@ -64,20 +64,9 @@ function Catalog.listings()
   return decoded_values(Keys.workers)
 end
 
--- window.lua sizes each queue's list by this.
-function Catalog.count_slots()
-  Db.call('DEL', Keys.slots)
-  for _, worker in ipairs(Catalog.listings()) do
-    for _, queue in ipairs(worker.queues or {}) do
-      Db.call('HINCRBY', Keys.slots, queue, tonumber(worker.concurrency) or 0)
-    end
-  end
-end
-
 function Catalog.drop_worker(name)
   Deadlines.clear('worker', name)
   if Db.call('HDEL', Keys.workers, name) == 1 then
-    Deadlines.ensure('slots', '', Batch.now)
     Catalog.touch()
   end
 end

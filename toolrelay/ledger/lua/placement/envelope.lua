@@ -1,6 +1,7 @@
 -- A Celery message (protocol 2, as kombu's Redis transport stores it) that says "look at this call".
--- Call ids and queue names hold nothing that JSON must escape.
+-- Call ids hold nothing that JSON must escape.
 
+local Batch = require('batch')
 local Records = require('records')
 
 local Envelope = {}
@@ -19,19 +20,20 @@ function Envelope.assignment(call, run, fields)
 end
 
 -- An `inline` assignment saves the worker a round trip. It may be stale, which the claim finds.
-function Envelope.wrap(queue, number, call_id, inline)
+function Envelope.wrap(queue, call_id, inline)
+  Batch.turn = Batch.turn + 1
   return '{"body":"[[\\"' .. call_id .. '\\"],{},'
     .. '{\\"callbacks\\":null,\\"errbacks\\":null,\\"chain\\":null,\\"chord\\":null}]",'
     .. '"content-encoding":"utf-8","content-type":"application/json",'
     .. '"properties":{"correlation_id":"' .. call_id .. '","delivery_mode":2,"priority":0,'
-    .. '"delivery_info":{"exchange":"","routing_key":"' .. queue .. '"},'
-    .. '"delivery_tag":"' .. queue .. ':' .. number .. '"},'
+    .. '"delivery_info":{"exchange":"","routing_key":' .. cjson.encode(queue) .. '},'
+    .. '"delivery_tag":"' .. string.format('%.0f', Batch.turn) .. '"},'
     .. '"headers":{"lang":"py","task":"toolrelay.call","id":"' .. call_id
     .. (inline and '","assignment":' .. inline or '"') .. '}}'
 end
 
-function Envelope.number(message)
-  return tonumber(string.match(message, '"delivery_tag": ?"[^"]*:(%d+)"'))
+function Envelope.call_id(message)
+  return string.match(message, '"correlation_id":"([^"]*)"')
 end
 
 return Envelope

@@ -41,7 +41,8 @@ local function show_waits(run)
     Index.add(Keys.run_index, run, { status and 'status:' .. status or nil })
   end
   local was_stopped = run.clock_stopped or run.status == 'awaiting_approval'
-  run.status, run.clock_stopped = status or 'running', (status or (run.below or 0) > 0) and true or nil
+  run.status = status or 'running'
+  run.clock_stopped = (status or (run.awaiting_in_children or 0) > 0) and true or nil
   if run.time_left and run.clock_stopped and not was_stopped then
     local ends_at = Deadlines.get('timeout', run.id)
     run.time_left = ends_at and ends_at - Batch.now or run.time_left
@@ -78,7 +79,7 @@ function RunState.count_awaiting(call, change)
     else
       Db.call('ZREM', Keys.awaiting .. ancestor.id, call.id)
     end
-    count(ancestor, 'below', change)
+    count(ancestor, 'awaiting_in_children', change)
   end
 end
 

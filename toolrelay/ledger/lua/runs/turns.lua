@@ -99,7 +99,7 @@ function Turns.add(run, turn)
       Settle.call(call, turn.calls[i].refusal)
     else
       Changes.emit_call(call, 'call.queued', { queue = call.queue })
-      call.small = is_small(call, turn.calls[i].arguments, context_bytes) or nil
+      call.can_inline = is_small(call, turn.calls[i].arguments, context_bytes) or nil
       Limits.dispatch(call)
     end
   end

@@ -63,13 +63,13 @@ return function(args)
 
   local function start_attempt()
     local attempt = { worker = args.worker, token = args.token, queued_at = call.queued_at, started_at = Batch.now }
-    Waiting.vacate(call)
+    Waiting.vacate(call, args.worker)
     call.status, call.started_at = 'running', call.started_at or Batch.now
     call.attempts = call.attempts or {}
     table.insert(call.attempts, attempt)
     call.completion, call.delegates = call.completion or args.completion, args.delegates
     call.timeout, call.max_attempts = args.timeout, args.max_attempts
-    call.queued_at, call.republished, call.handovers, call.progress = nil, nil, nil, nil
+    call.queued_at, call.missed_by, call.progress = nil, nil, nil
     Deadlines.set('call', call.id, Batch.now + Batch.lease)
     Attempts.count_running(call, 1)
     Limits.take_permits(call, args.limits, attempt)

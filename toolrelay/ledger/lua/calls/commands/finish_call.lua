@@ -25,6 +25,7 @@ return function(args)
     if attempt.ended_at then
       Attempts.keep_late_result(call, number, args.outcome)
     else
+      call.crashes, call.group = nil, nil -- Its worker has outlived it: see isolation.lua.
       Attempts.finish(call, args.outcome, args.lingering)
     end
   end

@@ -1,5 +1,5 @@
 -- Extend leases. It checks tokens, not the clock: a lease holds until the sweep revokes it.
--- In:  leases, each { id, token, progress, returned }
+-- In:  leases, each { id, token, progress, returned }, and `worker` for a call that it has not yet claimed
 -- Out: { cancelled, revoked }, two lists of tokens
 
 local Batch = require('batch')
@@ -7,6 +7,7 @@ local Changes = require('changes')
 local Deadlines = require('deadlines')
 local Records = require('records')
 local Replies = require('replies')
+local Slots = require('slots')
 
 return function(args)
   local cancelled, revoked = {}, {}
@@ -20,12 +21,21 @@ return function(args)
     end
   end
 
+  local function note_taken_up(call, worker)
+    if call and worker and Records.is_ready(call) and call.placed_on == worker then
+      Slots.confirm(call)
+      Deadlines.set('call', call.id, math.min(Batch.now + Batch.lease, call.queued_at + call.queue_timeout))
+    end
+  end
+
   for _, lease in ipairs(args.leases) do
     local call = Records.load_call(lease.id)
     local attempt = call and Records.last_attempt(call)
     if not attempt or attempt.token ~= lease.token then
+      note_taken_up(call, lease.worker)
       table.insert(revoked, lease.token)
     elseif call.status == 'running' then
+      Slots.confirm(call)
       if lease.returned and not attempt.returned then
         attempt.returned = true
         Changes.save_call(call)

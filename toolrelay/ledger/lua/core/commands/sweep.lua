@@ -6,10 +6,11 @@ local Damage = require('damage')
 local Db = require('db')
 local Deadlines = require('deadlines')
 local Keys = require('keys')
+local Placement = require('placement')
 local Records = require('records')
 local Repair = require('repair')
 local Replies = require('replies')
-local Republish = require('republish')
+local State = require('state')
 local Timers = require('timers')
 
 local BUDGET = 200
@@ -49,13 +50,10 @@ local function serve(kind, id)
   return (ok and work or 0) + #Batch.emitted - emitted_before
 end
 
-local function republish_all()
-  local queues = Db.call('HGETALL', Keys.queues)
-  for i = 1, #queues, 2 do
-    local ok, why = pcall(Republish.queue, queues[i], tonumber(queues[i + 1]) or 0)
-    if not ok then
-      Damage.report(Keys.ready .. queues[i], tostring(why))
-    end
+local function find_strays(queue)
+  local ok, why = pcall(Placement.find_strays, queue)
+  if not ok then
+    Damage.report(Keys.ready .. queue, tostring(why))
   end
 end
 
@@ -79,22 +77,21 @@ return function()
     first = Db.call('ZRANGE', Keys.deadlines, 0, 0, 'WITHSCORES')
   end
 
-  -- Workers may have emptied a list and be slow to claim. The lists are filled when the batch ends.
-  for _, queue in ipairs(Db.call('HKEYS', Keys.queues)) do
-    Batch.windows[queue] = true
-  end
-
-  local damaged = Damage.count()
-  if tick and Batch.now >= safe_until then
-    republish_all()
-    if damaged > 0 then
-      Repair.counts()
+  local damaged, is_checking = Damage.count(), tick and Batch.now >= safe_until
+  for _, queue in ipairs(State.names('queues')) do
+    Batch.to_fill[queue] = true -- Time alone can open a queue's reserved slots.
+    if is_checking then
+      find_strays(queue)
     end
   end
+  if is_checking and damaged > 0 then
+    Repair.counts()
+  end
+  local has_more = Placement.fill()
 
   return Replies.json({
     events = Batch.emitted,
-    next_in = first[1] and math.min(math.max(first[2] - Batch.now, 0), Batch.lease),
+    next_in = has_more and 0 or first[1] and math.min(math.max(first[2] - Batch.now, 0), Batch.lease),
     runs_ready = Db.call('EXISTS', Keys.ready_runs, Keys.ready_endings) > 0,
     damaged = damaged,
   })

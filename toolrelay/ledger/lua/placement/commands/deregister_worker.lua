@@ -1,7 +1,7 @@
 -- In:  name
 
-local Catalog = require('catalog')
+local Recall = require('recall')
 
 return function(args)
-  Catalog.drop_worker(args.name)
+  Recall.drop_worker(args.name)
 end

@@ -6,6 +6,7 @@ local Catalog = require('catalog')
 local Db = require('db')
 local Keys = require('keys')
 local Replies = require('replies')
+local State = require('state')
 
 return function(args)
   local queue = args.queue
@@ -19,14 +20,14 @@ return function(args)
       end
     end
   end
-  local ready = Db.call('EXISTS', Keys.ready .. queue, Keys.lined .. queue) > 0
+  local ready = Db.call('EXISTS', Keys.ready .. queue) > 0
   if ready or (Db.call('HGET', Keys.running, queue) or '0') ~= '0' then
     return Replies.conflict('This queue has calls under way: let them end, or cancel them.')
   end
 
-  for _, hash in ipairs({ Keys.queues, Keys.queue_offers, Keys.running }) do
+  for _, hash in ipairs({ Keys.queue_offers, Keys.running }) do
     Db.call('HDEL', hash, queue)
   end
-  Db.call('UNLINK', Keys.messages .. queue, Keys.heads .. queue)
+  State.delete('queues', queue)
   Catalog.touch()
 end

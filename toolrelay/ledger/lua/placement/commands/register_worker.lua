@@ -1,15 +1,33 @@
--- List a worker for one lease.
--- In:  name, worker (its listing), queues, offers, definitions
+-- List a worker for one lease, and begin to give it calls.
+-- In:  name, worker (its listing), queues, offers, definitions; and for placement: pool, served (its
+--      queues), tools (each as `TOOL@VERSION`), started_at, capacity, take_up
 
 local Batch = require('batch')
 local Catalog = require('catalog')
 local Db = require('db')
 local Deadlines = require('deadlines')
 local Keys = require('keys')
+local Pools = require('pools')
+local Recall = require('recall')
+local Slots = require('slots')
+local State = require('state')
 
 return function(args)
+  local known = State.worker(args.name)
+  if known and known.started_at ~= args.started_at then -- It has been restarted under the same name.
+    Recall.drop_worker(args.name, true)
+    known = nil
+  elseif known then
+    Slots.remove_worker(known)
+  end
+
+  local worker = known or { name = args.name, started_at = args.started_at, held = 0, untaken = 0 }
+  worker.pool, worker.capacity, worker.take_up, worker.seen = args.pool, args.capacity, args.take_up, Batch.now
+  Pools.ensure(args.pool, args.served, args.tools)
+  Slots.add_worker(worker)
+  Slots.recount(worker)
+
   Db.call('HSET', Keys.workers, args.name, args.worker)
   Deadlines.set('worker', args.name, Batch.now + Batch.lease)
-  Deadlines.ensure('slots', '', Batch.now) -- Once for all the workers that start together.
   Catalog.publish(args)
 end

@@ -1,17 +1,25 @@
--- List a worker for one more lease.
--- In:  name, stuck, waits (for how many replicas)
+-- A worker's heartbeat: list it for one more lease, and correct the count of its slots.
+-- In:  name, capacity, busy (how many calls it has), stuck, waits (for how many replicas)
 -- Out: whether it is still listed
 
 local Batch = require('batch')
 local Db = require('db')
 local Deadlines = require('deadlines')
 local Keys = require('keys')
+local Pools = require('pools')
+local Records = require('records')
+local Slots = require('slots')
+local State = require('state')
+
+-- A worker that has lost any of these registers again, which puts them back.
+local function is_whole(offer, worker)
+  return offer and Db.call('HEXISTS', Keys.offers, offer) == 1 and Db.call('EXISTS', Keys.definitions) == 1
+    and worker and State.pool(worker.pool) and Db.call('EXISTS', Keys.pool_tools .. worker.pool) == 1
+end
 
 return function(args)
-  local stored = Db.call('HGET', Keys.workers, args.name)
-  local offer = (Db.decode(stored) or {}).offer
-  -- A worker whose listing or offer is lost registers again, which puts them back.
-  if not offer or Db.call('HEXISTS', Keys.offers, offer) == 0 or Db.call('EXISTS', Keys.definitions) == 0 then
+  local stored, worker = Db.call('HGET', Keys.workers, args.name), State.worker(args.name)
+  if not is_whole((Db.decode(stored) or {}).offer, worker) then
     return false
   end
   local listing = string.gsub(stored, '"stuck":%d+', '"stuck":' .. args.stuck, 1)
@@ -20,5 +28,20 @@ return function(args)
     Db.call('HSET', Keys.workers, args.name, listing)
   end
   Deadlines.set('worker', args.name, Batch.now + Batch.lease)
+
+  local function is_held(id)
+    local call = Records.load_call(id)
+    return call and call.placed_on == args.name
+  end
+  local is_kept = worker.isolating and State.queue(worker.isolating).isolating == worker.name
+  Pools.join_queues(State.pool(worker.pool))
+  Slots.change(worker, {
+    capacity = args.capacity,
+    seen = Batch.now,
+    silent = false,
+    isolating = is_kept and worker.isolating or false,
+  })
+  Slots.recount(worker, worker.held > args.busy and is_held)
+  Deadlines.ensure('slots', '', Batch.now + Batch.lease)
   return true
 end

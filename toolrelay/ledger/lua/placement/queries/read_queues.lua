@@ -3,19 +3,16 @@
 local Batch = require('batch')
 local Db = require('db')
 local Keys = require('keys')
-local Records = require('records')
 
 return function()
   local rows = {}
   for i, queue in ipairs(Db.call('HKEYS', Keys.queues)) do
-    local first = Db.call('ZRANGE', Keys.ready .. queue, 0, 0)[1]
-    local oldest = first and Records.load_call(first)
-    local lined_since = tonumber(Db.call('ZRANGE', Keys.lined .. queue, 0, 0, 'WITHSCORES')[2]) or Batch.now
+    local oldest = tonumber(Db.call('ZRANGE', Keys.ready .. queue, 0, 0, 'WITHSCORES')[2])
     rows[i] = {
       queue,
-      Db.call('ZCARD', Keys.ready .. queue) + Db.call('ZCARD', Keys.lined .. queue),
+      Db.call('ZCARD', Keys.ready .. queue),
       tonumber(Db.call('HGET', Keys.running, queue)) or 0,
-      Batch.now - math.min(oldest and oldest.queued_at or Batch.now, lined_since),
+      Batch.now - math.min(oldest or Batch.now, Batch.now),
     }
   end
   return { rows, Db.call('HVALS', Keys.workers) }

@@ -1,0 +1,96 @@
+-- How many of a queue's slots each tenant and customer holds, and who may take the last ones.
+--
+-- A running call is never interrupted, so a queue with four slots or more keeps a tenth of them
+-- for customers who hold none. Low-priority work never takes those. Other work takes them only if
+-- its customer has had the queue to themselves for ten minutes.
+
+local Batch = require('batch')
+local Changes = require('changes')
+local Db = require('db')
+local Keys = require('keys')
+local Pools = require('pools')
+local Records = require('records')
+local State = require('state')
+
+local Shares = {}
+
+local FEWEST_FOR_A_RESERVE = 4
+local ALONE_AFTER = 600000
+local PROBE = 'toolrelay.probe' -- `doctor` is no customer. See PROBE in work.py.
+
+-- A tenant and a customer, as one name. fair_queue.lua reads it back.
+function Shares.user_of(run)
+  Batch.users[run] = Batch.users[run] or run.tenant .. ':' .. Records.customer_key(run)
+  return Batch.users[run]
+end
+
+-- `holder` is a tenant or a user.
+function Shares.held_by(queue, holder)
+  local key = Keys.shares .. queue.name
+  local unwritten = Batch.increments[key] and Batch.increments[key][holder] or 0
+  return math.max((tonumber(Db.call('HGET', key, holder)) or 0) + unwritten, 0)
+end
+
+-- The queue remembers its `last_user` and when that was, and when anyone else last used it.
+function Shares.note_use(queue, call)
+  State.save('queues', queue)
+  if call.tool == PROBE then
+    return
+  end
+  local user = Shares.user_of(Records.run_of(call))
+  if queue.last_user ~= user then
+    queue.last_user, queue.others_used_at = user, queue.used_at
+  end
+  queue.used_at = Batch.now
+end
+
+-- Have fair_queue.lua put this user in their right place, before it next chooses.
+-- One who was `served` goes behind the others who hold as many slots.
+function Shares.note_change(queue, user, served)
+  local changed = Batch.changed_users[queue.name] or {}
+  Batch.changed_users[queue.name] = changed
+  if changed[user] == nil then
+    table.insert(changed, user)
+  end
+  changed[user] = changed[user] or served or false
+end
+
+function Shares.count(call, change)
+  local queue, run = State.queue(call.queue), Records.run_of(call)
+  local user = Shares.user_of(run)
+  queue.held = math.max(queue.held + change, 0)
+  Changes.tally(Keys.shares .. queue.name, run.tenant, change)
+  Changes.tally(Keys.shares .. queue.name, user, change)
+  Shares.note_use(queue, call)
+  if next(queue.lanes) then
+    Shares.note_change(queue, user, change > 0)
+  end
+end
+
+function Shares.only_reserve_is_free(queue)
+  local slots = Pools.total(queue.pools, 'slots')
+  return slots >= FEWEST_FOR_A_RESERVE and Pools.total(queue.pools, 'free') <= math.max(math.floor(slots / 10), 1)
+end
+
+-- The user who has the queue to themselves, if there is one.
+function Shares.lone_user(queue)
+  local user = queue.last_user
+  return user and Batch.now - (queue.others_used_at or 0) >= ALONE_AFTER
+    and Shares.held_by(queue, user) >= queue.held and user or nil
+end
+
+function Shares.may_take_a_slot(queue, run)
+  local user = Shares.user_of(run)
+  return not Shares.only_reserve_is_free(queue)
+    or not run.priority and (Shares.lone_user(queue) == user or Shares.held_by(queue, user) == 0)
+end
+
+-- For when no call is under way.
+function Shares.reset(name)
+  local queue = State.queue(name)
+  queue.held = 0
+  State.save('queues', queue)
+  Db.call('DEL', Keys.shares .. name)
+end
+
+return Shares

@@ -258,6 +258,26 @@ def test_a_tree_has_at_most_a_thousand_runs_at_once(desk):
     assert desk.call(second).error.type == "too_many_agents"
 
 
+@pytest.mark.parametrize("ending", ["answers", "is cancelled", "times out", "is lost"])
+def test_a_sub_agent_leaves_room_in_its_tree_however_it_ends(desk, ending):
+    (call,) = desk.start(AGENT)
+    top, child = desk.run(call).id, delegate(desk, call, run_timeout=60)
+    assert desk.stored(top)["tree"] == 1
+    if ending == "answers":
+        answer(desk, child)
+    elif ending == "is lost":
+        desk.redis.delete(*(f"tr:{kind}:{child}" for kind in ("run", "transcript", "events")))
+        desk.fire("call", call)
+    else:
+        call_in(desk, child, spec())
+        if ending == "times out":
+            desk.fire("timeout", child)
+        else:
+            desk.runs.cancel(child, tenant=None)
+    assert desk.call(call).ended
+    assert desk.stored(top)["tree"] == 0
+
+
 def test_a_call_whose_childs_record_is_gone_ends_in_doubt(desk):
     (call,) = desk.start(AGENT)
     child = delegate(desk, call)

@@ -55,7 +55,7 @@ end
 local function look_at_child(call)
   local child = expected(Records.load_run(call.child_run_id), call.child_run_id)
   if not child or child.ended_at then
-    Agents.give_up(call)
+    Agents.give_up(call, child)
   elseif call.cancelling then
     local open = child.open
     Ending.end_run(child, { status = 'cancelled' })

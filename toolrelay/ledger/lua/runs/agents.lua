@@ -59,7 +59,6 @@ end
 
 -- `outcome` is given where the child has an answer.
 function Agents.report(child, outcome)
-  Family.count_tree(child, -1)
   local call = Records.parent_of(child)
   if call and call.waiting_for == 'agent' then
     Settle.call(call, outcome or outcome_of(child), Records.last_attempt(call))
@@ -67,9 +66,14 @@ function Agents.report(child, outcome)
   Family.detach_if_done(child)
 end
 
-function Agents.give_up(call)
+-- `child` is nil where its record is gone.
+function Agents.give_up(call, child)
   local outcome = Settle.verdict('lost', 'damaged_record', "The sub-agent's record in Redis was damaged.")
-  Family.count_agents(Records.run_of(call), -1)
+  local parent = Records.run_of(call)
+  if not child then
+    Family.count_tree(parent, -1)
+  end
+  Family.count_agents(parent, -1)
   Settle.cut_off(call, outcome, Records.last_attempt(call))
 end
 

@@ -4,6 +4,7 @@ local Agents = require('agents')
 local Batch = require('batch')
 local Changes = require('changes')
 local Deadlines = require('deadlines')
+local Family = require('family')
 local Index = require('index')
 local Keys = require('keys')
 local Lines = require('lines')
@@ -93,6 +94,9 @@ function Ending.end_run(run, ending)
   Changes.tally(Keys.backlog, run.tenant, -1)
   ModelWaits.unpark(run)
   run.tries, run.read = nil, nil
+  if run.parent_call_id then
+    Family.count_tree(run, -1) -- Now, since the end of its last call detaches it from the tree.
+  end
 
   if run.open > 0 then
     for key in Records.call_keys(run, run.iterations) do

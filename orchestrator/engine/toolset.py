@@ -10,6 +10,7 @@ from itertools import compress
 from operator import or_
 from typing import Any
 
+from toolrelay.errors import InvalidArguments
 from toolrelay.ledger.catalog import Snapshot
 from toolrelay.ledger.codec import NewCall
 from toolrelay.ledger.toolsets import Toolset
@@ -17,7 +18,6 @@ from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.records import CallStatus, Format, ToolSpec, tool_definition
 from toolrelay.records.outcome import Outcome
 from toolrelay.schemas.checking import screen_arguments
-from toolrelay.tools.errors import InvalidArguments
 
 from ..providers import RequestedCall
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import structlog
 
+from toolrelay.errors import InvalidArguments
 from toolrelay.jsontext import dumps
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.failures import UNCERTAIN
 from toolrelay.records import Call, CallPage, CallStatus, Retried
 from toolrelay.schemas.checking import screen_arguments
-from toolrelay.tools.errors import InvalidArguments
 
 from ..offload import offload
 from .caller import READERS, Caller, requires

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from toolrelay import ToolContext, tool
+from toolrelay.errors import InvalidArguments
 from toolrelay.schemas.checking import check_arguments
 from toolrelay.testing import call_tool
-from toolrelay.tools.errors import InvalidArguments
 from toolrelay.tools.execution import steps
 
 

@@ -7,9 +7,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 from toolrelay import tool
+from toolrelay.errors import InvalidArguments
 from toolrelay.schemas.checking import screen_arguments
 from toolrelay.testing import call_tool
-from toolrelay.tools.errors import InvalidArguments
 
 WORDS = r"^(\w+\s?)*$"
 TITLE = "a" * 59 + "!"

@@ -2,9 +2,9 @@
 
 import json
 
+from ..errors import ToolDefinitionError
 from ..jsontext import dumps
 from ..text import shorten
-from ..tools.errors import ToolDefinitionError
 from .patterns import without_foreign_patterns
 from .rewriting import Schema, alternatives, inline_references, walk
 from .shapes import member, top_shapes

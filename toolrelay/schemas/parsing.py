@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..errors import InvalidArguments
 from ..text import shorten
-from ..tools.errors import InvalidArguments
 
 MAX_DEPTH = 32
 MAX_VALUES = 50_000

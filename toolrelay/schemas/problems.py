@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from ..errors import InvalidArguments
 from ..text import shorten
-from ..tools.errors import InvalidArguments
 
 MAX_PROBLEMS = 5
 Location = Sequence[str | int]

@@ -1,8 +1,9 @@
 """Defining tools, and the parts of calling one that need no Redis."""
 
+from ..errors import ToolDefinitionError
 from .context import ToolContext
 from .definition import Tool, tool
-from .errors import Retry, ToolDefinitionError, ToolError
+from .errors import Retry, ToolError
 from .files import File, Image
 from .options import Approval, Breaker, Dedupe
 from .questions import Question

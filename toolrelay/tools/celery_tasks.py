@@ -6,7 +6,7 @@ import math
 import sys
 from typing import Any
 
-from .errors import ToolDefinitionError
+from ..errors import ToolDefinitionError
 from .options import Options, check_seconds
 
 _MAX_WRAPPERS = 100

@@ -9,10 +9,10 @@ from dataclasses import replace
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
+from ..errors import ToolDefinitionError
 from ..records import ToolSpec, tool_definition
 from ..schemas.rewriting import UnusableSchema, argument_names, conditional
 from .celery_tasks import limits_of_task
-from .errors import ToolDefinitionError
 from .options import Behaviour, Options, check_name, check_options
 from .parameters.annotated import AnnotatedParameters
 from .parameters.docstrings import read_docstring

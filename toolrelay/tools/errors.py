@@ -1,8 +1,7 @@
-"""What a tool raises, and what is raised about one."""
+"""What a tool raises."""
 
 import math
 
-from ..errors import ToolrelayError
 from ..records import CallStatus
 
 
@@ -30,18 +29,6 @@ class Retry(Exception):
             raise TypeError("Retry(after=...) takes a finite number of seconds.")
         super().__init__(message)
         self.after = None if after is None else max(0.0, after)
-
-
-class ToolDefinitionError(ToolrelayError):
-    """A mistake in how a tool is defined."""
-
-
-class InvalidArguments(ToolrelayError):
-    """Its text tells the model how to mend the call. `summary` quotes no value."""
-
-    def __init__(self, text: str, *, summary: str) -> None:
-        super().__init__(text)
-        self.summary = summary
 
 
 class CutOff(Exception):

@@ -7,9 +7,8 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from ..errors import ToolrelayError
+from ..errors import ToolDefinitionError, ToolrelayError
 from ..jsontext import digest
-from .errors import ToolDefinitionError
 
 
 def import_tools_module(target: str) -> ModuleType:

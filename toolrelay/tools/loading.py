@@ -11,9 +11,8 @@ from typing import Any
 
 import structlog
 
-from ..errors import ToolrelayError
+from ..errors import ToolDefinitionError, ToolrelayError
 from .definition import Tool, wrapped_tool
-from .errors import ToolDefinitionError
 from .importing import import_tools_module
 from .parameters.signature import signature_of
 from .sources.mcp import McpTools

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from inspect import iscoroutinefunction
 from typing import Any, TypedDict
 
+from ..errors import ToolDefinitionError
 from ..records import BreakerPolicy, Policy
 from .context import ToolContext
-from .errors import ToolDefinitionError
 from .parameters.signature import signature_of
 
 DAY = 86400

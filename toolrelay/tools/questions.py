@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .errors import ToolDefinitionError
+from ..errors import ToolDefinitionError
 from .options import DAY, check_seconds
 
 MAX_QUESTION_CHARS = 4_000

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from ...errors import InvalidArguments
 from ...jsontext import dumps
 from ...records import CallStatus, Policy
 from ...records.outcome import Outcome
@@ -18,7 +19,6 @@ from ...redaction import Secrets
 from ...text import shorten
 from ..context import Private, ToolContext, to_redact
 from ..definition import Tool
-from ..errors import InvalidArguments
 from ..options import Approval
 from ..parameters.arguments import Arguments
 from ..parameters.canonical import for_keys

@@ -7,13 +7,13 @@ from typing import Any, cast
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from ...errors import ToolDefinitionError
 from ...jsontext import dumps
 from ...schemas.budget import TooSlow, seconds_for, time_limit
 from ...schemas.converting import read_arguments
 from ...schemas.problems import Problem, refusal
 from ...schemas.rewriting import Schema, walk
 from ...schemas.shapes import Place
-from ..errors import ToolDefinitionError
 from .arguments import Arguments
 from .canonical import STEADY_FACTORIES, UnusableNumber, canonical
 from .core import TIME_CHECK, bounded_validator

@@ -3,11 +3,11 @@
 import inspect
 from typing import Any
 
+from ...errors import ToolDefinitionError
 from ...schemas.checking import check_arguments
 from ...schemas.declared import check_schema
 from ...schemas.problems import Problem, refusal
 from ...schemas.rewriting import alternatives, argument_names, conditional
-from ..errors import ToolDefinitionError
 from .arguments import Arguments
 from .canonical import canonical
 from .signature import Signature

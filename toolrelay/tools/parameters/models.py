@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError
 
+from ...errors import ToolDefinitionError
 from ...schemas.rewriting import Schema, inline_references, map_children
 from ...schemas.shapes import EXACT, HINT, MOMENT, TIME_OF_DAY
-from ..errors import ToolDefinitionError
 from .canonical import canonical
 from .signature import Signature
 

@@ -7,8 +7,8 @@ from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+from ...errors import ToolDefinitionError
 from ..context import ToolContext
-from ..errors import ToolDefinitionError
 
 
 class Signature:

@@ -5,12 +5,12 @@ from typing import Any, Literal, Unpack, cast
 
 from pydantic import BaseModel, ValidationError
 
+from ...errors import ToolDefinitionError
 from ...jsontext import digest, dumps
 from ...records.outcome import Delegation
 from ...records.runs import NOT_MODEL_PARAMS
 from ...schemas.answers import flaw_in_schema
 from ..definition import Tool, tool
-from ..errors import ToolDefinitionError
 from ..options import Options
 
 _PARAMETERS = {

@@ -10,6 +10,7 @@ from ssl import SSLContext
 from typing import Any, Unpack
 from urllib.parse import urlsplit
 
+from ...errors import ToolDefinitionError
 from ...jsontext import dumps
 from ...net.certificates import certificate_error
 from ...net.hosts import is_this_machine
@@ -18,7 +19,7 @@ from ...redaction import Secrets
 from ...text import shorten
 from ..context import ToolContext
 from ..definition import Tool, tool
-from ..errors import CutOff, ResultTooLarge, Retry, ToolDefinitionError, ToolError
+from ..errors import CutOff, ResultTooLarge, Retry, ToolError
 from ..options import Options
 from .credentials import hide_credentials
 from .statuses import error_for_status

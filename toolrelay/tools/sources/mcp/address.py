@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...errors import ToolDefinitionError
+from ....errors import ToolDefinitionError
 from ..credentials import hide_credentials, hide_credentials_in_command
 from ..http import flaw_in_header, flaw_in_url
 from .variables import Template, fill, has_secret, read_template, read_text, unusable_secret

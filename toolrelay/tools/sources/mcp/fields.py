@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from ...errors import ToolDefinitionError
+from ....errors import ToolDefinitionError
 from ...options import Options
 
 log = structlog.get_logger()

@@ -10,8 +10,7 @@ from typing import Any
 import json5
 
 from ....config.textfiles import read_text
-from ....errors import ToolrelayError
-from ...errors import ToolDefinitionError
+from ....errors import ToolDefinitionError, ToolrelayError
 from ...options import Approval, Breaker, Dedupe
 from .fields import SECTIONS, URLS, read_other_fields, read_top_level
 from .source import McpTools, mcp_tools

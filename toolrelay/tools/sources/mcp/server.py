@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import structlog
 from mcp import Client, types
 
-from ....errors import ToolrelayError
+from ....errors import ToolDefinitionError, ToolrelayError
 from ....text import shorten
 from ...context import ToolContext
 from ...definition import Tool, tool
-from ...errors import ToolDefinitionError
 from .calling import Caller
 from .connection import START_SECONDS, Connection, Unreachable
 from .connections import Connections

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Literal, Unpack, cast, get_args
 from urllib.parse import urlsplit
 
+from ....errors import ToolDefinitionError
 from ....jsontext import digest
-from ...errors import ToolDefinitionError
 from ...options import Dedupe, Options, check_options
 from .address import Address, at_url, of_program
 

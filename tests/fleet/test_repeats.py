@@ -383,3 +383,14 @@ def test_an_erasure_by_age_passes_over_a_doubt(client, order):
     assert [call.id for call in client.calls(in_doubt=True).calls] == [doubted.id]
     assert run(client, asking(order.call()), previous_run_id=first.id).calls[0].in_doubt
     client.resolve(doubted.id, happened=True)
+
+
+@pytest.mark.parametrize("customer", [None, "ana"])
+def test_dedupe_holds_in_the_conversation_that_an_unnamed_request_was_given(client, bank, customer):
+    order, options = Order(bank), {"tools": ["*"], "customer": customer}
+    first = client.call_tools(order.given("pay_once"), **options)
+    options["conversation_id"] = first.conversation_id
+    given = client.call_tools(order.given("pay_once"), **options)
+    asked = client.run(asking(order.call("pay_once")), **options)
+    assert [run.calls[0].duplicate_of for run in (given, asked)] == [first.calls[0].id] * 2
+    assert len(order.charges) == 1

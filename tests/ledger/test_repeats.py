@@ -157,6 +157,13 @@ def test_given_calls_with_no_conversation_are_compared_for_an_hour(desk):
     assert ran(ask(desk, scope="key"))
 
 
+def test_a_doubt_stays_with_the_conversation_that_an_unnamed_request_was_given(desk):
+    first = ask(desk, outcome=TIMED_OUT, scope="key", conversation_id="run_1")
+    age(desk, 600)
+    assert ask(desk, conversation_id="run_1").duplicate_of == first.id
+    assert ran(ask(desk, conversation_id="run_2"))
+
+
 def end_run(desk, call):
     desk.end_runs()
     return [f"tr:run:{call.run_id}", *desk.redis.keys("tr:dedupe:*")]

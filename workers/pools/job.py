@@ -95,7 +95,8 @@ class LocalJob:
         self._arguments = arguments
 
         conversation = call.scope or call.conversation_id
-        asker = steps.Asker(call.tenant, call.customer, conversation, call.context)
+        later = call.scope and call.conversation_id
+        asker = steps.Asker(call.tenant, call.customer, conversation, call.context, later)
         keys = steps.keys_of(tool, arguments, asker, self._policy)
         if isinstance(keys, Outcome):
             return keys

@@ -17,6 +17,8 @@ class Asker(NamedTuple):
     customer: str | None
     conversation: str
     context: Mapping[str, Any]
+    later_conversation: str | None = None
+    """Where `conversation` is only a scope: the id that a later request can name to go on."""
 
     @property
     def is_one_person(self) -> bool:
@@ -63,12 +65,12 @@ def repeat_keys(
 
 
 def _in_conversation(asker: Asker, tool: str, named: dict[str, Any]) -> DedupeKeys:
-    where = (asker.tenant, asker.conversation)
-    key = digest("dedupe", *where, dict(asker.context), tool, named)
+    key = digest("dedupe", asker.tenant, asker.conversation, dict(asker.context), tool, named)
+    whole = asker.later_conversation or (asker.is_one_person and asker.conversation)
     return DedupeKeys(
         key=asker.own(key),
         shared=asker.customer and key,
-        any_context=digest(*where, asker.customer, tool, named) if asker.is_one_person else None,
+        any_context=digest(asker.tenant, whole, asker.customer, tool, named) if whole else None,
     )
 
 

@@ -114,6 +114,11 @@ local function by_fingerprint(call, run, args, found)
   return repeat_of(call, run, key, entry, of_another_context or is_of_another_request(run, entry))
 end
 
+-- The doubt's request named no conversation, and this run goes on in the one that it was given.
+local function goes_on_from(run, doubt)
+  return not run.scope and doubt.conversation == Records.digest(run.conversation_id)
+end
+
 -- The same call is in doubt in another conversation of this customer and context.
 local function by_doubt_elsewhere(call, run, args)
   local until_resolved = args.dedupe or args.approval_timeout or run.unplaced -- It may be this run's own.
@@ -121,7 +126,8 @@ local function by_doubt_elsewhere(call, run, args)
     local doubt = Dedupe.doubt_in((Dedupe.read(key)))
     if not doubt then
       Db.call('ZREM', Keys.alike .. args.alike, key)
-    elseif applies_to(call, doubt) and (until_resolved or Batch.now < doubt.at + DOUBT_ELSEWHERE) then
+    elseif applies_to(call, doubt)
+      and (until_resolved or Batch.now < doubt.at + DOUBT_ELSEWHERE or goes_on_from(run, doubt)) then
       return repeat_of(call, run, key, doubt, true)
     end
   end

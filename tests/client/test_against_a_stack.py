@@ -116,8 +116,7 @@ def test_the_retry_of_a_lost_approval_does_not_approve_the_next_prompt(
     price.write_text("$500")
 
     def forward(request):
-        method = "GET" if request.body is None else "POST"
-        answer = httpx2.request(method, stack.url + request.path, json=request.body)
+        answer = httpx2.post(stack.url + request.path, json=request.body)
         return f"HTTP/1.0 {answer.status_code} Reason\r\n\r\n".encode() + answer.content
 
     def lose_the_reply(request):
@@ -125,7 +124,7 @@ def test_the_retry_of_a_lost_approval_does_not_approve_the_next_prompt(
         wait_for(lambda: "$500" in stack.client.get_call(call.id).preview)
         return b""
 
-    server.replies += [forward, lose_the_reply, forward]
+    server.replies += [lose_the_reply, forward]
     with pytest.raises(APIError) as raised:
         connect(server.url).approve(call.id)
     assert raised.value.status == 409

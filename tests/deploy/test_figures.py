@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -60,12 +61,14 @@ def script(request):
 
 
 def make_mix(one, other, folder):
+    customers = (f"{folder.name}-{n}" for n in count())  # So that no call repeats another.
+
     def call(client, *calls):
         functions = [{"name": name, "arguments": json.dumps(values)} for name, values in calls]
         items = [
             {"id": f"c{n}", "type": "function", "function": f} for n, f in enumerate(functions)
         ]
-        return client.call_tools(items, tools=["*"])
+        return client.call_tools(items, tools=["*"], customer=next(customers))
 
     def pay(*outcomes):
         return [("pay", {"outcome": outcome}) for outcome in outcomes]

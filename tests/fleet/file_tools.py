@@ -45,7 +45,7 @@ def repeat(text: str, times: int) -> str:
     return text * times
 
 
-@tool
+@tool(idempotent=True, max_attempts=1)
 def flaky(label: str, ctx: ToolContext) -> str:
     """Fail until a file exists."""
     return Path(ctx.values["switch"]).read_text() + label

@@ -131,8 +131,8 @@ def test_a_secret_is_redacted_and_a_retry_must_bring_a_new_one(as_):
     call = as_["ops"].get_call(run.calls[0].id)
     assert call.error.message == "[redacted] has expired"
     assert "old-0123" not in call.traceback
-    skipped = as_["ops"].retry_failed("log_in", since=run.created_at).skipped
-    assert skipped == {"without_secrets": 1}
+    retried = as_["ops"].retry_failed("log_in", since=run.created_at, include_uncertain=True)
+    assert retried.skipped == {"without_secrets": 1}
     retry = as_["ops"].retry(call.id, secrets={"token": "new"})
     wait_for(lambda: as_["ops"].get_call(retry.id).result == "In.")
 

@@ -209,8 +209,8 @@ def test_the_command_line_uploads_and_downloads(stack, tmp_path):
 
 def test_an_outages_calls_are_retried_in_one_go_from_the_archive(stack, client, tmp_path):
     began, context = datetime.now(UTC), {"switch": str(tmp_path / "switch")}
-    labels = [{"label": str(n)} for n in range(110)]
-    runs = [calling(client, "flaky", *labels, context=context) for _ in range(2)]
+    labels = [{"label": str(n)} for n in range(220)]
+    runs = [calling(client, "flaky", *labels[half::2], context=context) for half in (0, 1)]
     (tmp_path / "switch").write_text("up")
     client.retry(runs[0].calls[0].id)
     archived(stack, *runs)

@@ -1,5 +1,6 @@
 """The fleet-wide limits, as the tools on three real workers see them."""
 
+import itertools
 import json
 import signal
 import time
@@ -31,12 +32,13 @@ class Journal:
     def __init__(self, client, path):
         self._client = client
         self._path = path
+        self._numbers = itertools.count()  # Calls that were alike would be taken for repeats.
         self._gate = path.with_suffix(".shut")
         path.touch()
 
     def start(self, tool, count=1, **arguments):
         calls = []
-        for number in range(count):  # Calls that were alike would all get a lost one's doubt.
+        for number in itertools.islice(self._numbers, count):
             sent = json.dumps({"journal": str(self._path), "number": number, **arguments})
             calls.append({"id": f"call_{number}", "function": {"name": tool, "arguments": sent}})
         return self._client.call_tools(calls, tools=[tool], max_wait=0)

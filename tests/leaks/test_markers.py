@@ -22,6 +22,8 @@ from tests.leaks.search import Search, routes
 from tests.waiting import wait_for
 from toolrelay import APIError
 
+pytestmark = pytest.mark.timeout(900)  # The search makes thousands of requests.
+
 REDACTED = "[redacted]"
 MARKERS = {SECRET, HEADER, PROMPT, EXCEPTION}
 MAY_SEE = {"operate": {EXCEPTION, PROMPT}, "bank": {PROMPT}}

@@ -24,7 +24,7 @@ def refuse_invented_names(desk, names):
 def test_the_failure_rate_counts_tool_errors_as_successes_and_leaves_people_out(desk):
     for outcome in (DONE, DONE, REFUSED, CRASHED, TIMED_OUT):
         desk.work(*desk.start(spec()), outcome)
-    retried, cancelled = desk.start(spec(), spec())
+    retried, cancelled = desk.start(spec(), spec(), arguments='{"unlike": "the doubt"}')
     desk.work(retried, RETRY)
     desk.fire("call", retried)
     desk.work(retried)

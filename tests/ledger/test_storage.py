@@ -143,6 +143,7 @@ def test_what_a_worker_writes_after_its_run_has_expired_is_swept_up(keeper, tmp_
     keeper.claim(id)
     keeper.fire("call", id)
     keeper.end_runs()
+    keeper.calls.resolve(id, tenant=None, happened=False, by="ana")  # A doubt keeps its run.
     keeper.fire("purge", id.partition(".")[0])
     assert keeper.finish(id, LARGE).stale
     assert list(tmp_path.glob("store/*/*"))

@@ -3,6 +3,7 @@
 import itertools
 import json
 from pathlib import Path
+from uuid import uuid4
 
 import psutil
 
@@ -48,6 +49,8 @@ class Bench:
             }
             for tool, arguments in calls
         ]
+        # With a context of its own, a request is never taken for the repeat of another.
+        options.setdefault("context", {"request": uuid4().hex})
         return self.client.call_tools(tool_calls, tools=["*"], max_wait=0, **options).calls
 
     def start(self, tool, /, **arguments):

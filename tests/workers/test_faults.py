@@ -70,8 +70,7 @@ def test_a_rolling_deploy_needs_no_restart_and_keeps_each_safeguard(bench, stack
     # Made for a version that was not idempotent, so it is not retried by one that is.
     assert old.stop() == 0
     bench.client.approve(asked.id)
-    bench.until(asked, lambda now: "has changed since" in now.preview)
-    bench.client.approve(asked.id)
+    bench.client.approve(bench.until(asked, lambda now: "has changed since" in now.preview))
     assert [(a.worker, a.outcome) for a in bench.ended(asked).attempts] == [(new.name, "failed")]
 
 

@@ -121,10 +121,14 @@ def test_results_are_the_output_only_if_every_call_is_direct_and_succeeded(ask):
 
 def test_a_deduplicated_effect_happens_once_in_a_conversation(ask, tmp_path):
     file = tmp_path / "refunds"
-    same = [ToolCall("refund", {"order": 7}), ToolCall("refund", {"order": "7", "remark": "again"})]
+    same = [ToolCall("refund", {"order": 7}), ToolCall("refund", {"order": "7"})]
+    other = ToolCall("refund", {"order": 7, "remark": "again"})
     for conversation in (f"{file} 1", f"{file} 1", f"{file} 2"):
-        run, _ = ask([same, same, "Ok"], context={"file": str(file)}, conversation_id=conversation)
-        assert {call.content for call in run.calls} == {"Refunded 7"}
+        turns = [same, same, other, "Ok"]
+        run, _ = ask(turns, context={"file": str(file)}, conversation_id=conversation)
+        assert [call.result for call in run.calls[:4]] == ["Refunded 7"] * 4
+        assert run.calls[4].error.type == "already_done"
+        assert all(call.content.endswith("Refunded 7") for call in run.calls)
     assert file.read_text() == "7\n7\n"
 
 

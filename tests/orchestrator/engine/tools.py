@@ -4,7 +4,7 @@ from pathlib import Path
 from toolrelay import ToolContext, ToolError, tool
 
 
-@tool
+@tool(idempotent=True)
 async def echo(text: str, after: float = 0) -> str:
     """Say it back."""
     await asyncio.sleep(after)

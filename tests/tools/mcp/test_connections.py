@@ -97,4 +97,4 @@ def test_an_idle_or_stuck_process_is_closed_and_the_model_is_told(tmp_path, monk
         monkeypatch.setattr(connections, "IDLE_SECONDS", 0.05)
     read = with_tools(browser(tmp_path), use)
     assert read.value["page"] == "blank"
-    assert "browser has restarted" in read.text
+    assert "browser has restarted" in read.note

@@ -16,7 +16,7 @@ FILE = """{
     "git": {
       "command": "sh", "args": ["--port", 8080], "autoApprove": [], "timeout": 60000,
       "env": {"TOKEN": "${env:MY_TOKEN}", "ZONE": "${MY_ZONE:-Zürich}", "DEBUG": true},
-      "toolrelay": {"dedupe": {"arguments": ["id"], "context": [], "seconds": 5}}
+      "toolrelay": {"dedupe": {"arguments": ["id"], "per_customer": false, "seconds": 5}}
     },
     "off": {"command": "not-installed", "disabled": true},
     "web": {"type": "streamable-http", "serverUrl": "http://127.0.0.1:1/mcp//"}

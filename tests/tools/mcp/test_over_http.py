@@ -137,7 +137,7 @@ def test_a_session_that_the_server_has_ended_is_opened_again(gateway, status):
     gateway.status_without_session = status
     first, second = with_tool(gateway, twice)
     assert first.value != second.value
-    assert ("has restarted" in second.text, gateway.calls) == (True, 2)
+    assert ("has restarted" in second.note, gateway.calls) == (True, 2)
 
 
 def test_each_customer_has_a_session_of_their_own(gateway):

@@ -106,7 +106,7 @@ def test_a_server_can_be_kept_for_each_conversation_or_be_shared(stack, worker):
 
 
 def test_each_conversation_that_used_a_server_is_told_once_that_it_has_restarted(stack, worker):
-    first, second, later = ({"customer": "cy", "conversation_id": id} for id in "123")
+    first, second, later = ({"customer": worker.name, "conversation_id": id} for id in "123")
     call(stack, "open", "bank", **first)
     started = call(stack, "launch", **second).result
     psutil.Process(started["pid"]).kill()
@@ -132,8 +132,9 @@ def test_the_note_of_a_restart_survives_render_and_is_never_the_users_answer(sta
 
 
 def test_a_worker_that_ends_leaves_no_process_behind(stack, worker):
-    call(stack, "launch", customer="dee")
-    call(stack, "freeze", customer="dee", max_wait=0)
+    customer = f"dee at {worker.name}"  # The other pool's `freeze` has been left in doubt.
+    call(stack, "launch", customer=customer)
+    call(stack, "freeze", customer=customer, max_wait=0)
     process = psutil.Process(worker.pid)
     [folder] = {child.cmdline()[-1] for child in process.children() if BROWSER in child.cmdline()}
     wait_for((frozen := Path(folder, "frozen")).exists)

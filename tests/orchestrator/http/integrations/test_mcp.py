@@ -84,8 +84,8 @@ async def test_a_result_is_what_a_model_would_be_told_and_no_more(session):
     assert (text(rendered), rendered.structured_content) == ("Balance: 5", None)
 
 
-async def test_errors_and_failures_are_error_results_and_a_doubt_says_so(session):
-    async with session() as client:
+async def test_errors_and_failures_are_error_results_and_a_doubt_says_so(session, tmp_path):
+    async with session(headers={"X-Toolrelay-Customer": tmp_path.name}) as client:
         results = [await client.call_tool(name) for name in ("decline", "add", "crash", "hang")]
     assert all(result.is_error for result in results)
     assert [(r.meta["toolrelay/status"], r.meta["toolrelay/in_doubt"]) for r in results] == [
@@ -142,8 +142,12 @@ async def test_cancelling_a_call_cancels_its_run(stack, session, parcel):
 async def test_a_conversation_id_carries_dedupe_across_calls(session, parcel):
     name = parcel.arguments["path"][-100:]
     async with session(headers={"X-Toolrelay-Conversation-Id": name}) as client:
-        for meta in (None, None, {"toolrelay/conversation_id": name}):
-            assert text(await client.call_tool("charge", parcel.arguments, meta=meta)) == "charged"
+        assert text(await client.call_tool("charge", parcel.arguments)) == "charged"
+        for meta in (None, {"toolrelay/conversation_id": name}):
+            repeat = await client.call_tool("charge", parcel.arguments, meta=meta)
+            note, result = text(repeat).split("\n\n")
+            assert "was not run again" in note
+            assert (result, repeat.is_error) == ("charged", False)
         assert parcel.marks == 1
         await client.call_tool("charge", parcel.arguments, meta={"toolrelay/conversation_id": "b"})
         assert parcel.marks == 2

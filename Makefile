@@ -75,7 +75,7 @@ bench: ## Measure it and its peers, for about 35 minutes (ARGS="compare --only t
 
 RELEASED_PYTHON = "$$($(BIN)/python -m tests.released.releases)"
 
-bench-released: $(VENV)/.dev ## Measure it against the last release, in turns, for about 4 minutes
+bench-released: $(VENV)/.dev ## Measure it against the last release, in turns, for about 3 minutes
 	$(BIN)/python -m benchmarks against $(RELEASED_PYTHON) $(ARGS)
 
 bench-strain: $(VENV)/.dev ## Measure it under large or awkward work (RELEASED=1: the last release)

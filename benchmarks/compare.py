@@ -13,7 +13,7 @@ from .model_server import ModelServer
 from .results import Entry, Figure, Section
 from .systems import SYSTEMS, System
 from .systems.site import Job, Settings
-from .usage import CpuMeter, pss_mb
+from .usage import CpuMeter
 from .workload import NO_OP, REALISTIC, Workload
 
 _WARM_UP = Load(AT_ONCE, seconds=2)
@@ -119,10 +119,9 @@ def measure_system(
     section: Section,
     model: ModelServer,
     size: float,
-    weigh: Sequence[str] = (),
     comparison: Comparison = PLAIN,
-) -> dict[str, float]:
-    """Add one repeat to `entry`. Gives the memory, in MB, of the processes named in `weigh`."""
+) -> None:
+    """Add one repeat to `entry`."""
     with ExitStack() as cleanup:
         site = cleanup.enter_context(system.serve(model.url, entry.settings))
         section.versions |= site.versions
@@ -143,7 +142,6 @@ def measure_system(
         section.add_cpu(entry.title, meter.ms_per_call(calls))
         alone = _apply(comparison.alone, callers[:1], size)
         entry.alone_p50_ms.append(1000 * statistics.median(alone))
-        return {name: pss_mb(pids[name]) for name in weigh}
 
 
 def _apply(load: Load, callers: Sequence[Caller], size: float) -> list[float]:

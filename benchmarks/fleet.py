@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
-from toolrelay.local.storage import database_in
 from toolrelay.testing import RedisServer
 
 from .processes import HOST, ROOT, Child, free_port, is_listening, running
@@ -54,5 +53,6 @@ class Fleet(ExitStack):
     def _start(self, *arguments: str, **env: str) -> Child:
         command = [str(self._python), "-m", "toolrelay", *arguments]
         redis = {"TOOLRELAY_REDIS_URL": self.redis.url, "TOOLRELAY_REDIS_ALLOW_DATA_LOSS": "true"}
-        env = {**redis, **database_in(self._folder), **self._env, **env}
+        database = {"TOOLRELAY_DATABASE_URL": f"sqlite:///{self._folder}/archive.db"}
+        env = {**redis, **database, **self._env, **env}
         return self.enter_context(running(arguments[0], command, env=env, cwd=self._folder))

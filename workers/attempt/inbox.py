@@ -59,6 +59,12 @@ class Inbox:
         self.stop_reason = self.stop_reason or reason
         self._wake()
 
+    def on_cancelled(self) -> None:
+        self.stop(Stop.CANCELLED)
+
+    def on_revoked(self) -> None:
+        self.stop(Stop.REVOKED)
+
     async def wait(self, seconds: float, *, or_stop: bool = False) -> None:
         """Wait this long by the clock for an answer, or with `or_stop` for a reason to stop."""
         await self._wait(seconds, 1, or_stop)

@@ -15,7 +15,6 @@ from toolrelay.records import Progress
 from toolrelay.redis.errors import Outdated
 
 from .. import framing
-from ..attempt.stops import Stop
 from ..timing import Timing
 from .companion import Companion
 from .renewal import News, renew_all
@@ -31,7 +30,9 @@ class Holder(Protocol):
 
     def take_progress(self) -> Progress | None: ...
 
-    def stop(self, reason: Stop) -> None: ...
+    def on_cancelled(self) -> None: ...
+
+    def on_revoked(self) -> None: ...
 
 
 class _Held(NamedTuple):
@@ -124,10 +125,10 @@ class Leases:
 
     def _act_on(self, news: News) -> None:
         self._unlisted |= news.unlisted
-        for tokens, reason in ((news.revoked, Stop.REVOKED), (news.cancelled, Stop.CANCELLED)):
-            for token in tokens:
-                if held := self._held.get(token):
-                    held.holder.stop(reason)
+        for token in news.revoked & self._held.keys():
+            self._held[token].holder.on_revoked()
+        for token in news.cancelled & self._held.keys():
+            self._held[token].holder.on_cancelled()
 
     async def _show_life(self) -> None:
         self._table["worker_seen"] = time.monotonic()

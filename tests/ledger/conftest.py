@@ -7,6 +7,7 @@ import redis
 from tests.audit import keys_without_expiry
 from tests.ledger.desk import Desk
 from tests.ledger.reply_types import fits
+from toolrelay.history.archive import Archive
 from toolrelay.local.redis_server import RedisServer
 from toolrelay.redis import library, scripts
 from toolrelay.redis.replies import Script
@@ -17,15 +18,18 @@ if folder := os.environ.get("LEDGER_LUA"):  # A copy from which mutants.py has c
 
 @pytest.fixture(autouse=True)
 def replies_have_their_types(monkeypatch):
-    misfits, read = {}, scripts._read
+    misfits, read, ask = {}, scripts._read, Archive.ask
 
-    def checked(script, reply):
-        value = read(script, reply)
+    def checked(script, value):
         if isinstance(script, Script) and not fits(value, script.reply_type):
             misfits[script] = value
         return value
 
-    monkeypatch.setattr(scripts, "_read", checked)
+    async def ask_checked(archive, query, /, **arguments):
+        return checked(query, await ask(archive, query, **arguments))
+
+    monkeypatch.setattr(scripts, "_read", lambda script, raw: checked(script, read(script, raw)))
+    monkeypatch.setattr(Archive, "ask", ask_checked)
     yield
     assert misfits == {}
 

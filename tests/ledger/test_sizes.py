@@ -86,13 +86,13 @@ def test_a_large_run_is_read_whole_in_replies_of_a_bounded_size(desk, monkeypatc
         desk.work(id, replace(LARGE, content="y" * 100_000))
     desk.turns.commit(desk.turns.claim(1).runs[0], ending=Ending(status=RunStatus.COMPLETED))
     scripts, sizes = desk.ledger.runs._scripts, []
-    run_script = scripts.run
+    run_script = scripts._run
 
-    async def measured(script, /, **arguments):
-        sizes.append(len(str(reply := await run_script(script, **arguments))))
+    async def measured(*arguments, **options):
+        sizes.append(len(str(reply := await run_script(*arguments, **options))))
         return reply
 
-    monkeypatch.setattr(scripts, "run", measured)
+    monkeypatch.setattr(scripts, "_run", measured)
     run = desk.run(ids[0])
     whole = [desk.call(call.id) if call.id in run.abridged else call for call in run.calls]
     assert [(call.id, len(call.result)) for call in whole] == [(id, MB) for id in ids]

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-Row = list[Any]
-"""A run's row or a call's, as lua/core/replies.lua makes them."""
+from .rows import RunRow
 
 
 class Piece(NamedTuple):
@@ -16,7 +15,7 @@ class Piece(NamedTuple):
 
 
 class Copy(NamedTuple):
-    row: Row
+    row: RunRow
     expires_at: int
     """When its retention ends, in milliseconds."""
     toolset: str | None

@@ -5,33 +5,50 @@ A run is in the archive before it leaves Redis. So a reader who asks Redis first
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from pydantic_core import from_json
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from ..records import Customer, Viewer
 from ..records.filters import CallFilter, ListFilter, RunFilter
 from ..records.ids import new_token
 from ..redis.errors import NotFound, Unavailable
+from ..redis.replies import Reply, Script
 from ..redis.scripts import Scripts
 from ..store.storage import Storage
 from ..store.values import size_of
-from .copies import Piece, Row
+from .rows import READ_CALL, CallRow, RunRow
 
 if TYPE_CHECKING:
     from .archive import Archive
 
-Ask = Callable[..., Awaitable[Any]]
-"""Runs one of the ledger's queries, or its twin in history/archive/queries.py."""
-
 _Answer = TypeVar("_Answer")
+_Row = TypeVar("_Row", bound=RunRow | CallRow)
 
 _MAX_SCANS = 20
 _MAX_PAGE_BYTES = 8 * 2**20
 _MAX_RESTORES = 3
 _UNDER_WAY = ("queued", "running", "awaiting_approval", "awaiting_input")
-_CALL_FIELDS = ("call", "arguments", "result", None, "traceback", "preview", None)
-"""The field that each column of a call's row is from. The two others are in the transcript."""
+_IN_RUN_HASH = ("arguments", "result", "traceback", "preview")
+"""The fields of a call's row that its run's hash has. The others are in the transcript."""
+
+
+class _Token(NamedTuple):
+    token: str
+
+
+class _Head(NamedTuple):
+    row: RunRow
+    expires_at: int
+
+
+_BEGIN_RESTORE = Script("begin_restore", _Token)
+_READ_HEAD = Script("read_head", _Head)
+
+
+class Ask(Protocol):
+    """Runs one of the ledger's queries, or its twin in history/archive/queries.py."""
+
+    async def __call__(self, script: Script[Reply], /, **arguments: object) -> Reply: ...
 
 
 class History:
@@ -52,18 +69,20 @@ class History:
                 raise
         return await reading(archive.ask)
 
-    async def ask(self, query: str, /, **arguments: object) -> Any:
+    async def ask(self, query: Script[Reply], /, **arguments: object) -> Reply:
         return await self.read(lambda ask: ask(query, **arguments))
 
     async def page(
-        self, wanted: RunFilter | CallFilter, viewer: Viewer
-    ) -> tuple[list[Row], str | None]:
+        self,
+        query: Script[tuple[list[_Row], str | None]],
+        wanted: RunFilter | CallFilter,
+        viewer: Viewer,
+    ) -> tuple[list[_Row], str | None]:
         """Rows, newest first, and the cursor to go on from. A page of large rows ends early."""
         if isinstance(viewer, Customer):
             if wanted.customer not in (None, viewer.id):
                 return [], None
             wanted, viewer = replace(wanted, customer=viewer.id), viewer.tenant
-        query = "list_runs" if isinstance(wanted, RunFilter) else "list_calls"
         rows, following = await self._scan(query, wanted, viewer)
         if not _is_only_in_redis(wanted) and (archive := await self.archive()):
             older, beyond = await archive.ask(query, wanted=wanted, tenant=viewer)
@@ -79,10 +98,10 @@ class History:
         return rows, following
 
     async def _scan(
-        self, query: str, wanted: ListFilter, tenant: str | None
-    ) -> tuple[list[Row], str | None]:
+        self, query: Script[tuple[list[_Row], str | None]], wanted: ListFilter, tenant: str | None
+    ) -> tuple[list[_Row], str | None]:
         """Each scan is bounded, so that Redis is never held for long."""
-        rows: list[Row] = []
+        rows: list[_Row] = []
         size, cursor = 0, wanted.cursor
         for _ in range(_MAX_SCANS):
             rest = replace(wanted, limit=wanted.limit - len(rows), cursor=cursor)
@@ -93,34 +112,33 @@ class History:
                 break
         return rows, cursor
 
-    async def change_call(self, command: str, id: str, tenant: Viewer, **more: object) -> Any:
+    async def change_call(self, command: str, id: str, tenant: Viewer, **more: object) -> CallRow:
         """Run a command on a call. If its run is archived, bring that back first."""
         for _ in range(_MAX_RESTORES):
             try:
-                return await self._scripts.run(command, id=id, tenant=tenant, **more)
+                return await self._scripts.run(_on_call(command), id=id, tenant=tenant, **more)
             except NotFound:
                 if (archive := await self.archive()) is None:
                     raise
-            await archive.ask("read_call", id=id, tenant=tenant)
+            await archive.ask(READ_CALL, id=id, tenant=tenant)
             await self.restore(id.partition(".")[0])
         raise Unavailable("This call's run is on its way to the archive: try again.")
 
     async def restore(self, run_id: str) -> None:
         """See lua/history/restoring.lua. Raises `NotFound` if the archive does not have the run."""
         assert self._archive is not None
-        [token] = await self._scripts.run("begin_restore", id=run_id, token=new_token())
+        begun = await self._scripts.run(_BEGIN_RESTORE, id=run_id, token=new_token())
         nonce, events = new_token(), 0
-        row, expires_at = await self._archive.ask("read_head", id=run_id)
-        head = zip(("state", "output", "metadata"), row, strict=True)
-        fields = [text for field in head if field[1] is not None for text in field]
+        row, expires_at = await self._archive.ask(_READ_HEAD, id=run_id)
+        fields = [text for field in row._asdict().items() if field[1] is not None for text in field]
         await self._scripts.run("stage_run", nonce=nonce, kind="run", values=fields)
         async for piece in self._archive.pieces(run_id):
             kind = "run" if piece.kind in ("calls", "fields") else piece.kind
-            values = _call_fields(piece) if piece.kind == "calls" else piece.values
+            values = _call_fields(piece.values) if piece.kind == "calls" else piece.values
             await self._scripts.run("stage_run", nonce=nonce, kind=kind, values=values, at=events)
             events += len(values) * (kind == "events")
         await self._scripts.run(
-            "finish_restore", id=run_id, token=token, nonce=nonce, expires_at=expires_at
+            "finish_restore", id=run_id, token=begun.token, nonce=nonce, expires_at=expires_at
         )
 
 
@@ -128,16 +146,22 @@ def _is_only_in_redis(wanted: RunFilter | CallFilter) -> bool:
     return wanted.status in _UNDER_WAY or (isinstance(wanted, CallFilter) and bool(wanted.in_doubt))
 
 
-def _place(row: Row) -> tuple[str, str]:
-    state = from_json(row[0])
+@cache
+def _on_call(command: str) -> Script[CallRow]:
+    return Script(command, CallRow)
+
+
+def _place(row: RunRow | CallRow) -> tuple[str, str]:
+    state = row.parse_state()
     return state["position"], state["id"]
 
 
-def _call_fields(piece: Piece) -> list[str]:
+def _call_fields(rows: list[CallRow]) -> list[str]:
     fields = []
-    for row in piece.values:
+    for row in rows:
         key = _place(row)[1].partition(".")[2]
-        for name, value in zip(_CALL_FIELDS, row, strict=True):
-            if name and value is not None:
+        values = {"call": row.state} | {name: getattr(row, name) for name in _IN_RUN_HASH}
+        for name, value in values.items():
+            if value is not None:
                 fields += [f"{name}:{key}", value]
     return fields

@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from ..records.ids import new_token
+from ..redis.replies import Script
 from ..redis.scripts import Scripts, ms
-from .copies import Piece, Row
+from .copies import Piece
+from .rows import READ_RUN, READ_TRACE, READ_TRANSCRIPT, RunRow
 
 IDLE_SECONDS = 2
 """How long an ended run stays in Redis, for the callers who are about to read it.
@@ -26,7 +28,7 @@ class Head:
     """The start of a run's copy. The copy is good if the run still has this version afterwards."""
 
     state: dict[str, Any]
-    row: Row
+    row: RunRow
     expires_at: int | None
     """None if something is under way."""
     fields: list[str]
@@ -37,6 +39,18 @@ class Head:
         return int(self.state.get("version", 0))
 
 
+class _Fields(NamedTuple):
+    row: RunRow
+    expires_at: int | None
+    fields: list[str]
+    cursor: str | None
+
+
+_CLAIM_OUTBOX = Script("claim_outbox", list[str] | None)
+_READ_FIELDS = Script("read_fields", _Fields)
+_DROP_RUNS = Script("drop_runs", int)
+
+
 class Outbox:
     def __init__(self, scripts: Scripts) -> None:
         self._scripts = scripts
@@ -44,23 +58,22 @@ class Outbox:
 
     async def claim(self, limit: int) -> list[str] | None:
         """The ids of the oldest runs. None while it is another orchestrator's turn."""
-        ids: list[str] | None = await self._scripts.run(
-            "claim_outbox", claimant=self._claimant, limit=limit, age=ms(IDLE_SECONDS)
+        return await self._scripts.run(
+            _CLAIM_OUTBOX, claimant=self._claimant, limit=limit, age=ms(IDLE_SECONDS)
         )
-        return ids
 
     async def head(self, run_id: str) -> Head:
-        row, expires_at, fields, cursor = await self._scripts.run("read_fields", id=run_id)
-        return Head(from_json(row[0]), row, expires_at, fields, cursor)
+        row, expires_at, fields, cursor = await self._scripts.run(_READ_FIELDS, id=run_id)
+        return Head(row.parse_state(), row, expires_at, fields, cursor)
 
     async def pieces(self, head: Head) -> AsyncIterator[Piece]:
         """Raises `StillOpen`, or `NotFound` if the run has left meanwhile."""
         run, run_id = self._scripts.run, head.state["id"]
-        start = None
+        start: object = None
         while True:
-            _, rows, start, _, transcript = await run("read_run", id=run_id, start=start)
-            rows = [row for row in rows if row[0]]
-            if any(_is_open(from_json(row[0])) for row in rows):
+            _, rows, start, _, transcript = await run(READ_RUN, id=run_id, start=start)
+            rows = [row for row in rows if row.state]
+            if any(_is_open(row.parse_state()) for row in rows):
                 raise StillOpen
             yield Piece("calls", rows)
             if not start:
@@ -69,20 +82,20 @@ class Outbox:
         yield Piece("fields", head.fields)
         cursor = head.cursor
         while cursor:
-            _, _, fields, cursor = await run("read_fields", id=run_id, cursor=cursor)
+            _, _, fields, cursor = await run(_READ_FIELDS, id=run_id, cursor=cursor)
             yield Piece("fields", fields)
 
         if transcript:
             yield Piece("transcript", transcript)
         while not transcript:
-            fields, cursor = await run("read_transcript", id=run_id, cursor=cursor)
+            fields, cursor = await run(READ_TRANSCRIPT, id=run_id, cursor=cursor)
             yield Piece("transcript", fields)
             if not cursor:
                 break
 
         after, more = 0, True
         while more:
-            events, more, _ = await run("read_trace", id=run_id, after=after)
+            events, more, _ = await run(READ_TRACE, id=run_id, after=after)
             if not events:
                 break
             yield Piece("events", events)
@@ -91,7 +104,7 @@ class Outbox:
     async def drop(self, runs: Sequence[tuple[str, int, bool]]) -> None:
         """Each is an id, the version that was read, and whether the archive now has it."""
         while runs:
-            runs = runs[await self._scripts.run("drop_runs", runs=runs) :]
+            runs = runs[await self._scripts.run(_DROP_RUNS, runs=runs) :]
 
 
 def _is_open(call: dict[str, Any]) -> bool:

@@ -4,10 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import from_json
-
-from ..history.copies import Row
 from ..history.finder import History
+from ..history.rows import CALL_VALUES, LIST_CALLS, READ_CALL, READ_ORIGIN, CallRow
 from ..jsontext import digest, dumps
 from ..records import Call, CallPage, Viewer
 from ..records.filters import CallFilter
@@ -15,7 +13,7 @@ from ..redis.errors import NotFound
 from ..redis.rows import decode_rows
 from ..redis.scripts import Scripts
 from ..store.values import Values
-from .codec import CALL_VALUES, decode_call
+from .codec import decode_call
 from .failures import FailedCall, sort_out
 
 
@@ -26,19 +24,19 @@ class Calls:
         self._values = values
 
     async def read(self, call_id: str, *, tenant: Viewer) -> Call:
-        return await self._decode(await self._history.ask("read_call", id=call_id, tenant=tenant))
+        return await self._decode(await self._history.ask(READ_CALL, id=call_id, tenant=tenant))
 
     async def page(self, wanted: CallFilter, *, tenant: Viewer) -> CallPage:
-        rows, following = await self._history.page(wanted, tenant)
-        await self._values.load_rows(rows, CALL_VALUES)
+        rows, following = await self._history.page(LIST_CALLS, wanted, tenant)
+        rows = await self._values.load_rows(rows, CALL_VALUES)
         return CallPage(calls=decode_rows(decode_call, rows), next=following)
 
     async def failures(
         self, wanted: CallFilter, *, tenant: Viewer
     ) -> tuple[list[FailedCall], str | None]:
         """A page of failed calls for a bulk retry, newest first, and the cursor to go on from."""
-        rows, following = await self._history.page(replace(wanted, failed=True), tenant)
-        return await sort_out(self._scripts, [from_json(row[0]) for row in rows]), following
+        rows, following = await self._history.page(LIST_CALLS, replace(wanted, failed=True), tenant)
+        return await sort_out(self._scripts, [row.parse_state() for row in rows]), following
 
     async def decide(
         self,
@@ -88,8 +86,8 @@ class Calls:
 
     async def lacks_secrets(self, run_id: str) -> bool:
         """Whether a retry in this run must bring new ones."""
-        state, *_ = await self._history.ask("read_origin", id=run_id, tenant=None)
-        return bool(from_json(state).get("secrets") == "gone")
+        origin = await self._history.ask(READ_ORIGIN, id=run_id, tenant=None)
+        return origin.parse_state().get("secrets") == "gone"
 
     async def resolve(
         self, call_id: str, *, tenant: Viewer, happened: bool, by: str, note: str | None = None
@@ -98,7 +96,7 @@ class Calls:
         source = (await self.read(call_id, tenant=tenant)).duplicate_of
         if source and await self._history.archive():
             with suppress(NotFound):
-                await self._history.change_call("read_call", source, tenant)
+                await self._history.change_call(READ_CALL, source, tenant)
         return await self._on_call(
             "resolve_call", call_id, tenant, happened=happened, by=by, note=note
         )
@@ -106,6 +104,6 @@ class Calls:
     async def _on_call(self, script: str, call_id: str, tenant: Viewer, **more: object) -> Call:
         return await self._decode(await self._history.change_call(script, call_id, tenant, **more))
 
-    async def _decode(self, row: Row) -> Call:
-        await self._values.load_rows([row], CALL_VALUES)
+    async def _decode(self, row: CallRow) -> Call:
+        [row] = await self._values.load_rows([row], CALL_VALUES)
         return decode_call(row)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..history.rows import CallRow, RunRow
 from ..jsontext import digest, dumps
 from ..records import Call, FileInfo, Message, Policy, RunSummary, ToolSpec, Usage
 from ..records.costs import cost_of
@@ -16,11 +17,6 @@ from ..store.names import folder_of
 from ..store.values import Writes
 
 _POLICY_FIELDS = set(Policy.model_fields)
-
-CALL_VALUES = (1, 2, 3)
-"""The columns of a call's row that may hold references: arguments, result and content."""
-RUN_VALUES = (1,)
-"""The same for a run's row: its output."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -132,24 +128,22 @@ def decode_run(state: str, output: str | None, metadata: str | None) -> dict[str
     return fields
 
 
-def decode_summary(row: list[Any]) -> RunSummary:
+def decode_summary(row: RunRow) -> RunSummary:
     return RunSummary.model_validate(decode_run(*row))
 
 
-def decode_call(row: Sequence[Any]) -> Call:
-    """From a row of core/replies.lua."""
-    state, arguments, result, content, traceback, preview, files = row
-    fields = from_json(state)
+def decode_call(row: CallRow) -> Call:
+    fields = row.parse_state()
     fields.update(
         run_id=fields["id"].partition(".")[0],
-        arguments=_value_or_text(arguments),
-        result=None if result is None else _value_or_text(result),
-        content=content,
-        traceback=traceback,
-        preview=preview,
+        arguments=_value_or_text(row.arguments),
+        result=None if row.result is None else _value_or_text(row.result),
+        content=row.content,
+        traceback=row.traceback,
+        preview=row.preview,
     )
-    if files:
-        fields["files"] = from_json(files)
+    if row.files:
+        fields["files"] = from_json(row.files)
     return Call.model_validate(fields)
 
 
@@ -157,7 +151,9 @@ def decode_files(text: str | None) -> list[FileInfo]:
     return [FileInfo(**file) for file in from_json(text)] if text else []
 
 
-def _value_or_text(text: str) -> Any:
+def _value_or_text(text: str | None) -> Any:
+    if text is None:
+        raise ValueError("The value is missing.")
     try:
         return from_json(text, allow_inf_nan=False)
     except ValueError:

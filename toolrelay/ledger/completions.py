@@ -5,14 +5,16 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from ..history.finder import History
+from ..history.rows import CALL_VALUES, READ_CALL, READ_ORIGIN
 from ..jsontext import digest
 from ..records import Call, Viewer
 from ..records.outcome import Outcome
 from ..redaction import Secrets
 from ..redis.errors import Conflict
+from ..redis.replies import Script
 from ..store.names import Owner
 from ..store.values import Values
-from .codec import CALL_VALUES, decode_call, encode_outcome
+from .codec import decode_call, encode_outcome
 
 
 class Deferred(NamedTuple):
@@ -29,6 +31,13 @@ class Deferred(NamedTuple):
     """The run's, which the tool may have handed to its job."""
 
 
+class _Secrets(NamedTuple):
+    json: str | None
+
+
+_READ_SECRETS = Script("read_secrets", _Secrets)
+
+
 class Completions:
     def __init__(self, history: History, values: Values) -> None:
         self._history = history
@@ -36,13 +45,12 @@ class Completions:
 
     async def find(self, call_id: str, *, tenant: Viewer) -> Deferred:
         """Raises `Conflict` for any other call."""
-        state, *_ = await self._history.ask("read_call", id=call_id, tenant=tenant)
-        call = from_json(state)
+        call = (await self._history.ask(READ_CALL, id=call_id, tenant=tenant)).parse_state()
         if (terms := call.get("completion")) is None:
             raise Conflict("Only a deferred call that has started can be completed.")
         owner, note = await self._owner(call_id), terms.get("note", "")
-        [held] = await self._history.ask("read_secrets", id=call_id.partition(".")[0])
-        secrets = Secrets(from_json(held).values() if held else ())
+        held = await self._history.ask(_READ_SECRETS, id=call_id.partition(".")[0])
+        secrets = Secrets(from_json(held.json).values() if held.json else ())
         return Deferred(
             call_id, call["tool"], owner, terms["digest"], terms["max_chars"], note, secrets
         )
@@ -64,8 +72,7 @@ class Completions:
 
     async def _owner(self, call_id: str) -> Owner:
         run_id = call_id.partition(".")[0]
-        state, *_ = await self._history.ask("read_origin", id=run_id, tenant=None)
-        run = from_json(state)
+        run = (await self._history.ask(READ_ORIGIN, id=run_id, tenant=None)).parse_state()
         return Owner(run["tenant"], run.get("customer"), run_id)
 
     async def _end(
@@ -86,5 +93,5 @@ class Completions:
         row = await self._history.change_call(
             command, call_id, owner.tenant, outcome=encoded, digest=said, **more
         )
-        await self._values.load_rows([row], CALL_VALUES)
+        [row] = await self._values.load_rows([row], CALL_VALUES)
         return decode_call(row)

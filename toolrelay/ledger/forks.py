@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ..history.copies import Row
 from ..history.finder import Ask, History
+from ..history.rows import READ_ORIGIN, READ_RUN, CallRow
 from ..jsontext import dumps
 from ..records import CallStatus
 from ..redis.errors import Conflict, NotFound
@@ -32,11 +32,11 @@ class Effects:
     calls: int = 0
     chars: int = 0
 
-    def add(self, call: dict[str, Any], row: Row) -> None:
-        _, arguments, result, content, _, _, files = row
+    def add(self, call: dict[str, Any], row: CallRow) -> None:
+        result, content = row.result, row.content
         self.calls += 1
         # The text also matches after a deploy has changed how the arguments are validated.
-        text = hashlib.sha1(f"{call['tool']} {arguments}".encode(), usedforsecurity=False)
+        text = hashlib.sha1(f"{call['tool']} {row.arguments}".encode(), usedforsecurity=False)
         for same in filter(None, (call.get("fingerprint"), text.hexdigest())):
             self.fields.setdefault(f"same:{same}", call["id"])
         if call["status"] != CallStatus.SUCCEEDED:
@@ -45,7 +45,7 @@ class Effects:
         if self.chars > _MAX_RESULT_CHARS or content is None:
             self.fields[f"inherited:{call['id']}"] = "{}"
             return
-        listed = from_json(files) if files else []
+        listed = from_json(row.files) if row.files else []
         folders = {folder_in(result), folder_in(content), *(folder_of(f["id"]) for f in listed)}
         used = sorted(filter(None, folders))
         self.folders.update(used)
@@ -73,26 +73,26 @@ async def effects_of(history: History, run_id: str) -> Effects:
 
 async def _gather(effects: Effects, run_id: str, ask: Ask) -> list[str]:
     """Add one run's effects, and give the ids of the runs that it leads to."""
-    state, *_ = await ask("read_origin", id=run_id, tenant=None)
-    further = [from_json(state).get("forked_from")]
+    origin = await ask(READ_ORIGIN, id=run_id, tenant=None)
+    further = [origin.parse_state().get("forked_from")]
     async for row in _rows(ask, run_id):
-        call = from_json(row[0])
+        call = row.parse_state()
         further.append(call.get("child_run_id"))
         if _has_had_effect(call) and effects.calls <= MAX_CALLS:
             effects.add(call, row)
     return [id for id in further if id]
 
 
-async def _rows(ask: Ask, run_id: str) -> AsyncIterator[Row]:
+async def _rows(ask: Ask, run_id: str) -> AsyncIterator[CallRow]:
     onward: dict[str, object] = {}
     while True:
-        _, rows, start, *_ = await ask("read_run", id=run_id, tenant=None, **onward)
-        for row in rows:
-            if row[0]:
+        part = await ask(READ_RUN, id=run_id, tenant=None, **onward)
+        for row in part.calls:
+            if row.state:
                 yield row
-        if not start:
+        if not part.start:
             return
-        onward = {"start": start}
+        onward = {"start": part.start}
 
 
 def _has_had_effect(call: dict[str, Any]) -> bool:

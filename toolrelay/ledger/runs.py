@@ -8,8 +8,17 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 from pydantic_core import from_json
 
-from ..history.copies import Row
 from ..history.finder import Ask, History
+from ..history.rows import (
+    CALL_VALUES,
+    LIST_RUNS,
+    READ_ORIGIN,
+    READ_RUN,
+    READ_TRACE,
+    RUN_VALUES,
+    CallRow,
+    RunRow,
+)
 from ..jsontext import digest, dumps
 from ..records import (
     Event,
@@ -24,13 +33,12 @@ from ..records import (
 )
 from ..records.filters import RunFilter
 from ..redis.errors import Backlogged, Full, KeyReused, NotFound
+from ..redis.replies import Script, pairs
 from ..redis.rows import decode_readable, decode_rows
-from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms, pairs, present
+from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms, present
 from ..store.names import Owner, folder_of
 from ..store.values import Values, size_of
 from .codec import (
-    CALL_VALUES,
-    RUN_VALUES,
     Turn,
     decode_call,
     decode_files,
@@ -137,6 +145,33 @@ class Trace(NamedTuple):
     """The run and all its calls have ended."""
 
 
+class _Created(NamedTuple):
+    id: str = ""
+    refused: Literal["key_reused", "backlog", "memory"] | None = None
+
+
+class _FirstUnderKey(NamedTuple):
+    run_id: str | None
+    request: str | None
+
+
+class _Summary(NamedTuple):
+    row: RunRow
+    trace: str | None
+
+
+class _Cancelled(NamedTuple):
+    cancelled: bool
+
+
+_CREATE_RUN = Script("create_run", _Created)
+_FIND_RUN = Script("find_run", _FirstUnderKey)
+_READ_AWAITING = Script("read_awaiting", list[CallRow])
+_READ_SUMMARY = Script("read_summary", _Summary)
+_CANCEL_RUN = Script("cancel_run", _Cancelled)
+_SET_SECRETS = Script("set_secrets", object)
+
+
 class Runs:
     def __init__(self, scripts: Scripts, history: History, values: Values) -> None:
         self._scripts = scripts
@@ -160,7 +195,7 @@ class Runs:
             folders.add(owner.folder)
             await self._values.write(writes)
         reply = await self._scripts.run(
-            "create_run",
+            _CREATE_RUN,
             run=present(
                 id=run.id,
                 tenant=run.tenant,
@@ -204,7 +239,7 @@ class Runs:
             max_backlog=settings.max_backlog,
             memory_share=ADMIT_BELOW_MEMORY_SHARE,
         )
-        match reply.get("refused"):
+        match reply.refused:
             case "key_reused":
                 raise _key_reused()
             case "memory":
@@ -214,31 +249,31 @@ class Runs:
                     f"{settings.max_backlog} runs and calls are under way, which is "
                     "TOOLRELAY_MAX_BACKLOG: try again later, or add workers."
                 )
-        return str(reply["id"])
+        return reply.id
 
     async def find(self, tenant: str, idempotency: Idempotency) -> str | None:
         """The id of the run that was started under this key, if any."""
-        run_id, request = await self._scripts.run("find_run", keys=idempotency.digests(tenant))
+        run_id, request = await self._scripts.run(_FIND_RUN, keys=idempotency.digests(tenant))
         if run_id is not None and request != idempotency.request:
             raise _key_reused()
-        return run_id  # type: ignore[no-any-return]
+        return run_id
 
     async def read(self, run_id: str, *, tenant: Viewer) -> Run:
         """An `AbridgedRun` where its calls come to more than about 8 MB."""
         return await self._history.read(lambda ask: self._read(ask, run_id, tenant))
 
     async def _read(self, ask: Ask, run_id: str, tenant: Viewer) -> Run:
-        row, rows, following, given, small = await ask("read_run", id=run_id, tenant=tenant)
+        row, rows, following, given, small = await ask(READ_RUN, id=run_id, tenant=tenant)
         abridged: set[str] = set()
         room = _abridge(rows, _MAX_READ_BYTES, abridged)
         while following:
             _, more, following, given, small = await ask(
-                "read_run", id=run_id, tenant=tenant, start=following
+                READ_RUN, id=run_id, tenant=tenant, start=following
             )
             room = _abridge(more, room, abridged)
             rows += more
-        await self._values.load_rows([row], RUN_VALUES)
-        await self._values.load_rows(rows, CALL_VALUES)
+        [row] = await self._values.load_rows([row], RUN_VALUES)
+        rows = await self._values.load_rows(rows, CALL_VALUES)
         fields, calls = decode_run(*row), decode_rows(decode_call, rows)
         if "ended_at" in fields:
             stored = (
@@ -250,8 +285,8 @@ class Runs:
         fields |= {"calls": calls, "files": list({file.id: file for file in files}.values())}
         fields["awaiting"] = list(filter(needs_person, calls))
         if fields.get("awaiting_in_children"):
-            theirs = await self._scripts.show("read_awaiting", id=run_id)
-            await self._values.load_rows(theirs, CALL_VALUES)
+            theirs = await self._scripts.show(_READ_AWAITING, id=run_id)
+            theirs = await self._values.load_rows(theirs, CALL_VALUES)
             fields["awaiting"] += decode_rows(decode_call, theirs)
         if abridged:
             return AbridgedRun.model_validate({**fields, "abridged": abridged})
@@ -263,14 +298,12 @@ class Runs:
         Unless it is to be `shown` to someone, its ending does not wait for the replicas.
         """
         ask = self._scripts.show if shown else self._scripts.run
-        row, trace = await ask("read_summary", id=run_id)
-        await self._values.load_rows([row], RUN_VALUES)
+        row, trace = await ask(_READ_SUMMARY, id=run_id)
+        [row] = await self._values.load_rows([row], RUN_VALUES)
         return decode_summary(row), trace
 
     async def stored(self, run_id: str, *, tenant: Viewer) -> StoredRun:
-        state, context, url, given = await self._history.ask(
-            "read_origin", id=run_id, tenant=tenant
-        )
+        state, context, url, given = await self._history.ask(READ_ORIGIN, id=run_id, tenant=tenant)
         fields = decode_run(state, None, None)
         transcript = await self._transcript(run_id, tenant)
         if transcript.is_lost:
@@ -288,8 +321,8 @@ class Runs:
         )
 
     async def customer_of(self, run_id: str, *, tenant: Viewer) -> str | None:
-        state, *_ = await self._history.ask("read_origin", id=run_id, tenant=tenant)
-        customer: str | None = from_json(state).get("customer")
+        origin = await self._history.ask(READ_ORIGIN, id=run_id, tenant=tenant)
+        customer: str | None = origin.parse_state().get("customer")
         return customer
 
     async def history(self, run_id: str, *, tenant: Viewer) -> list[Message]:
@@ -304,37 +337,37 @@ class Runs:
     async def trace(self, run_id: str, *, tenant: Viewer, after: int = 0) -> Trace:
         """The events that follow the one numbered `after`, up to about 48 kB of them."""
         events, more, ended = await self._history.ask(
-            "read_trace", id=run_id, tenant=tenant, after=after
+            READ_TRACE, id=run_id, tenant=tenant, after=after
         )
         parsed = decode_readable(Event, events)
         for event in parsed:
             if event.type == EventType.CALL_LATE_RESULT:
                 event.details["content"] = await self._values.load(event.details["content"])
-        return Trace(parsed, more=bool(more and parsed), ended=bool(ended))
+        return Trace(parsed, more=more and bool(parsed), ended=ended)
 
     async def page(self, wanted: RunFilter, *, tenant: Viewer) -> RunPage:
-        rows, following = await self._history.page(wanted, tenant)
-        await self._values.load_rows(rows, RUN_VALUES)
+        rows, following = await self._history.page(LIST_RUNS, wanted, tenant)
+        rows = await self._values.load_rows(rows, RUN_VALUES)
         return RunPage(runs=decode_rows(decode_summary, rows), next=following)
 
     async def cancel(self, run_id: str, *, tenant: Viewer, by: str | None = None) -> bool:
         """False where the run had already ended."""
-        reply = await self._history.ask("cancel_run", id=run_id, tenant=tenant, by=by)
-        return bool(reply["cancelled"])
+        reply = await self._history.ask(_CANCEL_RUN, id=run_id, tenant=tenant, by=by)
+        return reply.cancelled
 
     async def set_secrets(self, run_id: str, secrets: dict[str, str], *, tenant: Viewer) -> None:
-        await self._history.ask("set_secrets", id=run_id, tenant=tenant, secrets=dumps(secrets))
+        await self._history.ask(_SET_SECRETS, id=run_id, tenant=tenant, secrets=dumps(secrets))
 
 
-def _abridge(rows: list[Row], room: int, abridged: set[str]) -> int:
+def _abridge(rows: list[CallRow], room: int, abridged: set[str]) -> int:
     """Once there is no room left, blank the large calls and note their ids. Gives what is left."""
-    for row in rows:
-        size = sum(size_of(row[column]) for column in CALL_VALUES)
-        if room > 0 or size <= _SMALL_CALL_BYTES or not row[0]:
+    for at, row in enumerate(rows):
+        size = sum(size_of(getattr(row, name)) for name in CALL_VALUES)
+        if room > 0 or size <= _SMALL_CALL_BYTES or not row.state:
             room -= size
         else:
-            abridged.add(from_json(row[0])["id"])
-            row[1:4] = ["null", None, None]
+            abridged.add(row.parse_state()["id"])
+            rows[at] = row._replace(arguments="null", result=None, content=None)
     return room
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from cachetools import LRUCache
 from pydantic import TypeAdapter
@@ -10,6 +11,7 @@ from pydantic import TypeAdapter
 from ..history.finder import History
 from ..jsontext import digest
 from ..records import ToolSpec
+from ..redis.replies import Script
 from ..redis.scripts import Scripts
 
 _REMEMBERED = 64
@@ -29,6 +31,13 @@ class Toolset:
         return digest(self.text)
 
 
+class _Stored(NamedTuple):
+    text: str | None
+
+
+_READ_TOOLSET = Script("read_toolset", _Stored)
+
+
 class Toolsets:
     def __init__(self, scripts: Scripts, history: History) -> None:
         self._scripts = scripts
@@ -38,9 +47,9 @@ class Toolsets:
     async def read(self, key: str) -> Toolset | None:
         """None if it is gone, as after an eviction."""
         if (toolset := self._known.get(key)) is None:
-            [text] = await self._scripts.run("read_toolset", digest=key)
+            [text] = await self._scripts.run(_READ_TOOLSET, digest=key)
             if text is None and (archive := await self._history.archive()):
-                [text] = await archive.ask("read_toolset", digest=key)
+                [text] = await archive.ask(_READ_TOOLSET, digest=key)
             if text is None:
                 return None
             toolset = Toolset({spec.name: spec for spec in _SPECS.validate_json(text)})

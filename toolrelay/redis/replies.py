@@ -22,18 +22,19 @@ if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
 Reply = TypeVar("Reply")
+_Reply_co = TypeVar("_Reply_co", covariant=True)
 
 _Reader = Callable[[Any], Any]
 
 
-class Script(str, Generic[Reply]):
+class Script(str, Generic[_Reply_co]):
     """A script's name, with the type of its reply."""
 
     reply_type: object
-    read: Callable[[Any], Reply]
+    read: Callable[[Any], _Reply_co]
     """Takes the reply as Redis gave it, with any JSON parsed."""
 
-    def __new__(cls, name: str, reply_type: "TypeForm[Reply]") -> Self:
+    def __new__(cls, name: str, reply_type: "TypeForm[_Reply_co]") -> Self:
         script = super().__new__(cls, name)
         script.reply_type = reply_type
         script.read = _reader(reply_type) or (lambda reply: reply)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
-from typing import NamedTuple, overload
+from typing import NamedTuple, TypeVar, overload
 
 from cachetools import LRUCache
 
@@ -71,6 +71,9 @@ class Writes:
         return f"{_MARK}{len(text)} {path}"
 
 
+_Row = TypeVar("_Row", bound=NamedTuple)
+
+
 class Held(NamedTuple):
     condemned: list[str] | None = None
     """The folders for which it is too late. None if the hold was refused, for one of these:"""
@@ -127,10 +130,17 @@ class Values:
                 self._cache[path] = value
         return note + value if note else value
 
-    async def load_rows(self, rows: Sequence[list[str | None]], columns: Sequence[int]) -> None:
-        """Replace the references in these columns by their values."""
-        places = [(row, at) for row in rows for at in columns if is_marked(row[at])]
-        if places:
-            values = await asyncio.gather(*(self.load(row[at] or "") for row, at in places))
-            for (row, at), value in zip(places, values, strict=True):
-                row[at] = value
+    async def load_rows(self, rows: list[_Row], fields: Sequence[str]) -> list[_Row]:
+        """The rows, with the references in these fields replaced by their values."""
+        marked = [
+            (at, name, text)
+            for at, row in enumerate(rows)
+            for name in fields
+            if is_marked(text := getattr(row, name))
+        ]
+        if not marked:
+            return rows
+        loaded, values = list(rows), await asyncio.gather(*(self.load(t) for *_, t in marked))
+        for (at, name, _), value in zip(marked, values, strict=True):
+            loaded[at] = loaded[at]._replace(**{name: value})
+        return loaded

@@ -13,11 +13,13 @@ from sqlalchemy import Connection, Engine, exc, select
 from ...errors import Outdated
 from ...records import AuditEntry, UsageRow, Viewer
 from ...records.filters import AuditFilter
+from ...redis.replies import Reply, Script
 from ...store.backing import Backing
 from ..copies import Copy, Effect, Piece, Version
+from ..rows import READ_RUN
 from . import erasing, hours, journal, ownership, restores, saving, schema
 from .database import address_of, is_read_only, open_engine, reading, writing
-from .queries import QUERIES
+from .queries import QUERIES, read_piece
 from .tables import folders
 
 _Arguments = ParamSpec("_Arguments")
@@ -73,21 +75,22 @@ class Archive(Backing):
         """A write, since a replica or a full disk would still answer a read."""
         await self._in_transaction(lambda c: schema.write_meta(c, "probe", ""), _READ_SECONDS)
 
-    async def ask(self, query: str, /, **arguments: Any) -> Any:
-        return await self.read(QUERIES[query], **arguments)
+    async def ask(self, query: Script[Reply], /, **arguments: object) -> Reply:
+        return query.read(await self.read(QUERIES[query], **arguments))
 
     async def save(self, copies: Sequence[Copy]) -> None:
         """In one transaction. Their pieces are read in its thread."""
         await self._in_transaction(lambda c: saving.save(c, copies), None, self._archiver)
 
     async def pieces(self, run_id: str) -> AsyncIterator[Piece]:
-        start = 0
+        start: object = 0
         while start is not None:
-            _, rows, start, *_ = await self.ask("read_run", id=run_id, tenant=None, start=start)
-            yield Piece("calls", rows)
+            part = await self.ask(READ_RUN, id=run_id, tenant=None, start=start)
+            start = part.start
+            yield Piece("calls", part.calls)
         for kind in ("fields", "transcript", "events"):
             after = -1
-            while found := await self.ask("read_piece", id=run_id, kind=kind, after=after):
+            while found := await self.read(read_piece, id=run_id, kind=kind, after=after):
                 after, values = found
                 yield Piece(kind, values)
 

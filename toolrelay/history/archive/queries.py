@@ -9,13 +9,14 @@ from sqlalchemy import ColumnElement, Connection, Table, func, select
 from ...records import Customer, Viewer
 from ...records.filters import CallFilter, ListFilter, RunFilter
 from ...redis.errors import Conflict, not_found
-from ..copies import Row
 from .tables import calls, column_text, pieces, runs, toolsets
 
 _PAGE_CHARS = 2 * 2**20
 _CALLS_PER_PAGE = 500
 
 Condition = ColumnElement[bool]
+Row = list[str | None]
+"""As Lua would give it. `Archive.ask` reads it as one of the types in history/rows.py."""
 
 QUERIES: dict[str, Callable[..., Any]] = {}
 
@@ -203,7 +204,6 @@ def _list(
     return rows, None if last is None else f"{last:016}"
 
 
-@_query
 def read_piece(
     connection: Connection, id: str, kind: str, after: int
 ) -> tuple[int, list[str]] | None:

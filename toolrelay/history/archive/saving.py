@@ -10,7 +10,8 @@ from sqlalchemy import Connection, Table, select
 
 from ...records import FAILURES
 from ...stats.reader import UNKNOWN_TOOL
-from ..copies import Copy, Row
+from ..copies import Copy
+from ..rows import CallRow, RunRow
 from . import tables
 from .database import insert_all
 from .tables import column_text
@@ -43,7 +44,7 @@ class _Rows:
 
 def save(connection: Connection, copies: Sequence[Copy]) -> None:
     """A copy that is no newer than the archive's is passed over, and so is an erased run's."""
-    states = [from_json(copy.row[0]) for copy in copies]
+    states = [copy.row.parse_state() for copy in copies]
     runs = tables.runs
     wanted = select(runs.c.id, runs.c.version).where(runs.c.id.in_([s["id"] for s in states]))
     versions = {row.id: row.version for row in connection.execute(wanted)}
@@ -105,9 +106,9 @@ def _add_run(rows: _Rows, state: dict[str, Any], copy: Copy) -> None:
     )
 
 
-def _call_columns(row: Row) -> dict[str, object]:
+def _call_columns(row: CallRow) -> dict[str, object]:
     """These mirror the facets in lua/core/index.lua."""
-    call = from_json(row[0])
+    call = row.parse_state()
     tool = column_text(call["tool"]) if "version" in call else UNKNOWN_TOOL
     return {
         "id": call["id"],
@@ -121,7 +122,7 @@ def _call_columns(row: Row) -> dict[str, object]:
     }
 
 
-def _record(row: Row) -> dict[str, object]:
+def _record(row: RunRow | CallRow) -> dict[str, object]:
     record = to_json(row).decode()
     return {"record": record, "size": len(record)}
 

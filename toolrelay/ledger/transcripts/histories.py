@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ...history.finder import History
 from ...jsontext import digest
 from ...redis.errors import Unavailable
+from ...redis.replies import Script
 from ...redis.scripts import Scripts
 
 # A new run waits for this read, and runs must still start while the database hangs.
@@ -32,6 +33,9 @@ class Candidates(NamedTuple):
     """Only Redis could be searched."""
 
 
+_FIND_ASKED = Script("find_asked", list[Candidate])
+
+
 def answer_digest(output: str) -> str:
     """White space is left out, since clients trim it."""
     return digest("".join(output.split()))[:8]
@@ -47,12 +51,12 @@ class Histories:
     ) -> Candidates:
         """With `answers`, only the runs that gave one of them."""
         wanted = {"asked": asked, "answers": answers, "limit": limit + 1}
-        rows, archive_down = await self._scripts.run("find_asked", **wanted), False
+        rows, archive_down = await self._scripts.run(_FIND_ASKED, **wanted), False
         if len(rows) <= limit and (archive := await self._history.archive()):
             try:
                 async with asyncio.timeout(_ARCHIVE_SECONDS):
-                    rows += await archive.ask("find_asked", **wanted)
+                    rows += await archive.ask(_FIND_ASKED, **wanted)
             except (Unavailable, TimeoutError):
                 archive_down = True
-        runs = list({row[0]: Candidate(*row) for row in rows}.values())
+        runs = list({row.run_id: row for row in rows}.values())
         return Candidates(runs[:limit], len(runs) > limit, archive_down)

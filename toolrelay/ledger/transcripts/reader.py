@@ -3,8 +3,9 @@
 import asyncio
 
 from ...history.finder import Ask
+from ...history.rows import READ_TRANSCRIPT
 from ...records import Viewer
-from ...redis.scripts import pairs
+from ...redis.replies import pairs
 from ...store.values import GONE, Values, is_marked
 from .messages import Transcript
 
@@ -13,7 +14,7 @@ async def read_fields(ask: Ask, run_id: str, *, tenant: Viewer) -> dict[str, str
     fields: dict[str, str] = {}
     cursor = None
     while True:
-        flat, cursor = await ask("read_transcript", id=run_id, tenant=tenant, cursor=cursor)
+        flat, cursor = await ask(READ_TRANSCRIPT, id=run_id, tenant=tenant, cursor=cursor)
         fields |= pairs(flat)
         if cursor is None:
             return fields

@@ -70,6 +70,7 @@ class Worker:
         self._timing = timing = Timing(settings.lease_seconds)
         self._offer = offer = Offer(toolbox, queues, max_result_bytes=settings.max_result_bytes)
         self._attempts: dict[AttemptRunner, asyncio.Task[None]] = {}
+        self._slots_held = 0
         self._changed = asyncio.Event()
         # Three steps on the way out: take no more calls, start the drain timeout, cut off the rest.
         self._draining = asyncio.Event()
@@ -114,7 +115,7 @@ class Worker:
             name=name,
             concurrency=self._pool.concurrency,
             capacity=lambda: self._pool.capacity,
-            under_way=self._attempts.__len__,
+            under_way=lambda: self._slots_held,
             drain=self.drain,
         )
         self._info = WorkerInfo(
@@ -155,9 +156,16 @@ class Worker:
         done: Callable[[], object],
         inline: InlineAssignment | None = None,
     ) -> None:
+        def free_slot() -> None:
+            self._slots_held -= 1
+            done()
+
+        self._slots_held += 1
         job = self._offer.mcp.beside(job) if self._offer.mcp else job
-        attempt = AttemptRunner(call_id, inline, job, self._worker_state)
-        self._attempts[attempt] = asyncio.create_task(self._attempt(call_id, attempt, job, done))
+        attempt = AttemptRunner(call_id, inline, job, self._worker_state, free_slot)
+        self._attempts[attempt] = asyncio.create_task(
+            self._attempt(call_id, attempt, job, free_slot)
+        )
 
     def on_capacity(self) -> None:
         self._report_slots()
@@ -231,7 +239,7 @@ class Worker:
             mark_listed(self._health_file, self._timing.lease)
 
     async def _attempt(
-        self, call_id: str, attempt: AttemptRunner, job: Job, done: Callable[[], object]
+        self, call_id: str, attempt: AttemptRunner, job: Job, free_slot: Callable[[], None]
     ) -> None:
         try:
             await attempt.run()
@@ -239,10 +247,12 @@ class Worker:
             self._retire(str(error))
         except Exception:  # The sweep recovers the call, as if this worker had died.
             log.exception("worker.attempt_failed", call_id=call_id)
-            job.kill()
+            if attempt.has_slot:
+                job.kill()
         del self._attempts[attempt]
         self._changed.set()
-        done()
+        if attempt.has_slot:
+            free_slot()
 
     def _on_lingering(self) -> None:
         self._changed.set()

@@ -12,6 +12,7 @@ from .evidence import Span
 
 _SHORTEST_SILENCE = 0.6
 _CHUNK_BYTES = 2**18
+_DISK_FULL = b"HTTP/1.1 507 Insufficient Storage\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 
 
 @dataclass(eq=False)
@@ -28,6 +29,9 @@ class _Connection:
 class Proxy:
     def __init__(self, redis_port):
         self.partitioned = False
+        self.full = False
+        """For the store: refuse puts as a full disk does, and count them in `refused`."""
+        self.refused = 0
         self.bits_per_second = None
         self.to_lose = []
         """Byte strings. Each loses one reply: one that holds it, or answers a script that does."""
@@ -85,6 +89,10 @@ class Proxy:
         connection.cut()
 
     def _let_command_by(self, connection, chunk):
+        if self.full and chunk.startswith(b"PUT /"):
+            self.refused += 1
+            connection.client.write(_DISK_FULL)
+            return False
         if b"FCALL" in chunk:
             now = time.time()
             if now - self._last_script >= _SHORTEST_SILENCE:

@@ -30,6 +30,21 @@ class StorageFaults:
         await self._kill_and_restart(self._cluster.store)
 
     @storage_fault
+    async def fill_store(self):
+        proxies = [member.store_proxy for member in self._cluster.live()]
+        start, refused = time.time(), sum(proxy.refused for proxy in proxies)
+        for proxy in proxies:
+            proxy.full = True
+        try:
+            self._callers.submit(4, "bulky")
+            await self._until(lambda: sum(proxy.refused for proxy in proxies) > refused)
+            await asyncio.sleep(2 * LEASE)
+        finally:
+            for proxy in proxies:
+                proxy.full = False
+            self.storage_outages.append(Span(start, time.time()))
+
+    @storage_fault
     async def kill_in_mid_copy(self):
         async with self._copier_in_its_transaction() as (member, _):
             self._kill(member)

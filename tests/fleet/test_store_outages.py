@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 import httpx2
 import pytest
+import redis
 from anyio.from_thread import start_blocking_portal
 
-from tests.chaos.store_proxy import StoreProxy
+from tests.chaos.proxy import Proxy
 from tests.fleet import file_tools
 from tests.waiting import wait_for
 from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
@@ -26,7 +27,7 @@ def script(request):
 @pytest.fixture(scope="module")
 def proxy(s3):
     with start_blocking_portal() as portal:
-        proxy = StoreProxy(s3.port)
+        proxy = Proxy(s3.port)
         portal.call(proxy.open)
         yield proxy
         portal.call(proxy.close)
@@ -128,3 +129,65 @@ def test_one_refused_upload_keeps_the_alert_up_until_there_is_room(stack, outage
         before = proxy.refused
         wait_for(lambda: proxy.refused >= before + 4)  # More than a lease of its own tries.
         assert not store_is_up(stack)
+
+
+@pytest.fixture(scope="module")
+def forking(stack):
+    """Last, since it changes the worker for the tests that follow."""
+    stack.workers[0].kill()
+    stack.start_worker(pool="prefork", concurrency=SLOTS)
+
+
+def call(stack, tool, arguments, **options):
+    function = {"name": tool, "arguments": json.dumps(arguments)}
+    calls = [{"id": "c", "type": "function", "function": function}]
+    return stack.client.call_tools(calls, tools=["*"], max_wait=0, **options).id
+
+
+def count_in_ledger(stack, run_ids, **wanted):
+    """The API would need the store to show these calls."""
+    with redis.Redis.from_url(stack.redis_url) as ledger:
+        calls = [json.loads(ledger.hget(f"tr:run:{id}", "call:c")) for id in run_ids]
+    return sum(wanted.items() <= call.items() for call in calls)
+
+
+@pytest.mark.parametrize(
+    ("outage", "needs"),
+    [("down", "arguments"), ("silent", "arguments"), ("down", "file")],
+    indirect=["outage"],
+)
+def test_calls_that_need_the_store_wait_without_a_slot_or_an_attempt(stack, outage, needs):
+    tool, arguments, options = "repeat", {"text": LARGE, "times": 0}, {}
+    if needs == "file":
+        file = stack.client.upload_file(b"scan", name="scan.txt")
+        tool, arguments, options = "describe", {"files": [file.id]}, {"files": [file]}
+    stack.client.pause(tool)
+    runs = [call(stack, tool, arguments, **options) for _ in range(2 * SLOTS)]
+    wait_for(lambda: count_in_ledger(stack, runs, waiting_for="limit") == len(runs))
+    with outage():
+        stack.client.resume(tool)
+        wait_for(lambda: count_in_ledger(stack, runs, waiting_for="storage") == len(runs))
+        assert others_go_on(stack)
+    for id in runs:
+        (ended,) = stack.client.wait(id).calls
+        assert (ended.status, len(ended.attempts)) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize(
+    ("outage", "tool", "pool"),
+    [("full", "repeat", "async"), ("silent", "write", "async"), ("full", "write", "prefork")],
+    indirect=["outage"],
+)
+def test_results_wait_for_the_store_without_their_slots(request, stack, outage, tool, pool):
+    if pool == "prefork":
+        request.getfixturevalue("forking")
+    arguments = {"text": "x", "times": len(LARGE)} | ({"name": "x.txt"} if tool == "write" else {})
+    with outage():
+        runs = [call(stack, tool, arguments) for _ in range(3 * SLOTS)]
+        wait_for(lambda: count_in_ledger(stack, runs, status="running") == len(runs))
+        assert others_go_on(stack)
+        wait_for(lambda: not store_is_up(stack))
+    for id in runs:
+        (ended,) = stack.client.wait(id).calls
+        assert (ended.status, len(ended.attempts)) == ("succeeded", 1)
+        assert ended.result == LARGE or ended.files[0].size == len(LARGE)

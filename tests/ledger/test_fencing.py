@@ -195,3 +195,14 @@ def test_a_claim_with_no_stamp_is_still_refused_for_an_earlier_revision(desk):
     bid = desk.bid(id, stamp=None)  # As from a message that an earlier format has left.
     desk.plant(id, revision=2)
     assert desk.attempts.claim(bid).stale
+
+
+def test_a_stale_worker_cannot_free_the_slot_or_the_permit_of_a_later_attempt(desk):
+    tool = spec(idempotent=True, max_concurrency=1)
+    id, other = desk.start(tool, tool)
+    desk.claim(id)
+    stale = desk.tokens[id]
+    desk.fire("call", id)
+    desk.claim(id)
+    desk.attempts.free_slot(id, stale, DONE)
+    assert desk.claim(other).waiting_for == "limit"

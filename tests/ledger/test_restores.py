@@ -8,6 +8,7 @@ import pytest
 from tests.ledger.desk import TIMED_OUT, Desk, spec
 from tests.ledger.test_customers import erase
 from tests.ledger.test_elsewhere import AGENT, delegate
+from tests.ledger.test_storage_waits import let_pauses_end
 from toolrelay.ledger.work import Grant
 from toolrelay.local.redis_server import RedisServer
 from toolrelay.redis.errors import NotFound
@@ -62,9 +63,24 @@ def test_a_restart_that_loses_nothing_puts_nothing_in_doubt(fleet):
     (done,), (waiting,) = desk.start(PAY), desk.start(PAY)
     desk.work(done)
     fleet.settle()
+    (read,) = desk.start(READ)
     fleet.restart()
+    assert desk.claim(waiting).waiting_for == "storage"
+    assert runs(desk, read)
     desk.catch_up.compare()
+    let_pauses_end(desk)
+    desk.outages.wake_some()
     assert runs(desk, waiting)
+
+
+def test_one_call_that_started_since_the_backup_is_enough_to_notice(fleet):
+    desk = fleet.desk
+    (id,) = desk.start(PAY)
+    with fleet.lost():
+        desk.claim(id)
+    assert desk.claim(id).waiting_for == "storage"
+    desk.catch_up.compare()
+    assert desk.call(id).in_doubt
 
 
 @pytest.mark.parametrize("then", ["queued", "running", "awaiting_approval", "ended"])

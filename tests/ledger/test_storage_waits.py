@@ -1,13 +1,20 @@
 """Runs and calls that are parked until the store or the database is back."""
 
 import asyncio
+import json
+from dataclasses import replace
 
 import pytest
 
+from tests.ledger.desk import DONE, RETRY, spec
 from toolrelay.config.models import ModelConfig
 from toolrelay.errors import StorageUnavailable
 from toolrelay.ledger.model_waits import ModelPolicy
+from toolrelay.ledger.work import Grant
 from toolrelay.store import watch
+from toolrelay.workers.attempt import waiting_results
+
+LARGE = json.dumps({"text": "x" * 40_000})
 
 
 def let_pauses_end(desk):
@@ -66,6 +73,65 @@ def test_a_parked_run_leaves_its_line_when_it_is_cancelled_or_looked_at_again(ke
     keeper.fire("wait", (run := parked_run(keeper)).id)
     assert keeper.redis.keys("tr:storage-line:*") == []
     assert [again.id for again in keeper.turns.claim(9).runs] == [run.id]
+
+
+@pytest.fixture
+def parked_call(keeper, tmp_path):
+    (id,) = keeper.start(spec(), arguments=LARGE)
+    (tmp_path / "store").rename(tmp_path / "unmounted")
+    assert keeper.claim(id) is None
+    (tmp_path / "unmounted").rename(tmp_path / "store")
+    assert keeper.stored(id)["waiting_for"] == "storage"
+    return id
+
+
+def test_a_call_whose_arguments_are_away_waits_and_loses_no_attempt(keeper, parked_call):
+    assert keeper.stats.queues()[0].demand == 0
+    let_pauses_end(keeper)
+    keeper.outages.wake_some()
+    assert keeper.claim(parked_call).attempt == 1
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "expired"])
+def test_a_parked_call_can_be_cancelled_and_expires_in_the_end(keeper, parked_call, ending):
+    if ending == "cancelled":
+        keeper.runs.cancel(parked_call.partition(".")[0], tenant=None)
+    else:
+        keeper.plant(parked_call, queued_at=0)
+        keeper.fire("call", parked_call)
+        assert "needed the store" in keeper.call(parked_call).content
+    assert keeper.call(parked_call).status == ending
+    assert keeper.redis.keys("tr:storage-line:*") == []
+
+
+def test_an_attempt_whose_files_stopped_coming_does_not_count(keeper):
+    (id,) = keeper.start(spec(max_attempts=1))
+    assert keeper.work(id, replace(RETRY, error_type="store_unavailable")).waiting_for == "backoff"
+    keeper.fire("call", id)
+    assert keeper.work(id, RETRY).status == "failed"
+
+
+def test_a_result_that_waits_gives_up_its_slot_and_its_permit_and_keeps_its_lease(keeper):
+    tool = spec(max_concurrency=1)
+    keeper.register("w1", tool, slots=1)
+    first, second = keeper.start(tool, tool)
+    keeper.claim(first)
+    assert "placed_on" not in keeper.stored(second)
+    keeper.attempts.free_slot(first, keeper.tokens[first], DONE)
+    assert not keeper.renew(first).revoked
+    assert keeper.stored(second)["placed_on"] == "w1"
+    assert isinstance(keeper.claim(second), Grant)
+    assert keeper.finish(first).status == "succeeded"
+    assert keeper.redis.zrange("tr:slots:w1", 0, -1) == [second]
+
+
+@pytest.mark.parametrize("limit", ["MAX_WAITING_RESULTS", "_MAX_CHARS"])
+def test_only_so_many_results_wait_without_a_slot(monkeypatch, limit):
+    monkeypatch.setattr(waiting_results, limit, 2 if limit == "MAX_WAITING_RESULTS" else 25)
+    waiting = waiting_results.WaitingResults()
+    assert [waiting.admit(token, DONE) for token in "abc"] == [True, True, False]
+    waiting.discard("a")
+    assert waiting.admit("c", DONE)
 
 
 def test_a_failed_write_in_one_process_shows_in_every_other(keeper, tmp_path):

@@ -1,24 +1,30 @@
-"""Calls, as a worker claims and finishes them. Every method waits out an outage."""
+"""Calls, as a worker claims and finishes them. Every method waits out an outage of Redis."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
+import structlog
 from pydantic_core import from_json
 
 from ..completion_tokens import PATH, digest_of, join_token, new_secret
-from ..records import CallStatus, FileInfo, Policy, ToolSpec, read_rate
+from ..errors import StorageUnavailable
+from ..records import CallStatus, FileInfo, Policy, ToolSpec, WaitReason, read_rate
 from ..records.outcome import Outcome
 from ..records.repeat_keys import RepeatKeys
+from ..redis.errors import NotFound
 from ..redis.scripts import Scripts, ms, present
 from ..store.files import Files
 from ..store.names import FILE_ID, MAX_FILES, Owner
 from ..store.values import Values, is_marked
 from ..store.workspace import Workspace
-from .children import prepare_child
 from .codec import encode_outcome
+from .outcomes import OnWait, Outcomes
 from .work import Assignment, CallState, Claim, Grant, InlineAssignment, Lease, Renewal
+
+log = structlog.get_logger()
 
 _RENEWAL_BATCH = 250
 
@@ -28,6 +34,8 @@ class Attempts:
         self._scripts = scripts
         self._values = values
         self._files = files
+        self._outcomes = Outcomes(scripts, values, files)
+        self._outlast_redis = partial(scripts.retry_until_available, unless=StorageUnavailable)
 
     async def read(
         self,
@@ -37,6 +45,7 @@ class Attempts:
         directory: str = "",
     ) -> Assignment | None:
         """None where the call is known not to be ready: the message was a duplicate, or is stale.
+        Also None if its arguments are in a store that is down, and it has been parked.
 
         `versions` maps the name of each tool that this worker has to its version. `directory` is
         where the call's files are to be put.
@@ -56,9 +65,11 @@ class Attempts:
         approved, edited = call.get("approved", False) and not changed, "edited" in call
         run_id, arguments = call_id.partition(".")[0], call["arguments"]
         if is_marked(arguments):
-            arguments = await self._scripts.retry_until_available(
-                partial(self._values.load, arguments)
-            )
+            try:
+                arguments = await self._outlast_redis(partial(self._values.load, arguments))
+            except StorageUnavailable as error:
+                await self._park(call_id, error)
+                return None
         workspace = Workspace(
             owner=Owner(call["tenant"], call.get("customer"), run_id),
             directory=directory,
@@ -100,11 +111,28 @@ class Attempts:
         )
         return {file.id: file for file in map(FileInfo.model_validate_json, filter(None, records))}
 
+    async def park_if_files_are_away(self, call_id: str, file_id: str) -> bool:
+        """Before a claim, so that an outage of the store costs the call no attempt."""
+        try:
+            with suppress(NotFound):  # The attempt then says so.
+                await self._outlast_redis(partial(self._files.find, file_id, tenant=None))
+        except StorageUnavailable as error:
+            await self._park(call_id, error)
+            return True
+        return False
+
+    async def _park(self, call_id: str, error: StorageUnavailable) -> None:
+        log.info("call.parked", call_id=call_id, waiting_for=WaitReason.STORAGE)
+        await self._scripts.run_until_available("park_call", id=call_id, kind=error.kind)
+
     async def fetch(self, workspace: Workspace, file_ids: Sequence[str]) -> None:
-        """Put these files in their places. Raises `NotFound`, or `OSError` for the local disk."""
+        """Put these files in their places.
+
+        Raises `NotFound`, `StorageUnavailable`, or `OSError` for the local disk.
+        """
         for file in map(workspace.given.__getitem__, file_ids):
             download = partial(self._files.download, file, workspace.make_place(file))
-            await self._scripts.retry_until_available(download)
+            await self._outlast_redis(download)
 
     async def put_back(self, call_id: str, worker: str) -> None:
         """Have a call placed again. This worker gets nothing more until its next heartbeat."""
@@ -184,52 +212,39 @@ class Attempts:
         *,
         lingering: bool = False,
         workspace: Workspace | None = None,
+        on_wait: OnWait | None = None,
     ) -> CallState:
         """Report an attempt. If its lease was revoked, the outcome is kept as a late result.
 
         `lingering` says that the tool's thread could not be stopped. The attempt then keeps its
         permit, and no retry starts, for as long as its token is renewed or until `release`.
         """
-        encoded = await self._keep(outcome, workspace)
+        encoded = await self._outcomes.store(outcome, workspace, on_wait)
         reply = await self._scripts.run_until_available(
             "finish_call", id=call_id, token=token, outcome=encoded, lingering=lingering
         )
         return _call_state(reply)
 
+    async def free_slot(self, call_id: str, token: str, outcome: Outcome) -> None:
+        """The outcome waits for the store, and other calls may have its slot and its permits."""
+        goes_on = bool(outcome.deferred or outcome.child)
+        await self._scripts.run_until_available(
+            "free_slot", id=call_id, token=token, goes_on=goes_on
+        )
+
     async def release(
-        self, call_id: str, token: str, outcome: Outcome, workspace: Workspace | None = None
+        self,
+        call_id: str,
+        token: str,
+        outcome: Outcome,
+        workspace: Workspace | None = None,
+        on_wait: OnWait | None = None,
     ) -> None:
         """A lingering thread has exited. Its outcome is kept as a late result."""
-        encoded = await self._keep(outcome, workspace)
+        encoded = await self._outcomes.store(outcome, workspace, on_wait)
         await self._scripts.run_until_available(
             "release_call", id=call_id, token=token, outcome=encoded
         )
-
-    async def _keep(
-        self, outcome: Outcome, workspace: Workspace | None
-    ) -> dict[str, object] | None:
-        """Store the outcome's files and large values, before anything refers to them."""
-        retry = self._scripts.retry_until_available
-        if outcome.child and workspace:
-            prepare = partial(prepare_child, self._scripts, self._values, outcome.child, workspace)
-            if not isinstance(child := await retry(prepare), Outcome):
-                return {"status": outcome.status, "content": "", "child": child}
-            outcome = child
-        writes = self._values.writes(workspace.owner if workspace else None)
-        encoded = encode_outcome(outcome, writes)
-        if writes.pending:
-            await retry(partial(self._values.write, writes))
-        if workspace and (new := [f for f in outcome.files if f.id not in workspace.given]):
-            await retry(partial(self._write_files, workspace, new))
-        return encoded
-
-    async def _write_files(self, workspace: Workspace, files: list[FileInfo]) -> None:
-        """Each is taken off the list once it is stored, so that a new try goes on from there."""
-        if await self._values.announce(workspace.owner):
-            while files:
-                await self._files.write(workspace.owner, files[-1], workspace.place(files[-1]))
-                files.pop()
-            await self._values.announce(workspace.owner)
 
 
 def _keys(keys: RepeatKeys) -> dict[str, object]:

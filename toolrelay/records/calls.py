@@ -37,6 +37,7 @@ class WaitReason(OpenEnum):
     INPUT = "input"
     COMPLETION = "completion"
     AGENT = "agent"
+    STORAGE = "storage"
 
 
 SUCCESSES = frozenset({CallStatus.SUCCEEDED, CallStatus.TOOL_ERROR})
@@ -93,7 +94,7 @@ class Call(BaseModel):
     waiting_for: str | None = Field(
         default=None,
         description="Why a call that is under way is not on its queue: `approval`, `backoff`, "
-        "`limit`, `duplicate`, `thread`, `worker`, `input`, `completion` or `agent`.",
+        "`limit`, `duplicate`, `thread`, `worker`, `input`, `completion`, `agent` or `storage`.",
     )
     in_doubt: bool = False
     background: bool = False

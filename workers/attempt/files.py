@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from collections.abc import Sequence
 
+from toolrelay.errors import StorageUnavailable
 from toolrelay.ledger.attempts import Attempts
 from toolrelay.records import CallStatus
 from toolrelay.records.outcome import Outcome
@@ -29,6 +30,14 @@ async def fetch(
                 return Halt.NEVER_BEGAN
             await asyncio.wait([fetching], timeout=_POLL_SECONDS)
         fetching.result()
+    except StorageUnavailable:
+        return Outcome(
+            status=CallStatus.FAILED,
+            content="A file that the tool needs could not be read. Nothing was done.",
+            error_type="store_unavailable",
+            error_message="The store stopped answering while the call's files were fetched.",
+            harmless=True,
+        )
     except (NotFound, OSError) as error:
         gone = isinstance(error, NotFound)
         return Outcome(

@@ -46,10 +46,18 @@ class AttemptRunner:
     _cut_off_as: Outcome
 
     def __init__(
-        self, call_id: str, inline: InlineAssignment | None, job: Job, worker: WorkerState
+        self,
+        call_id: str,
+        inline: InlineAssignment | None,
+        job: Job,
+        worker: WorkerState,
+        free_slot: Callable[[], None],
     ) -> None:
         self.lingering = False
         """The ledger has heard all that it must, but the user's code runs on."""
+        self.has_slot = True
+        """False once its job has been given to other calls, while its result waits."""
+        self._free_slot = free_slot
         self._call_id = call_id
         self._inline = inline
         self._job = job
@@ -73,6 +81,7 @@ class AttemptRunner:
                 state = next_state(state, await ACTIONS[state](self))
         finally:
             self._worker.leases.drop(self._token)
+            self._worker.waiting_results.discard(self._token)
             if self._may_have_files:
                 await files.clear(self._call.workspace)
 
@@ -139,6 +148,9 @@ class AttemptRunner:
         prepared = self._inbox.received
         assert isinstance(prepared, Prepared)
         self._prepared, self._inbox.received, self._stopped_for = prepared, None, None
+        wanted = () if prepared.preview or prepared.refusal else prepared.files
+        if wanted and await self._ledger.park_if_files_are_away(self._call_id, wanted[0]):
+            return Trigger.NOTHING_TO_RUN
         leases = self._worker.leases
         # Held before it is granted, so that it is renewed however late this loop reads the reply.
         leases.hold(self._call_id, self._token, self._policy.timeout, self._inbox)
@@ -213,7 +225,9 @@ class AttemptRunner:
         await self._keep_slot()
         late = self._inbox.received
         late = late if isinstance(late, Outcome) else self._cut_off_as
-        await self._ledger.release(self._call_id, self._token, late, self._call.workspace)
+        await self._ledger.release(
+            self._call_id, self._token, late, self._call.workspace, partial(self._leave_slot, late)
+        )
         return Trigger.REPORTED
 
     async def _abandon(self) -> Trigger:
@@ -278,7 +292,12 @@ class AttemptRunner:
         await self._worker.leases.send_progress([self._token])
         outcome = with_edit_noted(outcome, self._prepared.edit, self._policy)
         state = await self._ledger.finish(
-            self._call_id, self._token, outcome, lingering=lingering, workspace=self._call.workspace
+            self._call_id,
+            self._token,
+            outcome,
+            lingering=lingering,
+            workspace=self._call.workspace,
+            on_wait=None if lingering else partial(self._leave_slot, outcome),
         )
         if state.unclaimed:
             log_unclaimed(self._fields, outcome, self._grant.idempotency_key)
@@ -286,6 +305,13 @@ class AttemptRunner:
             log.warning("call.late_result", **self._fields, status=outcome.status)
         else:
             log_state(self._fields, state, outcome)
+
+    async def _leave_slot(self, outcome: Outcome) -> None:
+        """The outcome has to wait for the store, and needs only its lease for that."""
+        if self.has_slot and self._worker.waiting_results.admit(self._token, outcome):
+            self.has_slot = False
+            self._free_slot()
+            await self._ledger.free_slot(self._call_id, self._token, outcome)
 
     def _note_duration(self) -> None:
         self._fields["duration_ms"] = round((time.monotonic() - self._started_at) * 1000)

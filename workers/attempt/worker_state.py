@@ -11,6 +11,7 @@ from toolrelay.records import ToolSpec
 
 from ..leases.keeper import Leases
 from ..timing import Timing
+from .waiting_results import WaitingResults
 
 
 def _tokens() -> Iterator[str]:
@@ -33,6 +34,7 @@ class WorkerState:
     """An attempt has begun or ceased to linger."""
     on_hung: Callable[[str], None]
     """The named tool has lingered for `timing.give_up` seconds."""
+    waiting_results: WaitingResults = field(default_factory=WaitingResults)
     tokens: Iterator[str] = field(default_factory=_tokens)
     preparing: set[tuple[str, int]] = field(default_factory=set)
     """The id and revision of each call whose hooks are running."""

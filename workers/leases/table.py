@@ -21,6 +21,9 @@ Gauge = Literal["worker_seen", "renewed_at", "listed", "capacity", "stuck"]
 - `stuck`: how many of its slots are held by code that would not stop.
 """
 
+MAX_WAITING_RESULTS = 1000
+"""How many leases a worker may hold beyond its slots, for results that wait for the store."""
+
 _GAUGE = struct.Struct("d")
 _GAUGE_OFFSETS = {name: i * _GAUGE.size for i, name in enumerate(get_args(Gauge))}
 _HEADER_BYTES = len(_GAUGE_OFFSETS) * _GAUGE.size

@@ -24,6 +24,7 @@ _WAITS: dict[str, str] = {
     WaitReason.INPUT: "Waiting for a person's answer",
     WaitReason.COMPLETION: "Waiting for its job to report",
     WaitReason.AGENT: "Waiting for its sub-agent",
+    WaitReason.STORAGE: "Waiting for the store or the database",
     WaitReason.BACKOFF: "Backing off before the next attempt",
     WaitReason.LIMIT: "Held by a limit or a pause",
     WaitReason.DUPLICATE: "Waiting for an identical call",

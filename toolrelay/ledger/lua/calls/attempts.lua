@@ -21,6 +21,7 @@ local Attempts = {}
 local CUT_OFF = { timed_out = true, lost = true, cancelled = true }
 local FIRST_BACKOFF = 500
 local MAX_BACKOFF = 60000
+local MAX_EXCUSED_OUTAGES = 10 -- Attempts whose files stopped coming from the store.
 
 function Attempts.find(call, token)
   for number, attempt in ipairs(call and call.attempts or {}) do
@@ -87,11 +88,12 @@ local function note_end(call, attempt, outcome, lingering)
 end
 
 local function count_against_limit(call)
-  local count = 0
+  local count, outages = 0, 0
   for _, attempt in ipairs(call.attempts) do
     count = count + (attempt.among_others and 0 or 1)
+    outages = outages + (attempt.error_type == 'store_unavailable' and 1 or 0)
   end
-  return count
+  return count - math.min(outages, MAX_EXCUSED_OUTAGES)
 end
 
 function Attempts.finish(call, outcome, lingering)

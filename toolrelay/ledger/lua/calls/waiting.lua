@@ -3,7 +3,7 @@
 --   approval   for a person            backoff   before the next attempt
 --   limit      in its tool's line      thread    for the last attempt's thread to exit
 --   duplicate  for its twin's outcome  agent     for its sub-agent's run
---   input      for a person's answer
+--   input      for a person's answer   storage   for the store or the database
 --   completion for the job that it started elsewhere
 --
 -- A parked call holds no worker and no message.
@@ -18,12 +18,13 @@ local Lines = require('lines')
 local Placement = require('placement')
 local Records = require('records')
 local RunState = require('run_state')
+local StorageWaits = require('storage_waits')
 
 local Waiting = {}
 
 local REASONS = {
   approval = true, limit = true, duplicate = true, backoff = true, thread = true,
-  input = true, completion = true, agent = true,
+  input = true, completion = true, agent = true, storage = true,
 }
 local STATUSES = { queued = true, awaiting_approval = true, awaiting_input = true, running = true }
 local FOR_A_PERSON = { approval = 'awaiting_approval', input = 'awaiting_input' }
@@ -53,6 +54,8 @@ function Waiting.vacate(call, claimant)
   elseif call.waiting_for == 'duplicate' then
     Db.call('ZREM', Keys.waiters .. call.twin, call.id)
     call.twin = nil
+  elseif call.waiting_for == 'storage' then
+    StorageWaits.leave(call)
   elseif FOR_A_PERSON[call.waiting_for] then
     Index.remove(Keys.call_index, call, { 'status:' .. FOR_A_PERSON[call.waiting_for] })
     RunState.count_awaiting(call, -1)
@@ -80,6 +83,12 @@ function Waiting.park(call, reason, deadline)
   else
     Deadlines.clear('call', call.id)
   end
+end
+
+-- For a call that is ready. Its queue_timeout keeps running.
+function Waiting.park_for_storage(call, kind)
+  Waiting.park(call, 'storage', call.queued_at + call.queue_timeout)
+  StorageWaits.join(call, kind)
 end
 
 return Waiting

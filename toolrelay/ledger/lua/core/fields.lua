@@ -124,6 +124,8 @@ DECLARED.call = {
   released = 'boolean', -- it has left its tool's line, and a place is kept for it
   has_customer_slot = 'boolean', -- the same for its customer's own limits
   held_own = 'boolean', -- it waits for those limits, and not for the tool's
+  storage_kind = 'string', -- this and the next are as in a run
+  storage_waits = 'number',
   twin = 'string', -- the dedupe key that it waits for
 
   revision = 'number', -- grows each time a person is asked, and each time one decides

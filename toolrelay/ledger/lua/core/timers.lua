@@ -7,8 +7,10 @@ local Batch = require('batch')
 local Catalog = require('catalog')
 local Changes = require('changes')
 local Damage = require('damage')
+local Deadlines = require('deadlines')
 local Dedupe = require('dedupe')
 local Ending = require('ending')
+local Gaps = require('gaps')
 local Isolation = require('isolation')
 local Limits = require('limits')
 local ModelWaits = require('model_waits')
@@ -29,7 +31,7 @@ local HEAVY = 50
 
 local function lapse(call)
   local attempt = Records.last_attempt(call)
-  if not attempt.returned and Batch.now >= attempt.started_at + call.timeout + Batch.lease then
+  if not attempt.returned and Batch.now >= Gaps.end_of(attempt.started_at, call.timeout) + Batch.lease then
     Attempts.finish(call, Settle.verdict('timed_out', 'timeout', 'The tool did not finish in time.'))
   else
     attempt.among_others = Isolation.blame(call) or nil
@@ -48,6 +50,25 @@ local function wait_for_worker(call)
   else
     Settle.call(call, Settle.verdict('expired', 'queue_timeout',
       'No worker started this call in time, so it was not run.'))
+  end
+end
+
+local function wait_for_job(call)
+  local attempt, wait = Records.last_attempt(call), call.completion.wait
+  local ends_at = Gaps.end_of(attempt.ended_at, wait)
+  if ends_at > math.max(Batch.now, attempt.ended_at + wait) then -- A gap took some of its time.
+    Deadlines.set('call', call.id, ends_at)
+  else
+    Settle.cut_off(call, Settle.verdict('timed_out', 'completion_timeout', 'The job did not report in time.'), attempt)
+  end
+end
+
+local function wait_for_storage(call)
+  if Batch.now >= call.queued_at + call.queue_timeout and not Limits.is_paused(call.tool) then
+    Settle.call(call, Settle.verdict('expired', 'queue_timeout',
+      'This call needed the ' .. call.storage_kind .. ', which was down for too long, so it was not run.'))
+  else
+    wait_for_worker(call)
   end
 end
 
@@ -86,10 +107,11 @@ function Timers.call(id)
   elseif call.waiting_for == 'input' then
     Settle.call(call, Settle.verdict('denied', 'answer_timeout', 'Nobody answered the question in time.'))
   elseif call.waiting_for == 'completion' then
-    local outcome = Settle.verdict('timed_out', 'completion_timeout', 'The job did not report in time.')
-    Settle.cut_off(call, outcome, Records.last_attempt(call))
+    wait_for_job(call)
   elseif call.waiting_for == 'agent' then
     return look_at_child(call)
+  elseif call.waiting_for == 'storage' then
+    wait_for_storage(call)
   elseif call.waiting_for == 'thread' then
     Settle.call(call, Settle.verdict('timed_out', 'timeout',
       'The tool did not finish in time, and could not be stopped.'))

@@ -16,6 +16,7 @@ local Limits = require('limits')
 local Records = require('records')
 local Repeats = require('repeats')
 local Replies = require('replies')
+local Restarts = require('restarts')
 local Settle = require('settle')
 local Waiting = require('waiting')
 local Webhooks = require('webhooks')
@@ -101,6 +102,12 @@ return function(args)
     call.idempotent, call.fingerprint, call.alike = nil, args.fingerprint, args.alike
     Attempts.settle(call, Settle.verdict(previous.outcome, previous.error_type or previous.outcome,
       'The call ended as ' .. previous.outcome .. ', and the tool is no longer safe to run again.'), previous)
+    return Replies.call_state(call)
+  end
+
+  if not (args.idempotent or Restarts.allow_effect()) then
+    Waiting.park_for_storage(call, 'database')
+    Limits.pass_place_on(call)
     return Replies.call_state(call)
   end
 

@@ -5,6 +5,7 @@
 local Batch = require('batch')
 local Changes = require('changes')
 local Deadlines = require('deadlines')
+local Gaps = require('gaps')
 local Records = require('records')
 local Replies = require('replies')
 local Slots = require('slots')
@@ -42,7 +43,7 @@ return function(args)
       end
       -- While the tool runs, the lease ends at most one lease after its timeout. Otherwise a worker
       -- that is alive but stuck would keep the call for ever.
-      local from = attempt.returned and Batch.now or math.min(Batch.now, attempt.started_at + call.timeout)
+      local from = attempt.returned and Batch.now or math.min(Batch.now, Gaps.end_of(attempt.started_at, call.timeout))
       Deadlines.set('call', call.id, from + Batch.lease)
       report(call, lease.progress)
       if call.cancelling then

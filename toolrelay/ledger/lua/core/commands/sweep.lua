@@ -5,6 +5,7 @@ local Batch = require('batch')
 local Damage = require('damage')
 local Db = require('db')
 local Deadlines = require('deadlines')
+local Gaps = require('gaps')
 local Keys = require('keys')
 local Placement = require('placement')
 local Records = require('records')
@@ -25,6 +26,7 @@ local function note_sweep()
   local since_last, safe_until = Batch.now - (tonumber(last[1]) or Batch.now), tonumber(last[2]) or 0
   if since_last > Batch.lease / 3 then
     safe_until = Batch.now + Batch.lease
+    Gaps.note(Batch.now - since_last)
   end
   local tick = not tonumber(last[1]) or since_last >= Batch.lease / 10 or since_last < 0
   if tick then

@@ -8,6 +8,7 @@ local ModelWaits = require('model_waits')
 local Records = require('records')
 local Replies = require('replies')
 local StorageWaits = require('storage_waits')
+local Waiting = require('waiting')
 
 local AT_ONCE = 200
 
@@ -15,8 +16,11 @@ return function(args)
   local ids = StorageWaits.due(args.kind, AT_ONCE)
   for _, id in ipairs(ids) do
     Db.call('ZREM', Keys.storage_line .. args.kind, id)
-    local run = Records.load_run(id)
-    if run and run.waiting_for == 'storage' then
+    local call = Records.load_call(id)
+    local run = not call and Records.load_run(id)
+    if call and call.waiting_for == 'storage' then
+      Waiting.enqueue(call, call.queued_at)
+    elseif run and run.waiting_for == 'storage' then
       ModelWaits.wake(run)
     end
   end

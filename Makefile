@@ -40,14 +40,14 @@ CHAOS = $(BIN)/python -m tests.chaos --seed $(SEED)
 
 chaos: $(VENV)/.dev ## Check the guarantees under faults, for some minutes (SEED=, RUNS=, FAULTS=, CALLS=)
 	$(CHAOS) --runs $(or $(RUNS),2000) --faults $(or $(FAULTS),124) --calls $(or $(CALLS),0)
-	$(CHAOS) --runs 360 --redis-only
+	$(CHAOS) --runs 360 --no-store
 	$(BIN)/python -m tests.chaos.recovery
 
 chaos-short: $(VENV)/.dev ## The same with one fault of each kind
 	$(CHAOS) --runs 360
 
 chaos-mutant: $(VENV)/.dev ## Show that those checks catch a build without the claim check
-	$(CHAOS) --runs 360 --mutant --redis-only
+	$(CHAOS) --runs 360 --mutant --no-store
 
 chaos-upgrade: $(VENV)/.dev ## Replace each release's processes with today's, under load
 	$(BIN)/python -m tests.chaos.upgrade --seed $(SEED)

@@ -37,7 +37,6 @@ def serve(settings: Settings, *, host: str, port: int) -> None:
     logging.getLogger("uvicorn.error").setLevel(max(logging.WARNING, logging.root.level))
     configure_tracing("toolrelay-orchestrator")
     keyring = load_keyring(settings)
-    settings.require_database()
     with listen(host, port, anywhere=bool(keyring.keys) or settings.allow_anonymous) as listener:
         uvloop.run(_serve(settings, keyring, listener))
 

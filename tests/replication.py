@@ -5,10 +5,8 @@ from contextlib import contextmanager
 import psutil
 from redis import Redis
 
-from tests.ledger.desk import Blocking, Desk
+from tests.ledger.desk import Desk
 from tests.waiting import wait_for
-from toolrelay.config.settings import Settings
-from toolrelay.ledger import Ledger
 from toolrelay.local.redis_server import RedisServer
 
 
@@ -16,10 +14,7 @@ class SentinelDesk(Desk):
     """Its ledger finds the primary through the sentinels."""
 
     def __init__(self, redis, **settings):
-        super().__init__(redis.url)
-        self.ledger = Ledger(Settings(redis_url=redis.fleet_url, **settings))
-        for part in vars(self.ledger).keys() - {"store", "archive"}:
-            setattr(self, part, Blocking(getattr(self.ledger, part), self.wait))
+        super().__init__(redis.url, fleet_url=redis.fleet_url, **{"lease_seconds": 10, **settings})
 
 
 @contextmanager

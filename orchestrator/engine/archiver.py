@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import structlog
 
 from toolrelay.history.copies import Copy, Piece, size_of_piece
-from toolrelay.history.outbox import Head, StillOpen
+from toolrelay.history.outbox import Head
 from toolrelay.ledger import Ledger
 from toolrelay.redis.errors import NotFound, Outdated, Unavailable
 
@@ -37,9 +37,7 @@ class Archiver:
         self._archive = archive
 
     async def copy_some(self) -> bool:
-        """Copy one batch, and drop it from Redis. True if more may be waiting."""
-        if not self._ledger.storage.is_in_use("database"):
-            return False
+        """Copy one batch, and drop from Redis what it can do without. True if more may wait."""
         ids = await self._outbox.claim(_BATCH) or []
         readings = await asyncio.gather(*map(self._read, ids))
         small = [reading for reading in readings if reading.head and reading.pieces is not None]
@@ -51,8 +49,6 @@ class Archiver:
 
     async def expire_some(self) -> bool:
         """Delete one batch of the archived runs whose retention has ended."""
-        if not self._ledger.storage.is_in_use("database"):
-            return False
         now = await self._ledger.now()
         run_ids, folders = await self._archive.find_expired(now)
         if run_ids:
@@ -75,7 +71,7 @@ class Archiver:
                 if (size := size + size_of_piece(piece)) > _SMALL_RUN_BYTES:
                     return _Reading(run_id, head, version)
             return _Reading(run_id, head, version, pieces)
-        except (NotFound, StillOpen):
+        except NotFound:
             return _Reading(run_id, None, version)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             _log_unfit(run_id, error)
@@ -86,7 +82,7 @@ class Archiver:
         try:
             await self._archive.save([await self._copy(reading) for reading in readings])
             copied = True
-        except (NotFound, StillOpen):
+        except NotFound:
             pass
         except (Unavailable, Outdated):
             raise

@@ -48,19 +48,20 @@ async def run_engine(
             "leases": runner.renew_leases,
             "sweep": partial(sweep_forever, settings, ledger, ready),
         }
+        archiver = Archiver(ledger, ledger.archive)
         chores: dict[str, tuple[Chore, float]] = {
             "comparison": (ledger.catch_up.compare, 0.5),
             "storage waits": (ledger.outages.wake_some, 0.5),
             "folders": (ledger.folders.delete_unused, 1),
+            "archive requests": (ledger.archive_requests.serve_some, 0.2),
             "erasures": (ledger.eraser.erase_some, 0.5),
+            "archive": (archiver.copy_some, 0.5),
+            "expiry": (archiver.expire_some, min(settings.retention_seconds / 2, 30)),
+            "journal": (ledger.journal.copy_some, 1),
+            "journal's expiry": (ledger.journal.expire, 3600),
+            "minutes": (ledger.long_stats.close_minutes, 30),
+            "hours": (ledger.long_stats.close_hours, 30),
         }
-        if ledger.archive:
-            archiver = Archiver(ledger, ledger.archive)
-            chores["archive"] = archiver.copy_some, 0.5
-            chores["expiry"] = archiver.expire_some, min(settings.retention_seconds / 2, 30)
-            chores["journal"] = ledger.journal.copy_some, 1
-            chores["journal's expiry"] = ledger.journal.expire, 3600
-            chores["hours"] = ledger.long_stats.close_hours, 30
         if ledger.store:
             chores["store's probe"] = ledger.store.try_again, settings.lease_seconds / 3
         jobs |= {name: partial(_repeat, *chore) for name, chore in chores.items()}

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -14,7 +15,7 @@ from standardwebhooks.webhooks import Webhook as Signer
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.webhooks import Delivery
+from toolrelay.ledger.webhooks import Delivery, Dormant
 from toolrelay.net.certificates import certificate_error
 from toolrelay.net.hosts import unproxied
 from toolrelay.records import RunSummary
@@ -42,10 +43,10 @@ class WebhookSender:
         self._ledger = ledger
         self._signers = {tenant: Signer(secret) for tenant, secret in secrets.items()}
         self._busy: Counter[str] = Counter()
+        self._hold = _TIMEOUT_SECONDS + settings.lease_seconds
+        """After this long, a delivery whose sender has died is due again."""
 
     async def deliver_forever(self) -> None:
-        # After this long, a delivery whose sender has died is due again.
-        hold = _TIMEOUT_SECONDS + self._settings.lease_seconds
         limits = httpx2.Limits(max_connections=None)  # Each host has a limit of its own.
         allowed = self._settings.webhook_hosts  # Each is a host, with or without a port.
         direct = unproxied([*allowed, *(name.rpartition(":")[0] for name in allowed)])
@@ -56,7 +57,7 @@ class WebhookSender:
             while True:
                 try:
                     due = await self._ledger.webhooks.claim(
-                        per_host=_PER_HOST, busy=self._busy, hold=hold
+                        per_host=_PER_HOST, busy=self._busy, hold=self._hold
                     )
                 except Unavailable:
                     due = []
@@ -65,8 +66,11 @@ class WebhookSender:
                     sending.create_task(self._deliver(client, delivery))
                 await asyncio.sleep(_POLL_SECONDS / 20 if due else _POLL_SECONDS)
 
-    async def _deliver(self, client: httpx2.AsyncClient, delivery: Delivery) -> None:
+    async def _deliver(self, client: httpx2.AsyncClient, due: Delivery | Dormant) -> None:
         try:
+            resume = partial(self._ledger.webhooks.resume, hold=self._hold)
+            if (delivery := await resume(due) if isinstance(due, Dormant) else due) is None:
+                return
             delivered, detail, final = await self._send(client, delivery)
             retry_in = None
             if not delivered and not final and delivery.attempt <= len(_BACKOFF_SECONDS):
@@ -77,7 +81,7 @@ class WebhookSender:
         except (Unavailable, NotFound):
             return  # It comes due again, unless its run is gone.
         finally:
-            self._busy -= Counter([delivery.host])
+            self._busy -= Counter([due.host])
         fields = {"run_id": delivery.run_id, "webhook_id": delivery.id, "attempt": delivery.attempt}
         if delivered:
             log.info("webhook.delivered", **fields)

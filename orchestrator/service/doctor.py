@@ -49,7 +49,7 @@ class Doctor:
             if any(check.status == "failed" for check in redis):
                 return redis, []  # No probe could start.
             redis += _damage(await self._ledger.stats.damaged())
-            redis += await check_storage(self._settings, self._ledger)
+            redis += await check_storage(self._ledger)
             queues = await self._ledger.stats.queues()
         except ToolrelayError as error:
             return [Check(name="redis", status="failed", detail=str(error))], []

@@ -12,7 +12,7 @@ from toolrelay.stats.reader import MAX_WINDOW_SECONDS, UNKNOWN_TOOL, Point, Stat
 
 from ..engine.toolset import definition, select
 from .caller import READERS, WATCHERS, Caller, requires
-from .errors import InvalidRequest, NotFound
+from .errors import NotFound
 
 __all__ = ["MAX_LONG_WINDOW_SECONDS", "UNKNOWN_TOOL", "Point", "Tools"]
 
@@ -55,25 +55,15 @@ class Tools:
     @requires(*WATCHERS)
     async def stats(self, caller: Caller, window: int) -> ToolsSince:
         """Every tool's figures for the last `window` seconds, worst first."""
-        return await (await self._figures(window)).tools(window)
+        return await self._figures(window).tools(window)
 
     @requires(*WATCHERS)
     async def series(self, caller: Caller, name: str, window: int, points: int) -> list[Point]:
         """One tool's figures in up to `points` steps, oldest first."""
-        return await (await self._figures(window)).series(name, window, points)
+        return await self._figures(window).series(name, window, points)
 
-    @requires(*WATCHERS)
-    async def longest_window(self, caller: Caller) -> int:
-        has_archive = self._ledger.storage.is_in_use("database")
-        return MAX_LONG_WINDOW_SECONDS if has_archive else MAX_WINDOW_SECONDS
-
-    async def _figures(self, window: int) -> Stats | LongStats:
-        if window <= MAX_WINDOW_SECONDS:
-            return self._ledger.stats
-        if not await self._ledger.storage.is_in_use_now("database"):
-            why = f"Over {MAX_WINDOW_SECONDS} seconds needs a database: set TOOLRELAY_DATABASE_URL."
-            raise InvalidRequest("window", why)
-        return self._ledger.long_stats
+    def _figures(self, window: int) -> Stats | LongStats:
+        return self._ledger.stats if window <= MAX_WINDOW_SECONDS else self._ledger.long_stats
 
     async def _describe(
         self, catalog: Snapshot, names: list[str], format: Format

@@ -28,7 +28,7 @@ def main():
         action="store_true",
         help="use a copy without the claim check, and pass only if repeated effects are reported",
     )
-    parser.add_argument("--redis-only", action="store_true", help="with no archive and no store")
+    parser.add_argument("--no-store", action="store_true", help="with no store, and on SQLite")
     options = parser.parse_args()
     if options.faults < len(KINDS):
         parser.error(f"--faults must be at least {len(KINDS)}, one of each kind")
@@ -50,7 +50,7 @@ def main():
             runs=options.runs,
             faults=options.faults,
             calls=options.calls,
-            storage=not options.redis_only,
+            storage=not options.no_store,
             env=env,
         )
     )

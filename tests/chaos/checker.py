@@ -350,10 +350,7 @@ def _changed(before, after):
 @rule("runs left out of the archive")
 def unarchived_runs(evidence):
     for run in evidence.runs:
-        attempts = [attempt for call in run.calls for attempt in call.attempts]
-        # The sweep ended such an attempt, so its worker may yet report it.
-        may_report = any(a.outcome in ("lost", "timed_out") for a in attempts)
-        is_open = may_report or any(call.in_doubt for call in run.calls)
+        is_open = any(call.in_doubt for call in run.calls)
         if run.id in (evidence.in_redis or ()) and not is_open:
             yield f"{run.id} is still in Redis"
 

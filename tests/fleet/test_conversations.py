@@ -281,7 +281,7 @@ def test_a_doubt_stops_its_repeat_for_good_where_the_history_fits_several_conver
     with Redis.from_url(ana.stack.redis_url) as redis:
         for key in redis.keys("tr:dedupe:*"):
             entry = json.loads(redis.get(key))
-            if entry.get("source") == first.calls[0].id:
+            if isinstance(entry, dict) and entry.get("source") == first.calls[0].id:
                 redis.set(key, json.dumps({**entry, "at": entry["at"] - 3_600_000}), keepttl=True)
 
     second = ana.run([user("wire"), assistant(first.output), user("wire")])

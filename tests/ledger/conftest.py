@@ -61,6 +61,15 @@ def storage(tmp_path):
 
 @pytest.fixture
 def keeper(url, storage):
-    """A desk with a store and an archive."""
+    """A desk with a store, whose archive is in the same folder."""
+    with Desk(url, **storage) as desk:
+        yield desk
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either_database(request, url, storage):
+    """Like `keeper`, once on each kind of database."""
+    if request.param == "postgresql":
+        storage["database_url"] = request.getfixturevalue("postgresql").new_database()
     with Desk(url, **storage) as desk:
         yield desk

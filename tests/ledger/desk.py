@@ -6,7 +6,10 @@ from datetime import UTC, datetime
 
 import redis
 
+from tests.databases import database_for
 from toolrelay.config.settings import Settings
+from toolrelay.history.archive import tables
+from toolrelay.history.erasures import ErasureFilter
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.codec import NewCall, Turn
 from toolrelay.ledger.runs import NewRun
@@ -54,10 +57,12 @@ class Blocking:
 class Desk:
     """The lease is an hour, so nothing lapses until a test says `fire`."""
 
-    def __init__(self, url, **settings):
+    def __init__(self, url, *, fleet_url=None, **settings):
         self._runner = asyncio.Runner()
         self.wait = self._runner.run
-        settings = Settings(redis_url=url, **{"lease_seconds": 3600, **settings})
+        if "database_url" not in settings:
+            settings["database_url"] = database_for(url)
+        settings = Settings(redis_url=fleet_url or url, **{"lease_seconds": 3600, **settings})
         self.ledger = Ledger(settings, uses=("store", "database"))
         self.redis = redis.Redis.from_url(url, decode_responses=True)
         for part in vars(self.ledger).keys() - {"store", "archive"}:
@@ -160,11 +165,25 @@ class Desk:
             self.turns.commit(run, ending=Ending(status=RunStatus.COMPLETED))
 
     def archive(self):
-        """Move every idle run to the archive, without waiting until it has been idle for long."""
+        """Copy every ended run to the archive, without waiting until it has been idle for long."""
         archiver = Archiver(self.ledger, self.ledger.archive)
         while ids := self.redis.zrange("tr:outbox", 0, -1):
             self.redis.zadd("tr:outbox", dict.fromkeys(ids, 0))
             self.wait(archiver.copy_some())
+
+    def erase(self, **wanted):
+        """Start an erasure in the usual tenant, and give it one turn."""
+        return self.go_on(
+            self.erasures.create(ErasureFilter(tenant="acme", **wanted), by="privacy")
+        )
+
+    def go_on(self, erasure):
+        """Give an erasure another turn, without waiting until it is due."""
+        due = tables.erasures.update().where(tables.erasures.c.id == erasure.id)
+        due = due.where(tables.erasures.c.due_at.is_not(None)).values(due_at=0)
+        self.wait(self.ledger.archive.write(lambda connection: connection.execute(due)))
+        self.eraser.erase_some()
+        return self.erasures.read(erasure.id, viewer="acme")
 
     def in_redis(self, id):
         return bool(self.redis.exists(_place(id)[0]))

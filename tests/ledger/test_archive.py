@@ -3,15 +3,13 @@
 import asyncio
 import time
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import func, select
 
-from tests.ledger.desk import CRASHED, DONE, REFUSED, Desk, spec
-from toolrelay.history import long_stats
+from tests.ledger.desk import CRASHED, DONE, REFUSED, spec
+from tests.ledger.history import ended, rows, sql
 from toolrelay.history.archive import tables
 from toolrelay.history.copies import Copy
 from toolrelay.ledger.runs import AbridgedRun, Idempotency
@@ -23,28 +21,9 @@ from toolrelay.redis.errors import Conflict, KeyReused, NotFound
 AWKWARD = "a\0b 'é' \\ \"\U0001f600\" %_"
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def desk(request, url, storage):
-    if request.param == "postgresql":
-        storage["database_url"] = request.getfixturevalue("postgresql").new_database()
-    with Desk(url, **storage) as desk:
-        yield desk
-
-
-def ended(desk, *outcomes, tool=None, **fields):
-    ids = desk.start(*[tool or spec()] * len(outcomes), **fields)
-    for id, outcome in zip(ids, outcomes, strict=True):
-        desk.work(id, outcome)
-    desk.end_runs()
-    return ids
-
-
-def sql(desk, work):
-    return desk.wait(desk.ledger.archive.read(work))
-
-
-def rows(desk, table):
-    return sql(desk, lambda connection: connection.scalar(select(func.count()).select_from(table)))
+@pytest.fixture
+def desk(either_database):
+    return either_database
 
 
 def every_page(read, name, **filters):
@@ -129,30 +108,16 @@ def test_an_archived_run_leaves_only_its_dedupe_entry_and_its_idempotency_key(de
     left = {key for key in desk.redis.keys() if key not in before and not key.startswith("tr:by-")}  # noqa: SIM118
     assert sorted(key.split(":")[1] for key in left) == ["dedupe", "idempotency", "idempotency"]
     assert not desk.redis.exists("tr:index:runs", "tr:index:calls", "tr:deadlines")
-    keys = sorted((key for key in left if "idempotency" in key), key=desk.redis.ttl)
-    assert [round(desk.redis.ttl(key) / 3600) for key in keys] == [1, 7 * 24]
+    keys = [key for key in left if "idempotency" in key]
+    assert [round(desk.redis.ttl(key) / 60) for key in keys] == [60, 60]
     assert desk.redis.memory_usage(keys[1]) < 200
     assert desk.runs.create(desk.new_run(idempotency=once)) == id.partition(".")[0]
     with pytest.raises(KeyReused):
         desk.runs.create(desk.new_run(idempotency=once._replace(request="another")))
     (repeat,) = desk.start(spec(dedupe=True), conversation_id="c")
     desk.claim(repeat)
+    desk.archive_requests.serve_some()
     assert desk.call(repeat).duplicate_of == id
-
-
-def test_a_run_stays_while_a_result_may_arrive_or_a_doubt_is_open(desk):
-    (id,) = desk.start(spec())
-    desk.claim(id)
-    desk.fire("call", id)
-    desk.end_runs()
-    desk.archive()
-    desk.calls.resolve(id, tenant=None, happened=True, by="ops")
-    desk.archive()
-    assert desk.in_redis(id)
-    desk.finish(id, replace(DONE, content="late " * 10_000))
-    desk.archive()
-    assert not desk.in_redis(id)
-    assert desk.events(id)[-1].details["content"] == "late " * 10_000
 
 
 def test_an_archived_call_is_retried_once_however_many_ask_at_once(desk):
@@ -262,25 +227,3 @@ def test_a_run_leaves_the_archive_and_the_store_when_its_retention_ends(desk, tm
         0
     }
     assert list(tmp_path.glob("store/*/*")) == []
-
-
-def test_figures_reach_back_90_days_and_count_each_call_once(desk, monkeypatch):
-    hour = int(time.time()) // 3600 * 3600
-    old = {hour - days * 86400: {"status:failed": days} for days in (80, 20, 2)}
-    desk.wait(desk.ledger.archive.close_hours({"work": old}, since=0, until=hour - 86400))
-    ended(desk, DONE, DONE, CRASHED)
-
-    def failures(days):
-        (stats,) = desk.long_stats.tools(days * 86400).tools
-        points = desk.long_stats.series("work", days * 86400, 30)
-        assert sum(point.stats.calls for point in points) == stats.calls == stats.failures + 2
-        assert points[0].start > datetime.now(UTC) - timedelta(days=days + 1)
-        return stats.failures
-
-    assert [failures(days) for days in (7, 30, 90)] == [3, 23, 103]
-    monkeypatch.setattr(long_stats, "_CLOCK_MARGIN", -3600)  # As if this hour had ended.
-    for _ in range(2):
-        desk.ledger.long_stats._closed_until = 0
-        desk.long_stats.close_hours()
-    assert rows(desk, tables.hours) == 4
-    assert [failures(days) for days in (7, 30, 90)] == [3, 23, 103]

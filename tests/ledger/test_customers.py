@@ -9,12 +9,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import select
 
-from tests.ledger.desk import CRASHED, DONE, STOPPED, TIMED_OUT, Desk, messages_of, spec
+from tests.ledger.desk import CRASHED, DONE, STOPPED, TIMED_OUT, messages_of, spec
 from tests.ledger.test_storage import upload
 from toolrelay import Dedupe
 from toolrelay.history.archive import tables
 from toolrelay.history.copies import Copy
-from toolrelay.history.erasures import ErasureFilter
 from toolrelay.ledger.turns import Ending, Response
 from toolrelay.ledger.work import Grant
 from toolrelay.records import Customer, RunStatus, Usage, UsageRow
@@ -26,18 +25,16 @@ PAY = spec("pay", dedupe=True)
 MARK = "ANA-PRIVATE"
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def keeper(request, url, storage):
-    if request.param == "postgresql":
-        storage["database_url"] = request.getfixturevalue("postgresql").new_database()
-    with Desk(url, **storage) as desk:
-        yield desk
+@pytest.fixture
+def keeper(either_database):
+    return either_database
 
 
 def pay(desk, customer, outcome=DONE, tool=PAY, arguments="{}", **claim):
     (id,) = desk.start(tool, customer=customer, conversation_id="talk", arguments=arguments)
     if isinstance(desk.claim(id, **claim), Grant):
         desk.finish(id, outcome)
+    desk.archive_requests.serve_some()
     return desk.call(id)
 
 
@@ -208,17 +205,6 @@ def test_each_decision_is_audited_once_and_outlives_its_run(keeper):
     assert desk.list_audit(viewer=Customer("acme", "ben")).entries == []
 
 
-def erase(desk, **wanted):
-    erasure = desk.erasures.create(ErasureFilter(tenant="acme", **wanted), by="privacy")
-    return go_on(desk, erasure)
-
-
-def go_on(desk, erasure):
-    desk.redis.zadd("tr:erasures", {erasure.id: 0}, xx=True)
-    desk.eraser.erase_some()
-    return desk.erasures.read(erasure.id, viewer="acme")
-
-
 def test_an_erased_customer_leaves_no_content_and_their_payment_is_not_repeated(keeper, tmp_path):
     desk, text = keeper, json.dumps({"note": MARK})
     large = replace(DONE, content=MARK, result=json.dumps(MARK * 5000))
@@ -256,10 +242,10 @@ def test_an_erased_customer_leaves_no_content_and_their_payment_is_not_repeated(
     desk.fire("call", stalled)
     assert MARK in everywhere(desk, tmp_path)
 
-    erasure = erase(desk, customer="ana")
+    erasure = desk.erase(customer="ana")
     assert (erasure.status, desk.renew(running).cancelled) == ("running", {desk.tokens[running]})
     desk.finish(running, large)
-    erasure = go_on(desk, erasure)
+    erasure = desk.go_on(erasure)
     assert (erasure.status, erasure.runs, erasure.files) == ("completed", 3, 2)
     desk.wait(desk.ledger.archive.save([in_flight]))
     desk.finish(stalled, large)
@@ -292,24 +278,22 @@ def test_erasing_a_run_reaches_its_forks_and_continuations_and_no_others(keeper,
     desk.archive()
     fork = ended(forked_from=third)
     (queued,) = desk.start(spec(), arguments=json.dumps({"a": MARK}), forked_from=fork)
-    assert erase(desk, run_id=second).runs == 4
+    assert desk.erase(run_id=second).runs == 4
     assert MARK not in everywhere(desk, tmp_path)
     assert [run.id for run in desk.list_runs().runs] == [first]
     with pytest.raises(NotFound):
         desk.runs.create(desk.new_run(forked_from=queued.partition(".")[0]))
     assert desk.files.find(shared.id, tenant=None) == shared
-    assert erase(desk, conversation_id="talk").files == 1
+    assert desk.erase(conversation_id="talk").files == 1
 
 
-def test_erasing_by_age_frees_a_redis_that_has_no_archive_and_cancels_nothing(desk):
+def test_erasing_by_age_frees_a_redis_and_cancels_nothing(desk):
     old = pay(desk, None, replace(DONE, content=MARK))
     desk.end_runs()
     (running,) = desk.start(spec())
     desk.claim(running)
-    assert erase(desk, older_than=3600).runs == 0
-    assert erase(desk, older_than=0).runs == 1
+    assert desk.erase(older_than=3600).runs == 0
+    assert desk.erase(older_than=0).runs == 1
     assert (desk.in_redis(old.id), desk.renew(running).cancelled) == (False, set())
     assert MARK not in pay(desk, None).content
     desk.finish(running, STOPPED)
-    with pytest.raises(Conflict, match="TOOLRELAY_DATABASE_URL"):
-        desk.journal.usage(viewer=None)

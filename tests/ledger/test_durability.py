@@ -102,6 +102,7 @@ def test_only_what_redis_shows_is_held_against_it(tmp_path, config, grants, miss
 
 def test_a_replica_to_wait_for_stands_in_for_fsync_but_not_for_eviction(tmp_path):
     with RedisServer(tmp_path / "primary", STOCK) as server:
+        assert "appendonly yes" in refusal(server.url)
         assert "appendonly yes" in refusal(server.url, redis_wait_replicas=1)
         with replica_of(server, tmp_path / "replica"), Redis.from_url(server.url) as client:
             assert refusal(server.url, redis_wait_replicas=1) is None

@@ -292,8 +292,7 @@ def test_erasing_a_run_erases_its_sub_agents(keeper):
     call_in(keeper, child, spec())
     erasure = keeper.erasures.create(ErasureFilter(tenant="acme", run_id=top), by="app")
     for _ in range(3):
-        keeper.redis.zadd("tr:erasures", {erasure.id: 0}, xx=True)
-        keeper.eraser.erase_some()
+        keeper.go_on(erasure)
         keeper.turns.sweep()
     for id in (top, child):
         with pytest.raises(NotFound):

@@ -83,6 +83,17 @@ def test_a_ledger_of_each_format_opens_and_goes_on(url, number):
         check_it_goes_on(desk, fixture)
 
 
+@pytest.mark.parametrize("number", [1, 6])
+def test_the_ended_runs_of_a_release_with_no_archive_move_to_the_database(url, number):
+    fixture, desk = restore(url, number), starting(url)
+    desk.upgrade.run()
+    with desk:
+        before = desk.run(fixture["ended"])
+        desk.archive()
+        assert (desk.in_redis(fixture["ended"]), desk.in_redis(fixture["asking"])) == (False, True)
+        assert desk.run(fixture["ended"]) == before
+
+
 @pytest.mark.parametrize("steps", range(7))
 def test_a_migration_that_is_cut_off_stops_all_work_until_others_finish_it(url, steps):
     fixture, desk = restore(url, 1), starting(url)

@@ -6,7 +6,6 @@ import pytest
 
 from tests.ledger.desk import CRASHED, DONE, REFUSED, RETRY, STOPPED, TIMED_OUT, spec
 from toolrelay import Dedupe, ToolDefinitionError
-from toolrelay.history.erasures import ErasureFilter
 from toolrelay.ledger import forks
 from toolrelay.ledger.work import Grant
 from toolrelay.redis.errors import Conflict
@@ -32,8 +31,11 @@ def age(desk, minutes):
     """Make every entry so much older."""
     for key in desk.redis.keys("tr:dedupe:*"):
         entry = json.loads(desk.redis.get(key))
-        for timed in filter(None, (entry, entry.get("told"))):
-            timed["at"] -= minutes * MINUTE
+        if isinstance(entry, list):
+            entry[2] -= minutes * MINUTE
+        else:
+            for timed in filter(None, (entry, entry.get("told"))):
+                timed["at"] -= minutes * MINUTE
         desk.redis.set(key, json.dumps(entry), keepttl=True)
 
 
@@ -185,15 +187,10 @@ def test_a_doubt_and_its_run_do_not_expire_until_it_is_resolved(desk, dedupe):
     assert desk.deadline("purge", call.run_id)
 
 
-def erase(desk, **wanted):
-    desk.erasures.create(ErasureFilter(tenant="acme", **wanted), by="ops")
-    assert desk.eraser.erase_some()
-
-
 def test_erasing_its_customer_ends_a_doubt(desk):
     call = ask(desk, spec(dedupe=True), TIMED_OUT, customer="ana")
     run, *entries = end_run(desk, call)
-    erase(desk, customer="ana")
+    desk.erase(customer="ana")
     assert not desk.redis.exists(run, *desk.redis.keys("tr:alike:*"))
     assert min(map(desk.redis.ttl, entries)) > 0
 
@@ -204,7 +201,7 @@ def test_an_erasure_by_age_passes_over_a_doubt_in_a_run_that_was_archived(keeper
     keeper.archive()
     retry = keeper.calls.retry(first.id, tenant=None)
     keeper.work(retry.id, TIMED_OUT)
-    erase(keeper, older_than=0)
+    keeper.erase(older_than=0)
     assert keeper.call(retry.id).in_doubt
 
 
@@ -219,7 +216,7 @@ def test_an_erased_call_leaves_no_arguments_for_its_repeats(desk):
     first = pay("PRIVATE" + "é" * 5000)
     assert "PRIVATE" in pay("other").content
     desk.end_runs()
-    erase(desk, run_id=first.run_id)
+    desk.erase(run_id=first.run_id)
     assert "PRIVATE" not in str(desk.redis.mget(desk.redis.keys("tr:dedupe:*")))
     assert pay("other").error.type == "already_done"
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pytest
 
 from tests.ledger.desk import TIMED_OUT, Desk, spec
-from tests.ledger.test_customers import erase
 from tests.ledger.test_elsewhere import AGENT, delegate
 from tests.ledger.test_storage_waits import let_pauses_end
+from toolrelay.ledger.runs import Webhook
 from toolrelay.ledger.work import Grant
 from toolrelay.local.redis_server import RedisServer
 from toolrelay.redis.errors import NotFound
@@ -151,7 +151,8 @@ def test_dedupe_entries_come_back_from_the_archive(fleet, began):
     desk.catch_up.compare()
     (repeat,) = desk.start(ONCE, conversation_id="c")
     assert not runs(desk, repeat)
-    assert desk.call(repeat).duplicate_of == first
+    desk.archive_requests.serve_some()
+    assert (desk.call(repeat).duplicate_of, desk.call(repeat).result) == (first, "done")
     assert runs(desk, *desk.start(ONCE, conversation_id="another"))
 
 
@@ -174,7 +175,7 @@ def test_a_run_that_was_erased_since_the_backup_does_not_come_back(fleet):
     desk = fleet.desk
     (id,) = desk.start(PAY, customer="ana")
     with fleet.lost():
-        assert erase(desk, customer="ana").status == "completed"
+        assert desk.erase(customer="ana").status == "completed"
     desk.catch_up.compare()
     with pytest.raises(NotFound):
         desk.run(id)
@@ -217,3 +218,34 @@ def test_an_idle_fleet_leaves_the_database_alone(fleet, monkeypatch):
     fleet.settle()
     monkeypatch.setattr(fleet.desk.ledger.archive, "read", pytest.fail)
     fleet.desk.catch_up.compare()
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+@pytest.mark.parametrize("started", [False, True])
+def test_a_background_call_that_only_the_archive_knows_is_ended(fleet, idempotent, started):
+    desk = fleet.desk
+    with fleet.lost():
+        run_id = desk.runs.create(desk.new_run())
+        turn, (id,) = desk.turn(run_id, spec(background=True, idempotent=idempotent))
+        desk.turns.commit(*desk.turns.claim(1).runs, turn=turn)
+        if started:
+            desk.claim(id)
+    desk.catch_up.compare()
+    assert (desk.call(id).status, desk.call(id).in_doubt) == ("lost", not idempotent)
+    desk.archive()
+    assert (desk.in_redis(id), desk.stats.totals().in_doubt) == (not idempotent, not idempotent)
+    assert (desk.stats.damaged(), desk.redis.hgetall("tr:backlog")) == ([], {})
+
+
+def test_a_webhook_that_has_arrived_since_the_backup_is_not_sent_again(fleet):
+    desk = fleet.desk
+    (id,) = desk.start(PAY, webhook=Webhook("http://receiver/hook", "receiver:80"))
+    desk.work(id)
+    desk.end_runs()
+    with fleet.lost():
+        (delivery,) = desk.webhooks.claim(per_host=5, busy={}, hold=60)
+        desk.webhooks.finish(delivery, delivered=True, detail="HTTP 200")
+    desk.catch_up.compare()
+    (dormant,) = desk.webhooks.claim(per_host=5, busy={}, hold=60)
+    assert desk.webhooks.resume(dormant, hold=60) is None
+    assert not desk.redis.exists("tr:webhooks:receiver:80")

@@ -35,8 +35,8 @@ def test_the_failure_rate_counts_tool_errors_as_successes_and_leaves_people_out(
     assert (worst.calls, worst.failure_rate, worst.retries) == (7, 2 / 6, 1)
     assert worst.by_error == {"ValueError": 1, "timeout": 1}
     assert (fine.name, fine.failure_rate) == ("fine", 0)
-    for window in (300, 86400):
-        points = desk.stats.series("work", window, 30)
+    for figures, window in ((desk.stats, 300), (desk.long_stats, 86400)):
+        points = figures.series("work", window, 30)
         assert len(points) <= 30
         assert sum(point.stats.calls for point in points) == 7
 

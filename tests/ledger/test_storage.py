@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -121,16 +122,15 @@ def test_a_file_that_is_being_deleted_is_given_to_no_run(keeper, tmp_path):
     assert keeper.files.hold([held.id, lost.id]) == [lost.id]
 
 
-def test_a_dedupe_entry_keeps_its_large_result_after_its_run_has_expired(keeper, tmp_path):
+def test_a_repeat_keeps_its_large_result_after_the_first_run_has_expired(keeper, tmp_path):
     desk, pay = keeper, spec(dedupe=True)
     (first,) = desk.start(pay, conversation_id="c")
     desk.work(first, LARGE)
     desk.end_runs()
-    desk.fire("purge", first.partition(".")[0])
-    desk.folders.delete_unused()
     (repeat,) = desk.start(pay, conversation_id="c")
     desk.claim(repeat)
-    let_holds_end(desk)  # The entry has expired too, but the repeat's run has not.
+    desk.fire("purge", first.partition(".")[0])
+    let_holds_end(desk)
     assert desk.call(repeat).result == TEXT
     desk.end_runs()
     desk.fire("purge", repeat.partition(".")[0])
@@ -184,15 +184,19 @@ def test_a_result_waits_for_a_store_that_is_away_and_a_deleted_value_says_so(
 @pytest.mark.parametrize("kind", ["store", "database"])
 def test_a_process_with_another_store_or_database_or_none_is_refused(keeper, url, storage, kind):
     setting = f"{kind}_url"
+
+    def start(value):
+        with ExitStack() as cleanup:
+            cleanup.push(Desk(url, **storage | {setting: value})).__enter__()
+
     for value, words in ((None, "is not set"), (storage[setting] + "2", "is not the one")):
-        desk = Desk(url, **storage | {setting: value})
-        with pytest.raises(Outdated, match=f"{words}") as refusal:
-            desk.__enter__()
-        desk.__exit__()
+        with pytest.raises(ToolrelayError, match=words) as refusal:
+            start(value)
         assert f"TOOLRELAY_{setting.upper()}" in str(refusal.value)
 
 
-def test_a_ledger_with_data_waits_for_migrate_and_then_moves_its_runs(desk, url, storage, tmp_path):
+def test_a_ledger_with_data_waits_for_migrate_before_it_uses_a_store(desk, url, storage, tmp_path):
+    del storage["database_url"]
     file, (id,) = upload(desk, tmp_path, b"from before"), desk.start(spec())
     desk.work(id, LARGE)
     desk.end_runs()

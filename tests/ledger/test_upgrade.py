@@ -141,7 +141,6 @@ def test_a_command_shuts_out_no_process(desk, url, work):
     ("settings", "kind", "words"),
     [
         ({"redis_allow_data_loss": False}, Unfit, "can forget writes"),
-        ({"database_url": None}, ToolrelayError, "TOOLRELAY_DATABASE_URL is not set"),
         ({"store_url": None}, ToolrelayError, "TOOLRELAY_STORE_URL is not set"),
         ({"database_url": "sqlite:///{}/other"}, ToolrelayError, "is not the one"),
         ({"store_url": "file://{}/other"}, ToolrelayError, "is not the one"),

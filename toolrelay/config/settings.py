@@ -26,6 +26,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     lease_seconds: float = Field(default=10, ge=0.5, le=3600)
     retention_seconds: float = Field(default=7 * 86400, ge=1, le=3650 * 86400)
+    idempotency_cache_seconds: float = Field(default=3600, ge=5)
     audit_and_usage_days: float = Field(default=400, ge=1, le=36500)
     redis_start_seconds: float = Field(default=60, ge=0)
 

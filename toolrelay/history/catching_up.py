@@ -63,8 +63,7 @@ class CatchUp:
         state = await self._run(_READ_RESTART)
         if state.mark == self._archived_mark and not state.is_due:
             return
-        if (archive := await self._history.archive()) is None:
-            return
+        archive = self._history.archive
         archived, server = await archive.read_mark(), state.server
         found = await self._run(_COMPARE_MARKS, archived=archived, server=server)
         if behind := found.behind:
@@ -113,6 +112,9 @@ class CatchUp:
     async def _take_effect(self, archive: "Archive", run_id: str, place: int) -> None:
         effect = await archive.read_effect(run_id, place)
         if effect is None or "duplicate_of" in (call := from_json(effect.call)):
+            return
+        if "ended_at" not in call:  # Restoring its run ends it: see lua/restarts/orphans.lua.
+            await self._history.restore_if_kept(run_id)
             return
         await self._run("take_effect", **effect._asdict())
         if call.get("in_doubt"):

@@ -32,13 +32,10 @@ class Version(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """An archived call that left a dedupe entry or a doubt, and its run. The first two are JSON."""
+    """An archived call that left a dedupe entry or a doubt, and its run. Both are JSON."""
 
     run: str
     call: str
-    arguments: str | None
-    content: str | None
-    result: str | None
 
 
 def size_of_piece(piece: Piece) -> int:

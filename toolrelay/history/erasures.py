@@ -1,12 +1,15 @@
 """Erasures, as callers ask for them and read them. eraser.py carries them out."""
 
 import secrets
+from datetime import UTC, datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
 from ..records import Customer, Erasure, Viewer
 from ..redis.errors import not_found
-from ..redis.scripts import Scripts, pairs
+from .finder import History
+from .journal import Journal
 
 
 class ErasureFilter(BaseModel):
@@ -20,24 +23,58 @@ class ErasureFilter(BaseModel):
     """Seconds. This takes only runs that have ended, and leaves their forks and continuations."""
 
 
+Stage = Literal["redis", "archive", "uploads", "audit", "done"]
+
+
+class Progress(BaseModel):
+    stage: Stage = "redis"
+    """Where it is searching."""
+    cursor: str | None = None
+    """How far it has come there."""
+    runs: list[str] = []
+    """Found, and not yet erased."""
+    folders: dict[str, bool] = {}
+    """Those of the store that it has yet to clear. True if one goes even though others use it."""
+    erased: int = 0
+    files: int = 0
+
+
+class StoredErasure(BaseModel):
+    """A row of the archive. Times are milliseconds on Redis's clock."""
+
+    id: str
+    wanted: ErasureFilter
+    created_at: int
+    completed_at: int | None = None
+    progress: Progress = Progress()
+    claims: int = 0
+    """How often an orchestrator has taken it. Only the latest may save its progress."""
+
+
 class Erasures:
-    def __init__(self, scripts: Scripts) -> None:
-        self._scripts = scripts
+    def __init__(self, history: History, journal: Journal) -> None:
+        self._history = history
+        self._journal = journal
 
     async def create(self, wanted: ErasureFilter, *, by: str) -> Erasure:
-        erasure_id = f"erasure_{secrets.token_hex(10)}"
-        given = wanted.model_dump(exclude_none=True)
-        await self._scripts.run("create_erasure", id=erasure_id, wanted=given, by=by)
+        erasure_id, now = f"erasure_{secrets.token_hex(10)}", await self._history.now()
+        await self._journal.catch_up(most=2)  # So that the audit log stays in order.
+        erasure = StoredErasure(id=erasure_id, wanted=wanted, created_at=now)
+        await self._history.archive.add_erasure(erasure, by)
         return Erasure(id=erasure_id, status="running")
 
     async def read(self, erasure_id: str, *, viewer: Viewer) -> Erasure:
-        flat, runs = await self._scripts.run("read_erasure", id=erasure_id)
-        fields = pairs(flat)
-        wanted = ErasureFilter.model_validate_json(fields["wanted"]) if fields else None
-        if not wanted or viewer not in (
-            wanted.tenant,
-            Customer(wanted.tenant, wanted.customer or ""),
+        found = await self._history.archive.read_erasure(erasure_id)
+        if not found or viewer not in (
+            found.wanted.tenant,
+            Customer(found.wanted.tenant, found.wanted.customer or ""),
         ):
             raise not_found("erasure")
-        status = "completed" if "completed_at" in fields else "running"
-        return Erasure.model_validate({"runs": runs, **fields, "id": erasure_id, "status": status})
+        ended = found.completed_at
+        return Erasure(
+            id=erasure_id,
+            status="running" if ended is None else "completed",
+            runs=found.progress.erased,
+            files=found.progress.files,
+            completed_at=None if ended is None else datetime.fromtimestamp(ended / 1000, UTC),
+        )

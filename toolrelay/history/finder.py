@@ -4,6 +4,7 @@ A run is in the archive before it leaves Redis. So a reader who asks Redis first
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
@@ -11,10 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 from ..records import Customer, Viewer
 from ..records.filters import CallFilter, ListFilter, RunFilter
 from ..records.ids import new_token
+from ..redis.clock import read_time
 from ..redis.errors import NotFound, Unavailable
 from ..redis.replies import Reply, Script
 from ..redis.scripts import Scripts
-from ..store.storage import Storage
 from ..store.values import size_of
 from .rows import READ_CALL, CallRow, RunRow
 
@@ -52,22 +53,25 @@ class Ask(Protocol):
 
 
 class History:
-    def __init__(self, scripts: Scripts, storage: Storage, archive: "Archive | None") -> None:
+    def __init__(self, scripts: Scripts, archive: "Archive | None") -> None:
         self._scripts = scripts
-        self._storage = storage
         self._archive = archive
 
-    async def archive(self) -> "Archive | None":
-        return self._archive if await self._storage.is_in_use_now("database") else None
+    @property
+    def archive(self) -> "Archive":
+        assert self._archive is not None, "Only an orchestrator's ledger has the archive."
+        return self._archive
+
+    async def now(self) -> int:
+        """Redis's clock, in milliseconds."""
+        return await read_time(self._scripts)
 
     async def read(self, reading: Callable[[Ask], Awaitable[_Answer]]) -> _Answer:
         """A reading of several pages starts again if the run moves in the middle of it."""
         try:
             return await reading(self._scripts.show)
         except NotFound:
-            if (archive := await self.archive()) is None:
-                raise
-        return await reading(archive.ask)
+            return await reading(self.archive.ask)
 
     async def ask(self, query: Script[Reply], /, **arguments: object) -> Reply:
         return await self.read(lambda ask: ask(query, **arguments))
@@ -84,8 +88,8 @@ class History:
                 return [], None
             wanted, viewer = replace(wanted, customer=viewer.id), viewer.tenant
         rows, following = await self._scan(query, wanted, viewer)
-        if not _is_only_in_redis(wanted) and (archive := await self.archive()):
-            older, beyond = await archive.ask(query, wanted=wanted, tenant=viewer)
+        if not _is_only_in_redis(wanted):
+            older, beyond = await self.archive.ask(query, wanted=wanted, tenant=viewer)
             # Each list is complete only down to its own cursor.
             following = max(following or "", beyond or "") or None
             merged = {_place(row): row for row in (*older, *rows)}
@@ -115,24 +119,28 @@ class History:
     async def change_call(self, command: str, id: str, tenant: Viewer, **more: object) -> CallRow:
         """Run a command on a call. If its run is archived, bring that back first."""
         for _ in range(_MAX_RESTORES):
-            try:
+            with suppress(NotFound):
                 return await self._scripts.run(_on_call(command), id=id, tenant=tenant, **more)
-            except NotFound:
-                if (archive := await self.archive()) is None:
-                    raise
-            await archive.ask(READ_CALL, id=id, tenant=tenant)
+            await self.archive.ask(READ_CALL, id=id, tenant=tenant)
             await self.restore(id.partition(".")[0])
         raise Unavailable("This call's run is on its way to the archive: try again.")
 
+    async def restore_if_kept(self, run_id: str) -> bool:
+        """False if the run has expired or been erased."""
+        try:
+            await self.restore(run_id)
+        except NotFound:
+            return False
+        return True
+
     async def restore(self, run_id: str) -> None:
         """See lua/history/restoring.lua. Raises `NotFound` if the archive does not have the run."""
-        assert self._archive is not None
         begun = await self._scripts.run(_BEGIN_RESTORE, id=run_id, token=new_token())
         nonce, events = new_token(), 0
-        row, expires_at = await self._archive.ask(_READ_HEAD, id=run_id)
+        row, expires_at = await self.archive.ask(_READ_HEAD, id=run_id)
         fields = [text for field in row._asdict().items() if field[1] is not None for text in field]
         await self._scripts.run("stage_run", nonce=nonce, kind="run", values=fields)
-        async for piece in self._archive.pieces(run_id):
+        async for piece in self.archive.pieces(run_id):
             kind = "run" if piece.kind in ("calls", "fields") else piece.kind
             values = _call_fields(piece.values) if piece.kind == "calls" else piece.values
             await self._scripts.run("stage_run", nonce=nonce, kind=kind, values=values, at=events)

@@ -48,8 +48,7 @@ class Folders:
         # Redis is asked first, since a run is in the archive before it leaves Redis.
         unused, condemned = await self._scripts.run(_FIND_UNUSED_FOLDERS)
         if unused:
-            archive = await self._history.archive()
-            used = await archive.folders_in_use([name for name, _ in unused]) if archive else ()
+            used = await self._history.archive.folders_in_use([name for name, _ in unused])
             found = [[name, held_until, name in used] for name, held_until in unused]
             condemned += await self._scripts.run(_CONDEMN_FOLDERS, folders=found)
         for folder in condemned:

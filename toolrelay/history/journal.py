@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ..records import AuditPage, UsagePage, Viewer
 from ..records.filters import AuditFilter
 from ..redis.clock import read_time
-from ..redis.errors import Conflict
 from ..redis.replies import Script
 from ..redis.scripts import Scripts
 from .finder import History
-
-if TYPE_CHECKING:
-    from .archive import Archive
 
 _MANY = 500
 
@@ -43,12 +39,10 @@ class Journal:
 
     async def copy_some(self) -> bool:
         """Give the archive the oldest entries. True if there may be many more."""
-        if (archive := await self._history.archive()) is None:
-            return False
         _, entries = await self._scripts.run(_READ_JOURNAL)
         if not entries:
             return False
-        await archive.take_journal(entries)
+        await self._history.archive.take_journal(entries)
         await self._scripts.run("trim_journal", last=entries[-1].id)
         return len(entries) >= _MANY
 
@@ -63,8 +57,8 @@ class Journal:
         return min([now, *(entry.at for entry in oldest)])
 
     async def expire(self) -> bool:
-        archive, days = await self._history.archive(), self._scripts.settings.audit_and_usage_days
-        return await archive.expire_journal(await self._now(), days) if archive else False
+        days = self._scripts.settings.audit_and_usage_days
+        return await self._history.archive.expire_journal(await self._now(), days)
 
     async def usage(
         self,
@@ -77,9 +71,9 @@ class Journal:
         limit: int = 1000,
         cursor: str | None = None,
     ) -> UsagePage:
-        archive, skip = await self._archive("Usage"), int(cursor or 0)
+        skip = int(cursor or 0)
         complete_until = await self.catch_up(most=2)
-        rows = await archive.read_usage(
+        rows = await self._history.archive.read_usage(
             viewer=viewer,
             customer=customer,
             group_by=group_by,
@@ -96,17 +90,9 @@ class Journal:
         )
 
     async def audit(self, wanted: AuditFilter, *, viewer: Viewer) -> AuditPage:
-        archive = await self._archive("The audit log")
         await self.catch_up(most=2)  # So that whoever has just decided finds the entry.
-        entries, following = await archive.read_audit(wanted, viewer)
+        entries, following = await self._history.archive.read_audit(wanted, viewer)
         return AuditPage(entries=entries, next=following)
 
     async def _now(self) -> datetime:
         return datetime.fromtimestamp(await read_time(self._scripts) / 1000, UTC)
-
-    async def _archive(self, what: str) -> "Archive":
-        if archive := await self._history.archive():
-            return archive
-        raise Conflict(
-            f"{what} needs a database: set TOOLRELAY_DATABASE_URL, and run `toolrelay migrate`."
-        )

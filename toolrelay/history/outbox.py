@@ -19,10 +19,6 @@ It is longer than `REPLAY_SECONDS`, so a request to start a run is never replaye
 """
 
 
-class StillOpen(Exception):
-    """The run has a doubt, or an attempt whose result may yet arrive, so it stays in Redis."""
-
-
 @dataclass(frozen=True, slots=True)
 class Head:
     """The start of a run's copy. The copy is good if the run still has this version afterwards."""
@@ -30,7 +26,7 @@ class Head:
     state: dict[str, Any]
     row: RunRow
     expires_at: int | None
-    """None if something is under way."""
+    """None if it has not ended."""
     fields: list[str]
     cursor: str | None
 
@@ -67,15 +63,12 @@ class Outbox:
         return Head(row.parse_state(), row, expires_at, fields, cursor)
 
     async def pieces(self, head: Head) -> AsyncIterator[Piece]:
-        """Raises `StillOpen`, or `NotFound` if the run has left meanwhile."""
+        """Raises `NotFound` if the run has left meanwhile."""
         run, run_id = self._scripts.run, head.state["id"]
         start: object = None
         while True:
             _, rows, start, _, transcript = await run(READ_RUN, id=run_id, start=start)
-            rows = [row for row in rows if row.state]
-            if any(_is_open(row.parse_state()) for row in rows):
-                raise StillOpen
-            yield Piece("calls", rows)
+            yield Piece("calls", [row for row in rows if row.state])
             if not start:
                 break
 
@@ -103,11 +96,6 @@ class Outbox:
 
     async def drop(self, runs: Sequence[tuple[str, int, bool]]) -> None:
         """Each is an id, the version that was read, and whether the archive now has it."""
+        key_life = ms(self._scripts.settings.idempotency_cache_seconds)
         while runs:
-            runs = runs[await self._scripts.run(_DROP_RUNS, runs=runs) :]
-
-
-def _is_open(call: dict[str, Any]) -> bool:
-    return bool(call.get("in_doubt")) or any(
-        "reported" not in attempt for attempt in call.get("attempts", ())
-    )
+            runs = runs[await self._scripts.run(_DROP_RUNS, runs=runs, key_life=key_life) :]

@@ -17,6 +17,7 @@ from ..history.folders import Folders
 from ..history.journal import Journal
 from ..history.long_stats import LongStats
 from ..history.outbox import Outbox
+from ..history.requests import ArchiveRequests
 from ..redis.clock import read_time
 from ..redis.durability import Durability, read_durability, require_durable
 from ..redis.health import check_redis, read_memory, wait_for_redis
@@ -63,26 +64,25 @@ class Ledger:
         self._scripts = scripts = Scripts(settings)
         self._following: asyncio.Task[None] | None = None
         self.store: Store | None = None
-        self.archive: Archive | None = None
         if "store" in uses and settings.store_url:
             self.store = open_store(settings.store_url.get_secret_value())
-        if "database" in uses and settings.database_url:
-            self.archive = _open_archive(settings.database_url.get_secret_value())
-        backings: dict[str, Backing | None] = {"store": self.store, "database": self.archive}
+        self._archive = _open_archive(settings.require_database()) if "database" in uses else None
+        backings: dict[str, Backing | None] = {"store": self.store, "database": self._archive}
         self.storage = Storage(scripts, {kind: backings[kind] for kind in uses})
         self.outages = Outages(scripts, backings)
         self.upgrade = Upgrade(scripts, self.storage)
 
         values = Values(scripts, self.storage, self.store)
-        history = History(scripts, self.storage, self.archive)
+        self.history = history = History(scripts, self._archive)
         self.files = Files(scripts, self.storage, self.store)
         self.folders = Folders(scripts, self.storage, self.store, history)
         self.journal = Journal(scripts, history)
-        self.erasures = Erasures(scripts)
+        self.erasures = Erasures(history, self.journal)
         self._rewrites = Rewrites(scripts)
         self.eraser = Eraser(scripts, self.store, history, self.journal, self._rewrites)
         self.catch_up = CatchUp(scripts, history)
         self.outbox = Outbox(scripts)
+        self.archive_requests = ArchiveRequests(scripts, history)
         self.runs = Runs(scripts, history, values)
         self.run_lookup = RunLookup(scripts)
         self.toolsets = Toolsets(scripts, history)
@@ -93,7 +93,7 @@ class Ledger:
         self.catalog = Catalog(scripts)
         self.stats = Stats(scripts)
         self.long_stats = LongStats(self.stats, history)
-        self.webhooks = Webhooks(scripts)
+        self.webhooks = Webhooks(scripts, history)
 
     async def __aenter__(self) -> Self:
         try:
@@ -112,8 +112,12 @@ class Ledger:
             self.store.close()
         await self._rewrites.close()
         await self._scripts.close()
-        if self.archive:
-            self.archive.close()
+        if self._archive:
+            self._archive.close()
+
+    @property
+    def archive(self) -> "Archive":
+        return self.history.archive
 
     async def ping(self) -> None:
         """Raises `Unavailable` unless Redis would take a write now."""

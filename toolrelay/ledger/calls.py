@@ -94,7 +94,7 @@ class Calls:
     ) -> Call:
         # What is said of a repeat is said of the call that it repeats, which may be archived.
         source = (await self.read(call_id, tenant=tenant)).duplicate_of
-        if source and await self._history.archive():
+        if source:
             with suppress(NotFound):
                 await self._history.change_call(READ_CALL, source, tenant)
         return await self._on_call(

@@ -1,5 +1,6 @@
 """Runs, as callers start, read and cancel them."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,7 +33,7 @@ from ..records import (
     needs_person,
 )
 from ..records.filters import RunFilter
-from ..redis.errors import Backlogged, Full, KeyReused, NotFound
+from ..redis.errors import Backlogged, Full, KeyReused, NotFound, Unavailable
 from ..redis.replies import Script, pairs
 from ..redis.rows import decode_readable, decode_rows
 from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms, present
@@ -183,6 +184,7 @@ class Runs:
         """Admit a run and give its id, or that of the first run under the same idempotency key."""
         settings = self._scripts.settings
         keys = run.idempotency.digests(run.tenant) if run.idempotency else None
+        lasting = run.idempotency if run.idempotency and not run.idempotency.automatic else None
         owner = Owner(run.tenant, run.customer, run.id)
         writes = self._values.writes(owner)
         plan = writes.keep(run.plan.encode())
@@ -194,6 +196,8 @@ class Runs:
         if writes.pending:
             folders.add(owner.folder)
             await self._values.write(writes)
+        if lasting and (first := await self.find(run.tenant, lasting)):
+            return first
         reply = await self._scripts.run(
             _CREATE_RUN,
             run=present(
@@ -217,6 +221,7 @@ class Runs:
                 token_limit=run.plan.max_total_tokens,
                 fail_fast=run.fail_fast or None,
                 idempotency=keys and keys[0],
+                request_digest=lasting and lasting.request,
                 automatic_key=(run.idempotency and run.idempotency.automatic) or None,
                 webhook_host=run.webhook and run.webhook.host,
             ),
@@ -252,8 +257,19 @@ class Runs:
         return reply.id
 
     async def find(self, tenant: str, idempotency: Idempotency) -> str | None:
-        """The id of the run that was started under this key, if any."""
-        run_id, request = await self._scripts.run(_FIND_RUN, keys=idempotency.digests(tenant))
+        """The id of the run that was started under this key, if any.
+
+        Redis keeps a key for a while after the archive has it. So if neither has the key now,
+        create_run.lua will still see any run that takes it in the next moments.
+        """
+        keys = idempotency.digests(tenant)
+        run_id, request = await self._scripts.run(_FIND_RUN, keys=keys)
+        if run_id is None and not idempotency.automatic:
+            try:
+                async with asyncio.timeout(self._scripts.settings.idempotency_cache_seconds / 2):
+                    run_id, request = await self._history.archive.ask(_FIND_RUN, keys=keys)
+            except TimeoutError:
+                raise Unavailable("The database is too slow to look up this key.") from None
         if run_id is not None and request != idempotency.request:
             raise _key_reused()
         return run_id

@@ -48,8 +48,8 @@ class Toolsets:
         """None if it is gone, as after an eviction."""
         if (toolset := self._known.get(key)) is None:
             [text] = await self._scripts.run(_READ_TOOLSET, digest=key)
-            if text is None and (archive := await self._history.archive()):
-                [text] = await archive.ask(_READ_TOOLSET, digest=key)
+            if text is None:
+                [text] = await self._history.archive.ask(_READ_TOOLSET, digest=key)
             if text is None:
                 return None
             toolset = Toolset({spec.name: spec for spec in _SPECS.validate_json(text)})

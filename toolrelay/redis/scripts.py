@@ -30,9 +30,8 @@ from .replies import pairs as pairs
 from .shown import READS, latest_shown
 
 FULL = (
-    "Redis is near its memory limit. Raise its `maxmemory`, delete old runs with "
-    "`toolrelay erase --older-than 1d`, or move ended runs out of it: set TOOLRELAY_DATABASE_URL "
-    "and run `toolrelay migrate`."
+    "Redis is near its memory limit. `toolrelay doctor` shows whether ended runs are reaching the "
+    "database. Raise its `maxmemory`, or keep files out of it: set TOOLRELAY_STORE_URL."
 )
 ADMIT_BELOW_MEMORY_SHARE = 0.8
 """The rest is for the runs already accepted to finish in."""

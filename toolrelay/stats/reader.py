@@ -18,14 +18,15 @@ from .counters import Counters
 from .models import ModelState
 
 _TOOLS_AT_ONCE = 50
-MAX_WINDOW_SECONDS = 86400
+MAX_WINDOW_SECONDS = 900
+"""What Redis can answer alone. history/long_stats.py has longer windows."""
 UNKNOWN_TOOL = "(unknown)"
 """The one series for every name that a model invents."""
 
 
 class ToolsSince(NamedTuple):
     since: datetime
-    """Rounded down to a second, or to a minute if it is over a quarter of an hour ago."""
+    """Rounded down to a second; beyond 15 minutes to a minute, and beyond a day to an hour."""
     tools: list[ToolStats]
 
 
@@ -72,11 +73,17 @@ class QueueUser(NamedTuple):
     ready: int
 
 
+class Counted(NamedTuple):
+    steps: list[Counters]
+    open_since: int
+    """Steps of whole minutes hold nothing from before this second. The archive has that."""
+    last_at: int
+    """The second of the tool's latest count."""
+
+
 class Growth(NamedTuple):
     runs: int
     """How many Redis holds."""
-    recent_runs: int
-    """How many of those began lately."""
     waiting: int
     """How many wait to be archived."""
     behind_seconds: float
@@ -87,6 +94,7 @@ class _ToolHistory(NamedTuple):
     name: str
     totals: dict[str, str]
     snapshots: list[str | None]
+    open_since: int
 
 
 class _History(NamedTuple):
@@ -94,9 +102,13 @@ class _History(NamedTuple):
     tools: list[_ToolHistory]
 
 
+class _EndedMinutes(NamedTuple):
+    starts: list[int]
+    levels: list[str]
+
+
 class _Growth(NamedTuple):
     runs: int
-    recent_runs: int
     waiting: int
     behind_ms: int
 
@@ -154,6 +166,12 @@ _READ_DAMAGE = Script("read_damage", list[str])
 _READ_MODELS = Script("read_models", list[_ModelRow])
 _READ_QUEUE_USERS = Script("read_queue_users", list[_UserRow])
 _READ_QUEUES = Script("read_queues", _Queues)
+_FIND_ENDED_MINUTES = Script("find_ended_minutes", list[str])
+_READ_ENDED_MINUTES = Script("read_ended_minutes", _EndedMinutes)
+
+
+def _level(snapshot: str) -> Counters:
+    return Counters.parse(pairs(from_json(snapshot) or []))
 
 
 class Stats:
@@ -175,26 +193,38 @@ class Stats:
     async def _read(
         self, window: int, *, points: int, tool: str | None
     ) -> tuple[list[datetime], dict[str, list[ToolStats]]]:
-        edges, steps = await self.counts(window=window, points=points, tool=tool)
-        series = {name: [step.tool_stats(name) for step in own] for name, own in steps.items()}
+        edges, counted = await self.counts(window=window, points=points, tool=tool)
+        series = {name: [s.tool_stats(name) for s in own.steps] for name, own in counted.items()}
         return [datetime.fromtimestamp(edge, UTC) for edge in edges], series
 
-    async def counts(self, **wanted: object) -> tuple[list[int], dict[str, list[Counters]]]:
+    async def counts(self, **wanted: object) -> tuple[list[int], dict[str, Counted]]:
         """The edges of some steps, the last being now, and what each tool counted in each step."""
         edges, rows = await self._scripts.run(_READ_STATS, **wanted)
-        steps = {}
-        for name, totals, snapshots in rows:
+        counted = {}
+        for name, totals, snapshots, open_since in rows:
             now = Counters.parse(totals)
             # With no snapshot since an edge, nothing has been counted since.
-            levels = [Counters.parse(pairs(from_json(s) or [])) if s else now for s in snapshots]
-            steps[name] = [b - a for a, b in pairwise([*levels, now])]
-        return edges, steps
+            levels = [_level(snapshot) if snapshot else now for snapshot in snapshots]
+            steps = [later - earlier for earlier, later in pairwise([*levels, now])]
+            last_at = totals.get("at", "")
+            counted[name] = Counted(steps, open_since, int(last_at) if last_at.isdecimal() else 0)
+        return edges, counted
 
-    async def growth(self, *, recent_seconds: int = 0) -> Growth:
-        runs, recent, waiting, behind = await self._scripts.run(
-            _READ_GROWTH, seconds=recent_seconds
-        )
-        return Growth(runs, recent, waiting, behind / 1000)
+    async def tools_with_ended_minutes(self) -> list[str]:
+        return await self._scripts.run(_FIND_ENDED_MINUTES)
+
+    async def ended_minutes(self, tool: str) -> dict[int, Counters]:
+        """Some of the oldest that Redis still has, by their first second."""
+        starts, levels = await self._scripts.run(_READ_ENDED_MINUTES, tool=tool)
+        steps = (later - earlier for earlier, later in pairwise(map(_level, levels)))
+        return dict(zip(starts, steps, strict=True))
+
+    async def drop_minutes(self, tool: str, last: int) -> None:
+        await self._scripts.run("drop_minutes", tool=tool, last=last)
+
+    async def growth(self) -> Growth:
+        runs, waiting, behind = await self._scripts.run(_READ_GROWTH)
+        return Growth(runs, waiting, behind / 1000)
 
     async def totals(self) -> Totals:
         tools, models, runs, gauges = await self._scripts.run(_READ_TOTALS)

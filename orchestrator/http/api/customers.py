@@ -50,7 +50,7 @@ async def read_audit(
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> AuditPage:
-    """Who decided what, newest first. It outlives the runs, and needs a database."""
+    """Who decided what, newest first. It outlives the runs."""
     wanted = AuditFilter(
         customer=customer,
         action=action,

@@ -38,9 +38,7 @@ async def read_stats(
     request: KeyedRequest,
     window: Annotated[
         int,
-        Query(
-            ge=1, le=MAX_LONG_WINDOW_SECONDS, description="Seconds. Over a day needs a database."
-        ),
+        Query(ge=1, le=MAX_LONG_WINDOW_SECONDS, description="Seconds."),
     ] = 300,
 ) -> Stats:
     """Each tool's figures across the fleet, worst first."""

@@ -118,24 +118,19 @@ def migrate(
         ),
     ] = False,
 ) -> None:
-    """Let a Redis that has data take up the store and the database.
+    """Let a Redis that has data take up the store.
 
-    First give every orchestrator and worker TOOLRELAY_STORE_URL, and every orchestrator
-    TOOLRELAY_DATABASE_URL. Any that lacks them stops. The others go on, with no restart.
+    First give every orchestrator and worker TOOLRELAY_STORE_URL. Any that lacks it stops, and the
+    others go on with no restart. Run this with an orchestrator's settings.
     """
     import asyncio
 
     from ...config.settings import load_settings
-    from ...errors import ToolrelayError
     from ...ledger.upgrades.command import adopt
     from ...telemetry.logs import configure_logging
 
     settings = load_settings()
     configure_logging(settings)
-    if not (settings.store_url or settings.database_url):
-        raise ToolrelayError("Set TOOLRELAY_STORE_URL, TOOLRELAY_DATABASE_URL or both first.")
     addresses = asyncio.run(adopt(settings, take_over=take_over))
     for kind, address in addresses.items():
         typer.echo(f"This Redis now belongs with the {kind} at {address}")
-    if "database" in addresses:
-        typer.echo("The orchestrators move ended runs there. `toolrelay doctor` shows how far.")

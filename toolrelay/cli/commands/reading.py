@@ -168,7 +168,7 @@ def stats(
         typer.Option(
             parser=seconds,
             metavar="TIME",
-            help="How far back to look, up to 1d, or 90d with a database.",
+            help="How far back to look, up to 90d.",
             show_default="5m",
         ),
     ] = 300,

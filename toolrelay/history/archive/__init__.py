@@ -16,11 +16,12 @@ from ...records.filters import AuditFilter
 from ...redis.replies import Reply, Script
 from ...store.backing import Backing
 from ..copies import Copy, Effect, Piece, Version
+from ..erasures import StoredErasure
 from ..rows import READ_RUN
-from . import erasing, hours, journal, ownership, restores, saving, schema
+from . import counts, erasing, erasure_rows, journal, ownership, restores, saving, schema
 from .database import address_of, is_read_only, open_engine, reading, writing
 from .queries import QUERIES, read_piece
-from .tables import folders
+from .tables import folders, hours, minutes
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -118,11 +119,30 @@ class Archive(Backing):
     ) -> tuple[list[AuditEntry], str | None]:
         return await self.read(journal.read_audit, wanted, viewer)
 
-    async def find_to_erase(self, cursor: str, **wanted: Any) -> tuple[list[str], str | None]:
-        return await self.read(erasing.find, cursor, **wanted)
+    async def add_erasure(self, erasure: StoredErasure, by: str) -> None:
+        await self._in_transaction(lambda c: journal.add_erasure(c, erasure, by), _READ_SECONDS)
 
-    async def find_children(self, run_ids: Sequence[str]) -> list[str]:
-        return await self.read(erasing.find_children, run_ids)
+    async def read_erasure(self, erasure_id: str) -> StoredErasure | None:
+        return await self.read(erasure_rows.read, erasure_id)
+
+    async def claim_erasure(self, now: int, hold: int) -> StoredErasure | None:
+        """It reads first, so that an idle fleet writes nothing."""
+        is_due = await self.read(erasure_rows.find_due, now)
+        return await self.write(erasure_rows.claim, now, hold) if is_due else None
+
+    async def save_erasure(self, erasure: StoredErasure, due_at: int) -> bool:
+        return await self.write(erasure_rows.save, erasure, due_at)
+
+    async def finish_erasure(self, erasure_id: str, now: int) -> None:
+        await self.write(erasure_rows.finish, erasure_id, now)
+
+    async def find_to_erase(
+        self, cursor: str, limit: int, **wanted: Any
+    ) -> tuple[list[str], str | None]:
+        return await self.read(erasing.find, cursor, limit, **wanted)
+
+    async def find_children(self, run_ids: Sequence[str], limit: int) -> list[str]:
+        return await self.read(erasing.find_children, run_ids, limit)
 
     async def folders_of(self, run_ids: Sequence[str]) -> list[str]:
         return await self.read(erasing.folders_of, run_ids)
@@ -133,24 +153,30 @@ class Archive(Backing):
     async def blank_audit_of_runs(self, run_ids: Sequence[str]) -> None:
         await self.write(erasing.blank_audit_of_runs, run_ids)
 
-    async def blank_audit(self, **wanted: Any) -> None:
-        await self.write(erasing.blank_audit, **wanted)
+    async def blank_audit(self, **wanted: Any) -> str | None:
+        return await self.write(erasing.blank_audit, **wanted)
 
     async def empty_log(self) -> None:
         await self.read(erasing.empty_log)
 
-    async def hours_closed_until(self) -> int:
-        return await self.read(hours.closed_until)
+    async def add_minutes(self, periods: counts.Periods) -> None:
+        await self.write(counts.add_minutes, periods)
 
-    async def close_hours(
-        self, counts: Mapping[str, Mapping[int, hours.Counts]], *, since: int, until: int
-    ) -> None:
-        await self.write(hours.close, counts, since, until)
+    async def hours_closed_until(self) -> int:
+        return await self.read(counts.closed_until)
+
+    async def close_hours(self, periods: counts.Periods, *, since: int, until: int) -> None:
+        await self.write(counts.close_hours, periods, since, until)
+
+    async def count_minutes(
+        self, edges: Mapping[str, Sequence[int]]
+    ) -> dict[str, list[counts.Counts]]:
+        return await self.read(counts.count, minutes, edges)
 
     async def count_hours(
-        self, tools: Sequence[str], edges: Sequence[int]
-    ) -> dict[str, list[hours.Counts]]:
-        return await self.read(hours.count, tools, edges)
+        self, edges: Mapping[str, Sequence[int]]
+    ) -> dict[str, list[counts.Counts]]:
+        return await self.read(counts.count, hours, edges)
 
     async def read_mark(self) -> int:
         return await self.read(restores.read_mark)

@@ -10,22 +10,24 @@ from .queries import equal
 from .saving import delete_runs
 from .tables import audit, erased, folders, runs
 
-_PAGE = 500
+_AUDIT_PAGE = 500
 _TOMBSTONE_SECONDS = 7 * 86400
 
 
 def find(
-    connection: Connection, /, cursor: str, **wanted: str | None
+    connection: Connection, /, cursor: str, limit: int, *, by_age: bool, **wanted: str | None
 ) -> tuple[list[str], str | None]:
     """The ids of some runs before this position, and the cursor to go on from."""
     where = [*equal(runs, **wanted), runs.c.position < int(cursor)]
-    newest = select(runs.c.id, runs.c.position).where(*where).order_by(runs.c.position.desc())
-    rows = connection.execute(newest.limit(_PAGE)).all()
-    return [row.id for row in rows], f"{rows[-1].position:016}" if len(rows) == _PAGE else None
+    newest = select(runs.c.id, runs.c.position, runs.c.is_open).where(*where)
+    rows = connection.execute(newest.order_by(runs.c.position.desc()).limit(limit)).all()
+    found = [row.id for row in rows if not (by_age and row.is_open)]
+    return found, f"{rows[-1].position:016}" if len(rows) == limit else None
 
 
-def find_children(connection: Connection, run_ids: Sequence[str]) -> list[str]:
-    return list(connection.scalars(select(runs.c.id).where(runs.c.parent_id.in_(run_ids))))
+def find_children(connection: Connection, run_ids: Sequence[str], limit: int) -> list[str]:
+    children = select(runs.c.id).where(runs.c.parent_id.in_(run_ids))
+    return list(connection.scalars(children.limit(limit)))
 
 
 def folders_of(connection: Connection, run_ids: Sequence[str]) -> list[str]:
@@ -52,12 +54,15 @@ def blank_audit(
     customer: str | None,
     conversation_id: str | None,
     cursor: str,
-) -> None:
-    """This also reaches the entries of runs that had already expired."""
+) -> str | None:
+    """One page, and the cursor to go on from. This also reaches the entries of expired runs."""
     conversation = conversation_id and digest(conversation_id)
     where = equal(audit, tenant=tenant, customer=customer, conversation=conversation)
-    where += [audit.c.position < int(cursor), audit.c.content.is_not(None)]
-    connection.execute(audit.update().where(*where).values(content=None))
+    newest = select(audit.c.position).where(*where, audit.c.position < int(cursor))
+    page = connection.scalars(newest.order_by(audit.c.position.desc()).limit(_AUDIT_PAGE)).all()
+    with_content = audit.update().where(audit.c.position.in_(page), audit.c.content.is_not(None))
+    connection.execute(with_content.values(content=None))
+    return f"{page[-1]:016}" if len(page) == _AUDIT_PAGE else None
 
 
 def empty_log(connection: Connection) -> None:

@@ -12,10 +12,21 @@ from ...jsontext import digest
 from ...records import AuditEntry, UsageRow, Viewer
 from ...records.costs import cost_counts, cost_of
 from ...records.filters import AuditFilter
+from ..erasures import StoredErasure
+from . import erasure_rows
 from .database import insert_all
 from .queries import equal, listed, visible
 from .schema import read_meta, write_meta
-from .tables import USAGE_COUNTS, USAGE_KEYS, audit, column_text, erased, usage
+from .tables import (
+    USAGE_COUNTS,
+    USAGE_KEYS,
+    audit,
+    column_text,
+    erased,
+    erasures,
+    idempotency_keys,
+    usage,
+)
 
 _DELETED_AT_ONCE = 10_000
 _ADD_UP = f"ON CONFLICT ({', '.join(USAGE_KEYS)}) DO UPDATE SET " + ", ".join(
@@ -36,6 +47,8 @@ def take(connection: Connection, entries: Sequence[Sequence[str]]) -> None:
         if kind == "audit":
             position = max(position + 1, entry["at"] * 1000)
             decisions.append(_audit_row(position, entry))
+        elif kind == "erasure":  # From lua/upgrades/migrations/move_erasures.lua.
+            erasure_rows.add(connection, StoredErasure.model_validate(entry))
         elif kind == "usage":
             day = f"{datetime.fromtimestamp(entry['at'] / 1000, UTC):%F}"
             for row in entry["rows"]:
@@ -48,6 +61,15 @@ def take(connection: Connection, entries: Sequence[Sequence[str]]) -> None:
     insert_all(connection, usage, rows, _ADD_UP)
     insert_all(connection, audit, decisions)
     write_meta(connection, "journal_taken", "{}-{}".format(*taken))
+
+
+def add_erasure(connection: Connection, erasure: StoredErasure, by: str) -> None:
+    """With its entry in the audit log."""
+    erasure_rows.add(connection, erasure)
+    about = erasure.wanted.model_dump(include={"tenant", "customer", "run_id"}, exclude_none=True)
+    entry = {"at": erasure.created_at, "action": "erase", "by": by, **about}
+    last = connection.scalar(select(func.max(audit.c.position))) or 0
+    insert_all(connection, audit, [_audit_row(max(last + 1, erasure.created_at * 1000), entry)])
 
 
 def _order(entry_id: str) -> tuple[int, ...]:
@@ -147,6 +169,8 @@ def expire(connection: Connection, now: datetime, days: float) -> bool:
     more = False
     for key, due in (
         (audit.c.position, audit.c.position < int(oldest.timestamp() * 10**6)),
+        (idempotency_keys.c.digest, idempotency_keys.c.expires_at < int(now.timestamp() * 1000)),
+        (erasures.c.id, erasures.c.expires_at < int(now.timestamp() * 1000)),
         (erased.c.run_id, erased.c.expires_at < int(now.timestamp() * 1000)),
     ):
         some = select(key).where(due).limit(_DELETED_AT_ONCE)

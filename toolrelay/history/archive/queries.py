@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, select
 from ...records import Customer, Viewer
 from ...records.filters import CallFilter, ListFilter, RunFilter
 from ...redis.errors import Conflict, not_found
-from .tables import calls, column_text, pieces, runs, toolsets
+from .tables import calls, column_text, idempotency_keys, pieces, runs, toolsets
 
 _PAGE_CHARS = 2 * 2**20
 _CALLS_PER_PAGE = 500
@@ -150,6 +150,14 @@ def set_secrets(connection: Connection, id: str, tenant: Viewer, secrets: str) -
 
 
 @_query
+def find_run(connection: Connection, keys: Sequence[str]) -> Sequence[str | None]:
+    table = idempotency_keys
+    wanted = select(table.c.digest, table.c.run_id, table.c.request).where(table.c.digest.in_(keys))
+    found = {row.digest: (row.run_id, row.request) for row in connection.execute(wanted)}
+    return next((found[key] for key in keys if key in found), (None, None))
+
+
+@_query
 def find_asked(
     connection: Connection, asked: str, answers: Sequence[str] | None, limit: int
 ) -> list[Sequence[Any]]:
@@ -181,12 +189,14 @@ def list_runs(
 def list_calls(
     connection: Connection, wanted: CallFilter, tenant: str | None
 ) -> tuple[list[Row], str | None]:
-    """No archived call is in doubt, and nobody asks here for those that are."""
+    """Redis has every call that is in doubt, so nobody asks here for those."""
     where = equal(calls, status=wanted.status, error_type=wanted.error_type, lookup_key=wanted.key)
     if wanted.failed:
         where += [*equal(calls, failed_tool=wanted.tool), calls.c.failed_tool.is_not(None)]
     else:
         where += equal(calls, tool=wanted.tool)
+    if wanted.in_doubt is False:
+        where.append(calls.c.in_doubt.is_(None))
     if wanted.failed is False:
         where.append(calls.c.failed_tool.is_(None))
     return _list(connection, calls, where, wanted, tenant)

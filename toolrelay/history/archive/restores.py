@@ -15,7 +15,8 @@ _MAY_HAVE_EFFECT = or_(
     *(
         calls.c.record.contains(f'\\"{field}\\":', autoescape=True)
         for field in ("deduped", "in_doubt", "resolution")
-    )
+    ),
+    calls.c.status.in_(("queued", "running", "awaiting_approval", "awaiting_input")),
 )
 
 
@@ -42,7 +43,7 @@ def find_outdated(connection: Connection, in_redis: Sequence[Version]) -> set[st
 
 
 def find_effects_of(connection: Connection, run_ids: Sequence[str]) -> list[tuple[str, int]]:
-    """The calls of these runs that left an entry: each as its run's id and its place."""
+    """The calls of these runs that left an entry or had not ended: as a run's id and a place."""
     wanted = select(calls.c.run_id, calls.c.place).where(calls.c.run_id.in_(run_ids))
     found = connection.execute(wanted.where(_MAY_HAVE_EFFECT).order_by(calls.c.position))
     return [(run_id, place) for run_id, place in found]
@@ -65,5 +66,4 @@ def read_effect(connection: Connection, run_id: str, place: int) -> Effect | Non
     found = connection.execute(wanted.where(runs.c.id == run_id, calls.c.place == place)).first()
     if found is None:
         return None
-    call, arguments, result, content, *_ = from_json(found[1])
-    return Effect(from_json(found[0])[0], call, arguments, content, result)
+    return Effect(from_json(found[0])[0], from_json(found[1])[0])

@@ -19,6 +19,12 @@ from .tables import column_text
 _FLUSH_CHARS = 4 * 2**20
 _RUNS_PER_EXPIRY = 500
 _CALLS_PER_EXPIRY = 10_000
+_KEYS_PER_EXPIRY = 10_000
+_NEVER = 2**52
+_REPLACE_KEY = (
+    "ON CONFLICT (digest) DO UPDATE SET run_id = excluded.run_id, request = excluded.request, "
+    "expires_at = excluded.expires_at"
+)
 
 
 class _Rows:
@@ -62,6 +68,7 @@ def save(connection: Connection, copies: Sequence[Copy]) -> None:
     for state, copy in newer:
         _add_run(rows, state, copy)
     rows.flush()
+    _keep_idempotency_keys(connection, newer)
     by_expiry = sorted(newer, key=lambda pair: pair[1].expires_at)
     for digest, copy in {s["toolset"]: copy for s, copy in by_expiry if copy.toolset}.items():
         _keep_toolset(connection, digest, copy)
@@ -72,12 +79,14 @@ def _add_run(rows: _Rows, state: dict[str, Any], copy: Copy) -> None:
     owner = {"tenant": column_text(state["tenant"]), "customer": customer and column_text(customer)}
     works_for = state.get("parent_call_id", "").partition(".")[0] or None
     fields: dict[str, str] = {}
-    place = 0
+    place, has_doubt = 0, False
     for number, (kind, values) in enumerate(copy.pieces):
         if kind == "calls":
             for row in values:
-                rows.add(tables.calls, run_id=run_id, place=place, **owner, **_call_columns(row))
-                place += 1
+                call = row.parse_state()
+                columns = _call_columns(call) | _record(row)
+                rows.add(tables.calls, run_id=run_id, place=place, **owner, **columns)
+                place, has_doubt = place + 1, has_doubt or "holds_run" in call
         elif values:
             last = from_json(values[-1])["id"] if kind == "events" else number
             record = to_json(values).decode()
@@ -92,7 +101,8 @@ def _add_run(rows: _Rows, state: dict[str, Any], copy: Copy) -> None:
         id=run_id,
         position=int(state["position"]),
         version=state.get("version", 0),
-        expires_at=copy.expires_at,
+        expires_at=_NEVER if has_doubt else copy.expires_at,
+        is_open=None if state.get("retained") else True,
         **owner,
         conversation_id=column_text(state["conversation_id"]),
         status=state["status"],
@@ -106,9 +116,8 @@ def _add_run(rows: _Rows, state: dict[str, Any], copy: Copy) -> None:
     )
 
 
-def _call_columns(row: CallRow) -> dict[str, object]:
+def _call_columns(call: dict[str, Any]) -> dict[str, object]:
     """These mirror the facets in lua/core/index.lua."""
-    call = row.parse_state()
     tool = column_text(call["tool"]) if "version" in call else UNKNOWN_TOOL
     return {
         "id": call["id"],
@@ -118,13 +127,29 @@ def _call_columns(row: CallRow) -> dict[str, object]:
         "failed_tool": tool if call["status"] in FAILURES else None,
         "error_type": column_text(call["error"]["type"]) if "error" in call else None,
         "lookup_key": re.sub(r"(?<=.)~.*", "", call["id"].partition(".")[2]),
-        **_record(row),
+        "in_doubt": call.get("in_doubt") or None,
     }
 
 
 def _record(row: RunRow | CallRow) -> dict[str, object]:
     record = to_json(row).decode()
     return {"record": record, "size": len(record)}
+
+
+def _keep_idempotency_keys(
+    connection: Connection, copies: Sequence[tuple[dict[str, Any], Copy]]
+) -> None:
+    keys = {
+        state["idempotency"]: {
+            "digest": state["idempotency"],
+            "run_id": state["id"],
+            "request": state["request_digest"],
+            "expires_at": copy.expires_at,
+        }
+        for state, copy in copies
+        if "request_digest" in state
+    }
+    insert_all(connection, tables.idempotency_keys, list(keys.values()), _REPLACE_KEY)
 
 
 def _keep_toolset(connection: Connection, digest: str, copy: Copy) -> None:
@@ -159,6 +184,9 @@ def delete_expired(connection: Connection, run_ids: Sequence[str], now: int) -> 
     due = select(runs.c.id).where(runs.c.id.in_(run_ids), runs.c.expires_at <= now)
     delete_runs(connection, list(connection.scalars(due)))
     connection.execute(tables.toolsets.delete().where(tables.toolsets.c.expires_at <= now))
+    keys = tables.idempotency_keys
+    oldest = select(keys.c.digest).where(keys.c.expires_at <= now).order_by(keys.c.expires_at)
+    connection.execute(keys.delete().where(keys.c.digest.in_(oldest.limit(_KEYS_PER_EXPIRY))))
 
 
 def delete_runs(connection: Connection, run_ids: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ import json
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
-REVISION = "4"
+REVISION = "5"
 VERSION_TABLE = "toolrelay_revision"
 
 metadata = MetaData()
@@ -38,6 +38,7 @@ runs = Table(
     Column("is_child", Boolean),  # True for a sub-agent's run, and otherwise null.
     Column("asked", Text),  # This and the next are digests: see ledger/transcripts/histories.py.
     Column("answer", Text),
+    Column("is_open", Boolean),  # True while a call, a doubt or a webhook is open, else null.
 )
 
 calls = Table(
@@ -56,6 +57,7 @@ calls = Table(
     Column("lookup_key", Text, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("record", Text, nullable=False),
+    Column("in_doubt", Boolean),  # True or null.
 )
 
 pieces = Table(
@@ -65,6 +67,17 @@ pieces = Table(
     Column("kind", Text, primary_key=True),
     Column("number", Integer, primary_key=True),  # For events, the id of the last.
     Column("record", Text, nullable=False),
+)
+
+idempotency_keys = Table(
+    "toolrelay_idempotency_keys",
+    metadata,
+    # A row outlasts its run's erasure, so that a request that is sent again still starts nothing.
+    Column("digest", Text, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Index("toolrelay_idempotency_keys_by_expiry", "expires_at"),
 )
 
 folders = Table(
@@ -83,15 +96,21 @@ toolsets = Table(
     Column("record", Text, nullable=False),
 )
 
-hours = Table(
-    "toolrelay_hours",
-    metadata,
-    Column("tool", Text, primary_key=True),
-    Column("start", BigInteger, primary_key=True),
-    # Running totals, so that any window is one subtraction.
-    Column("total_before", Text, nullable=False),
-    Column("total_after", Text, nullable=False),
-)
+
+def _periods(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("tool", Text, primary_key=True),
+        Column("start", BigInteger, primary_key=True),
+        # Running totals, so that any window is one subtraction.
+        Column("total_before", Text, nullable=False),
+        Column("total_after", Text, nullable=False),
+    )
+
+
+minutes = _periods("toolrelay_minutes")
+hours = _periods("toolrelay_hours")
 
 USAGE_KEYS = ("day", "tenant", "customer", "model", "tool")
 USAGE_COUNTS = (
@@ -120,6 +139,16 @@ audit = Table(
     Column("conversation", Text),  # A digest.
     Column("record", Text, nullable=False),
     Column("content", Text),  # The preview and the reason, which an erasure deletes.
+)
+
+erasures = Table(
+    "toolrelay_erasures",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("due_at", BigInteger),  # Null once it is complete, and the next is null until then.
+    Column("expires_at", BigInteger),
+    Column("record", Text, nullable=False),  # With its cursor: see history/erasures.py.
+    Index("toolrelay_erasures_by_due", "due_at"),
 )
 
 erased = Table(

@@ -52,10 +52,10 @@ class Histories:
         """With `answers`, only the runs that gave one of them."""
         wanted = {"asked": asked, "answers": answers, "limit": limit + 1}
         rows, archive_down = await self._scripts.run(_FIND_ASKED, **wanted), False
-        if len(rows) <= limit and (archive := await self._history.archive()):
+        if len(rows) <= limit:
             try:
                 async with asyncio.timeout(_ARCHIVE_SECONDS):
-                    rows += await archive.ask(_FIND_ASKED, **wanted)
+                    rows += await self._history.archive.ask(_FIND_ASKED, **wanted)
             except (Unavailable, TimeoutError):
                 archive_down = True
         runs = list({row.run_id: row for row in rows}.values())

@@ -47,7 +47,22 @@ async def _move_to_placement(run: RunScript) -> None:
         await _page_through(run, "move_to_placement", kind=kind)
 
 
-_MOVES = [(2, _store_each_definition_once), (7, _hold_open_doubts), (7, _move_to_placement)]
+async def _keep_only_live_work(run: RunScript) -> None:
+    for script in (
+        "shorten_dedupe_entries",
+        "move_erasures",
+        "list_held_folders",
+        "queue_ended_runs",
+    ):
+        await _page_through(run, script)
+
+
+_MOVES = [
+    (2, _store_each_definition_once),
+    (7, _hold_open_doubts),
+    (7, _move_to_placement),
+    (7, _keep_only_live_work),
+]
 """What brings the data to each format. The other formats only added keys and fields."""
 
 

@@ -11,7 +11,7 @@ from toolrelay.spreadsheets import as_csv
 
 from ....offload import offload
 from ....service.customers import ACTIONS, Customers
-from ....service.errors import Conflict, InvalidRequest
+from ....service.errors import InvalidRequest
 from ....service.requests.inputs import MAX_NAME_CHARS, ErasureRequest
 from ...parameters import Cursor, Segment
 from ..forms import Filter, redirect
@@ -81,17 +81,11 @@ async def customer(request: PageRequest, id: Filter = "") -> Response:
     if not id:
         return redirect(url("usage"))
     runs = await service.runs.page(caller, RunFilter(customer=id, limit=10))
-    try:
-        used = await service.customers.usage(
-            caller, group_by=["tool"], customer=id, since=_since(30)
-        )
-        rows, entries = (
-            used.usage,
-            (await service.customers.audit(caller, AuditFilter(customer=id, limit=10))).entries,
-        )
-    except Conflict:  # There is no database.
-        rows, entries = [], []
-    return await request.render("customer.html", id=id, runs=runs.runs, rows=rows, entries=entries)
+    used = await service.customers.usage(caller, group_by=["tool"], customer=id, since=_since(30))
+    audit = await service.customers.audit(caller, AuditFilter(customer=id, limit=10))
+    return await request.render(
+        "customer.html", id=id, runs=runs.runs, rows=used.usage, entries=audit.entries
+    )
 
 
 @router.post("/erasures")

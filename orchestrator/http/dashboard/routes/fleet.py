@@ -71,7 +71,7 @@ async def overview(
     return await request.render(
         "overview.html",
         window=window,
-        windows=await _windows(request),
+        windows=_WINDOWS,
         rows=rows,
         shown=len(rows) if all else _TOOLS_CHARTED,
         fleet=health.summed(figures.tools),
@@ -108,7 +108,7 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
     return await request.render(
         "tool.html",
         window=window,
-        windows=await _windows(request),
+        windows=_WINDOWS,
         info=info,
         invented=name == UNKNOWN_TOOL,
         stats=stats,
@@ -119,11 +119,6 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
         queue=queue,
         verdict=queue and health.judge_queue(queue),
     )
-
-
-async def _windows(request: PageRequest) -> dict[int, str]:
-    longest = await request.service.tools.longest_window(request.caller)
-    return {seconds: name for seconds, name in _WINDOWS.items() if seconds <= longest}
 
 
 @router.get("/tools/{name}/retry")

@@ -81,7 +81,7 @@ function Changes.retain(run, expires_at)
   Deadlines.set('purge', run.id, expires_at)
 end
 
-local function keep_while_under_way(run)
+function Changes.keep_while_under_way(run)
   for _, key in ipairs(Changes.keys_of(run)) do
     Db.call('PERSIST', key)
   end
@@ -105,8 +105,8 @@ local function write_run(run, changed)
   local idle = done and run.pending == 0 or nil
   local retention_changed = idle ~= run.retained
   run.retained = idle
-  if idle then
-    Outbox.add(run)
+  if run.ended_at then
+    Outbox.add(run, changed.calls)
   end
 
   if run.secrets == 'held' and done then
@@ -136,7 +136,7 @@ local function write_run(run, changed)
   if retention_changed and idle then
     Changes.retain(run, Batch.now + run.retention)
   elseif retention_changed then
-    keep_while_under_way(run)
+    Changes.keep_while_under_way(run)
   end
 end
 

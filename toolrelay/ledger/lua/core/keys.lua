@@ -84,7 +84,7 @@ local Keys = {
   counted_tools = 'tr:counted-tools', -- set
   tool_counts = 'tr:tool-counts:', -- hash; see stats/stats.lua
   by_second = 'tr:by-second:', -- sorted sets of its snapshots
-  by_minute = 'tr:by-minute:',
+  by_minute = 'tr:by-minute:', -- only until the archive has them
   counted_models = 'tr:counted-models',
   model_counts = 'tr:model-counts:',
   run_counts = 'tr:run-counts',
@@ -94,19 +94,20 @@ local Keys = {
   storage_line = 'tr:storage-line:', -- sorted set of the runs and calls that wait for one of those
   failed_write = 'tr:failed-write:', -- a mark, for a lease after a write to one of those has failed
   folder = 'tr:folder:', -- hash: a folder's files in base64, where there is no store
-  folder_users = 'tr:folder-users', -- hash; see store/folders.lua for this and the next two
+  folder_users = 'tr:folder-users', -- hash; see store/folders.lua for this and the next three
   folder_holds = 'tr:folder-holds',
+  held_folders = 'tr:held-folders',
   condemned = 'tr:condemned-folders',
 
-  outbox = 'tr:outbox', -- sorted set of the runs to copy to the archive, by when they became idle
+  outbox = 'tr:outbox', -- sorted set of the runs to copy to the archive, by when they last changed
   archiver = 'tr:archiver', -- the orchestrator whose turn it is to copy them
+  archive_requests = 'tr:archive-requests', -- see history/archive_requests.lua for this and the next
+  archive_request_details = 'tr:archive-request-details',
+  unreported = 'tr:unreported', -- see history/late_results.lua
   restore_token = 'tr:restore-token:', -- see history/restoring.lua
   staged = 'tr:staged:', -- the keys of a run that is coming back from the archive
 
   journal = 'tr:journal', -- stream of usage and audit entries for the archive; see history/journal.lua
-  erasure = 'tr:erasure:', -- hash; see history/commands/create_erasure.lua for this and the next two
-  erasures = 'tr:erasures',
-  erasing = 'tr:erasing:',
   rewrite_owed = 'tr:rewrite-owed', -- see history/commands/claim_rewrite.lua for this and the next
   rewrite_pause = 'tr:rewrite-pause',
   tombstone = 'tr:tombstone:', -- a mark, for a run that was erased a short while ago
@@ -121,6 +122,9 @@ local Keys = {
 
   -- Only migrations use these.
   shared_formats = 'tr:formats', -- hash: which formats' processes could work side by side
+  erasure = 'tr:erasure:', -- hash: what an erasure is for, and its counts
+  erasures = 'tr:erasures', -- sorted set of the open ones
+  erasing = 'tr:erasing:', -- sets of the runs and folders that one has yet to erase, or has erased
   format_1_offers = 'tr:offers', -- hash: each live worker's tools
   format_1_published = 'tr:published', -- hash: each queue's last known tools
   format_6_ready = 'tr:ready:', -- sorted set of a queue's calls that had a message

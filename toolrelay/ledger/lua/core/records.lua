@@ -13,6 +13,7 @@
 --   early:KEY                 a completion that came while the call's function was still running
 --   same:DIGEST, inherited:ID in a fork, the effects that it must not make again: see forks.py
 --   policy:TOOL@VERSION       the options that its calls were made under
+--   owed:N                    a mark, until the webhook for event N has arrived or is given up
 --   webhook:N, sending:N      attempts at delivering event N, and the one in flight
 --
 -- fields.lua lists what a run and a call hold.

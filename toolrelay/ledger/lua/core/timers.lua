@@ -14,7 +14,6 @@ local Gaps = require('gaps')
 local Isolation = require('isolation')
 local Limits = require('limits')
 local ModelWaits = require('model_waits')
-local Outbox = require('outbox')
 local Purge = require('purge')
 local Recall = require('recall')
 local Records = require('records')
@@ -170,11 +169,6 @@ end
 function Timers.purge(id)
   Changes.flush() -- It reads the hash itself.
   return Purge.run(id)
-end
-
-function Timers.backfill(after)
-  Outbox.backfill(after)
-  return 4 * HEAVY
 end
 
 function Timers.held(limit_key)

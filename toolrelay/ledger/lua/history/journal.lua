@@ -8,10 +8,8 @@ local Records = require('records')
 
 local Journal = {}
 
-local function append(kind, entry)
-  if Db.call('HEXISTS', Keys.storage, 'database') == 1 then
-    Db.call('XADD', Keys.journal, '*', kind, cjson.encode(entry))
-  end
+function Journal.append(kind, entry)
+  Db.call('XADD', Keys.journal, '*', kind, cjson.encode(entry))
 end
 
 -- Add to what a run has used. `amounts` has counts, and may have `cost` as a decimal in text.
@@ -36,7 +34,7 @@ function Journal.flush_usage()
     rows[#rows + 1] = row
   end
   if rows[1] then
-    append('usage', { at = Batch.now, rows = rows })
+    Journal.append('usage', { at = Batch.now, rows = rows })
     Batch.usage = {}
   end
 end
@@ -48,7 +46,7 @@ function Journal.audit(action, args, about, more)
   entry.person, entry.reason = args.person, args.reason or args.note
   entry.tenant, entry.customer = about.tenant, about.customer
   entry.run_id, entry.conversation_id = about.id, about.conversation_id
-  append('audit', entry)
+  Journal.append('audit', entry)
 end
 
 function Journal.audit_call(action, args, call, revision)

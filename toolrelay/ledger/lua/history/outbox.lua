@@ -2,31 +2,26 @@
 
 local Batch = require('batch')
 local Db = require('db')
-local Deadlines = require('deadlines')
-local Index = require('index')
 local Keys = require('keys')
 
 local Outbox = {}
 
-local BACKFILL_BATCH = 1000
+local RECOPY_PAUSE = 20000
 
--- For a run with nothing under way, each time that it is written.
-function Outbox.add(run)
-  run.version = (run.version or 0) + 1
-  if Db.call('HEXISTS', Keys.storage, 'database') == 1 then
-    Db.call('ZADD', Keys.outbox, 'NX', Batch.now, run.id)
+local function has_news(run, changed_calls)
+  for _, call in pairs(changed_calls) do
+    if call.ended_at then
+      return true
+    end
   end
+  return run.retained or not run.version
 end
 
--- Add the runs that ended before there was a database. `after` is a member of the index.
-function Outbox.backfill(after)
-  local members = Db.call('ZRANGE', Keys.run_index, '(' .. after, '(all}', 'BYLEX', 'LIMIT', 0, BACKFILL_BATCH)
-  for _, member in ipairs(members) do
-    Db.call('ZADD', Keys.outbox, 'NX', Batch.now, (select(2, Index.parse(member))) or '')
-  end
-  if members[BACKFILL_BATCH] then
-    Deadlines.set('backfill', members[BACKFILL_BATCH], Batch.now)
-  end
+-- For a run that has ended, each time that it is written. A background call's progress and a
+-- webhook's retries may come every second, so they alone do not have it copied again at once.
+function Outbox.add(run, changed_calls)
+  Db.call('ZADD', Keys.outbox, 'LT', Batch.now + (has_news(run, changed_calls) and 0 or RECOPY_PAUSE), run.id)
+  run.version = (run.version or 0) + 1
 end
 
 return Outbox

@@ -6,14 +6,17 @@
 --   neither           nothing happened, and the next repeat runs, under the same idempotency key
 --
 -- There is one under the dedupe key of a tool that asks for it, and one under the fingerprint of
--- any call that may have had its effect without succeeding. An entry has its own copy of the
--- outcome, since it may outlive the run. With an outcome, it may also have:
+-- any call that may have had its effect without succeeding. An entry holds nothing that a user or a
+-- tool wrote: first_call.lua reads that from its source. Its outcome is { status }, and may have
+-- `in_doubt`, `error` { type }, and `confirmed` for an effect that is known without its result.
+-- With an outcome, it may also have:
 --
---   tenant, customer, conversation, at   whose it is (the middle two are digests), and since when
---   arguments, asked                     a digest of all the call's arguments, and their first words
---   turn, context                        the turn that asked for it, and its call's `context_digest`
---   told                                 { at, said }: when the model last heard of it
---   earlier                              the entries that it replaced, in case it did not happen
+--   customer, at    a digest of whose it is, and since when
+--   conversation    for a doubt, a digest of its conversation's id
+--   arguments       a digest of all the call's arguments
+--   turn, context   under a fingerprint: the turn that asked for it, and its call's `context_digest`
+--   told            { at, said }: when the model last heard of it
+--   earlier         the entries that it replaced, in case it did not happen
 --
 -- An entry that holds a doubt does not expire.
 
@@ -21,7 +24,6 @@ local Batch = require('batch')
 local Damage = require('damage')
 local Db = require('db')
 local Deadlines = require('deadlines')
-local Folders = require('folders')
 local Keys = require('keys')
 local Limits = require('limits')
 local Records = require('records')
@@ -34,9 +36,37 @@ local WAITER_BATCH = 200
 local MAX_EARLIER = 100
 local OWNER_CHECK_LEASES = 6
 
--- The entry under a key, or nothing. A second value says that there is one which cannot be trusted.
+-- Nearly all entries are plain successes, and may stay for months. They are stored as lists of these.
+local LISTED = { 'idempotency_key', 'source', 'at', 'customer', 'arguments' }
+
+local function encode(entry)
+  local outcome = entry.outcome
+  if not outcome or outcome.status ~= 'succeeded' or outcome.confirmed or entry.turn then
+    return cjson.encode(entry)
+  end
+  local list = {}
+  for i, name in ipairs(LISTED) do
+    list[i] = entry[name] or false
+  end
+  return cjson.encode(list)
+end
+
+-- The entry under a key, or nothing. A second value says that the key holds something else.
+function Dedupe.load(key)
+  local stored, damaged = Db.get_json(Keys.dedupe .. key)
+  if not (stored and #stored == #LISTED) then
+    return stored, damaged
+  end
+  local entry = { outcome = { status = 'succeeded' } }
+  for i, name in ipairs(LISTED) do
+    entry[name] = stored[i] or nil
+  end
+  return entry
+end
+
+-- Like `load`, but it also counts as damaged an entry whose owner has vanished.
 function Dedupe.read(key)
-  local entry, damaged = Db.get_json(Keys.dedupe .. key)
+  local entry, damaged = Dedupe.load(key)
   local owner = entry and entry.owner and Records.load_call(entry.owner)
   if entry and entry.owner and not (owner and owner.dedupe and not owner.ended_at) then
     Damage.report(Keys.dedupe .. key, 'The call that held this entry has lost its record.')
@@ -71,18 +101,6 @@ function Dedupe.doubt_in(entry)
       return each
     end
   end
-end
-
--- All that is left of an outcome after an erasure.
-function Dedupe.without_content(outcome)
-  local text = 'The same call was already made. It may or may not have taken effect. Do not try it again.'
-  return {
-    status = outcome.status,
-    content = outcome.error and text or 'This was already done.',
-    error = outcome.error and { type = outcome.error.type, message = text },
-    in_doubt = outcome.in_doubt,
-    erased = true,
-  }
 end
 
 function Dedupe.release_waiters(key)
@@ -146,21 +164,18 @@ function Dedupe.take_key(call, dedupe, entry)
   Dedupe.share_with_other_contexts(call, Records.run_of(call).retention)
 end
 
+-- What an entry keeps of an outcome.
+function Dedupe.summary(outcome)
+  local error = outcome.in_doubt and { type = outcome.error.type } or nil
+  return { status = outcome.status, in_doubt = outcome.in_doubt, error = error, confirmed = outcome.confirmed }
+end
+
 -- An entry for a call's outcome. `replaced` is kept in it, unless the call has succeeded.
 function Dedupe.new_entry(call, outcome, replaced)
   local run = Records.run_of(call)
-  local entry = { idempotency_key = call.idempotency_key, source = call.id, tenant = run.tenant, at = Batch.now }
-  entry.customer, entry.conversation = Records.digest(run.customer), Records.digest(run.conversation_id)
-  entry.turn, entry.context = Unfinished.turn_of(call), call.context_digest
-  entry.outcome = {
-    status = outcome.status,
-    content = outcome.content,
-    result = outcome.result,
-    error = outcome.error,
-    in_doubt = outcome.in_doubt,
-    files = outcome.files,
-    folders = outcome.folders,
-  }
+  local entry = { idempotency_key = call.idempotency_key, source = call.id, at = Batch.now }
+  entry.customer, entry.outcome = Records.digest(run.customer), Dedupe.summary(outcome)
+  entry.conversation = outcome.in_doubt and Records.digest(run.conversation_id) or nil
   if outcome.status ~= 'succeeded' and replaced and replaced.outcome then
     entry.earlier, replaced.earlier = replaced.earlier or {}, nil
     entry.earlier[math.min(#entry.earlier + 1, MAX_EARLIER)] = replaced
@@ -168,21 +183,21 @@ function Dedupe.new_entry(call, outcome, replaced)
   return entry
 end
 
--- The entry's values in the store are held for the same time.
+function Dedupe.new_fingerprint_entry(call, outcome, replaced)
+  local entry = Dedupe.new_entry(call, outcome, replaced)
+  entry.turn, entry.context = Unfinished.turn_of(call), call.context_digest
+  return entry
+end
+
 function Dedupe.store(key, entry, milliseconds)
-  Db.call('SET', Keys.dedupe .. key, cjson.encode(entry), 'PX', math.max(milliseconds, 1))
+  Db.call('SET', Keys.dedupe .. key, encode(entry), 'PX', math.max(milliseconds, 1))
   if Dedupe.doubt_in(entry) then
     Db.call('PERSIST', Keys.dedupe .. key)
-  end
-  for _, each in ipairs({ entry, unpack(entry.earlier or {}) }) do
-    for _, folder in ipairs(each.outcome and each.outcome.folders or {}) do
-      Folders.hold(folder, milliseconds)
-    end
   end
 end
 
 function Dedupe.update(key, entry)
-  Db.call('SET', Keys.dedupe .. key, cjson.encode(entry), 'KEEPTTL')
+  Db.call('SET', Keys.dedupe .. key, encode(entry), 'KEEPTTL')
 end
 
 return Dedupe

@@ -13,11 +13,7 @@ local Doubts = {}
 
 local MAX_REPEATS = 1000
 
-Doubts.HAPPENED = {
-  status = 'succeeded',
-  content = 'This was already done: an earlier call with the same arguments is confirmed to '
-    .. 'have taken effect. It was not run again.',
-}
+Doubts.HAPPENED = { status = 'succeeded', confirmed = true }
 
 -- The keys of the entries that may name this call, each with how long it lasts once it holds no doubt.
 local function entries_of(call, run)
@@ -36,7 +32,7 @@ function Doubts.hold(call, run)
   call.holds_run, run.pending = true, run.pending + 1
   Changes.save_call(call)
   for key in entries_of(call, run) do
-    if Dedupe.doubt_in((Db.get_json(Keys.dedupe .. key))) then
+    if Dedupe.doubt_in((Dedupe.load(key))) then
       Db.call('PERSIST', Keys.dedupe .. key)
     end
   end
@@ -52,7 +48,7 @@ function Doubts.release(call, run)
     Changes.save_call(call)
   end
   for key, life in entries_of(call, run) do
-    local entry = Db.get_json(Keys.dedupe .. key)
+    local entry = Dedupe.load(key)
     local doubt = Dedupe.doubt_in(entry)
     if not doubt or doubt.source == call.id then
       if entry and not entry.owner then
@@ -97,7 +93,7 @@ function Doubts.resolve(call, resolution)
     end
   end
   for key in entries_of(call, run) do
-    local entry = Db.get_json(Keys.dedupe .. key)
+    local entry = Dedupe.load(key)
     if entry then
       Dedupe.update(key, corrected(entry, call.duplicate_of or call.id, resolution.happened))
     end

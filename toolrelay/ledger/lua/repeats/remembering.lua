@@ -1,12 +1,10 @@
 -- What a call that has ended leaves behind, for repeats.lua to compare later calls with.
 
-local Answers = require('repeat_answers')
 local Batch = require('batch')
 local Db = require('db')
 local Dedupe = require('dedupe')
 local Doubts = require('doubts')
 local Keys = require('keys')
-local Records = require('records')
 local Unfinished = require('unfinished')
 
 local Remembering = {}
@@ -14,12 +12,11 @@ local Remembering = {}
 local function under_dedupe_key(call, run, outcome, had_effect)
   local dedupe = call.dedupe
   local life = dedupe.ttl or Unfinished.life(run)
-  local fallback = (Db.get_json(Keys.dedupe .. dedupe.key) or {}).fallback
+  local fallback = (Dedupe.load(dedupe.key) or {}).fallback
   local entry = fallback or { idempotency_key = call.idempotency_key }
   if had_effect then
     call.deduped, entry = dedupe, Dedupe.new_entry(call, outcome, fallback)
     entry.arguments = dedupe.arguments
-    entry.asked = dedupe.arguments and Answers.quote(Records.get_field(call, 'arguments')) or nil
   end
   Dedupe.store(dedupe.key, entry, life)
   Dedupe.share_with_other_contexts(call, life)
@@ -28,17 +25,17 @@ end
 
 local function under_fingerprint(call, run, outcome)
   local key, life = call.fingerprint, Unfinished.life(run)
-  local before = Db.get_json(Keys.dedupe .. key)
+  local before = Dedupe.load(key)
   if call.in_doubt then
-    Dedupe.store(key, Dedupe.new_entry(call, outcome, before), life)
+    Dedupe.store(key, Dedupe.new_fingerprint_entry(call, outcome, before), life)
   elseif call.status ~= 'succeeded' then
-    local entry = Dedupe.new_entry(call, { status = call.status }, before)
+    local entry = Dedupe.new_fingerprint_entry(call, { status = call.status }, before)
     entry.told = { at = Batch.now, said = run.said }
     Dedupe.store(key, entry, life)
   elseif Dedupe.doubt_in(before) then
     return -- Only a resolution ends a doubt.
   elseif call.retry_of then -- The model has not heard that it happened, and may ask again.
-    Dedupe.store(key, Dedupe.new_entry(call, Doubts.HAPPENED), life)
+    Dedupe.store(key, Dedupe.new_fingerprint_entry(call, Doubts.HAPPENED), life)
   elseif before and before.turn ~= Unfinished.turn_of(call) then
     Db.call('DEL', Keys.dedupe .. key)
   end

@@ -1,10 +1,11 @@
 -- What a repeat is told. repeats.lua chooses among these.
 
 local Batch = require('batch')
+local References = require('references')
 
 local Answers = {}
 
-local MARK = '\0toolrelay:' -- See values.py.
+local MARK = References.MARK
 local MAX_QUOTED_BYTES = 500
 local UNITS = { { 'day', 86400000 }, { 'hour', 3600000 }, { 'minute', 60000 }, { 'second', 1000 } }
 
@@ -16,7 +17,7 @@ local function is_marked(text)
 end
 
 -- The start of a text from the ledger, cut between characters. Nothing if it is in the store.
-function Answers.quote(text)
+local function quote(text)
   if not text or is_marked(text) then
     return nil
   elseif #text <= MAX_QUOTED_BYTES then
@@ -67,10 +68,18 @@ local function copy_of(call, outcome, note)
   }
 end
 
-function Answers.same_result(call, entry)
-  local note = 'This repeats a call that was made ' .. ago(entry.at) .. ', so it was not run again. '
+function Answers.same_result(call, at, outcome)
+  local note = 'This repeats a call that was made ' .. ago(at) .. ', so it was not run again. '
     .. 'That call answered:\n\n'
-  return copy_of(call, entry.outcome, entry.outcome.result and note or '')
+  return copy_of(call, outcome, outcome.result and note or '')
+end
+
+function Answers.confirmed()
+  return {
+    status = 'succeeded',
+    content = 'This was already done: an earlier call with the same arguments is confirmed to '
+      .. 'have taken effect. It was not run again.',
+  }
 end
 
 function Answers.result_before_fork(call, outcome)
@@ -78,13 +87,13 @@ function Answers.result_before_fork(call, outcome)
     .. 'was not run again.' .. IF_IT_READS .. ' That call answered:\n\n')
 end
 
-function Answers.same_doubt(call, entry)
+function Answers.same_doubt(call, entry, content)
   local outcome = entry.outcome
   local why = NOT_RUN .. 'It repeats the call ' .. entry.source .. ', whose outcome is unknown. It can run once an '
     .. 'operator has checked, and has run ' .. resolve(call) .. '.'
   return {
     status = outcome.status,
-    content = why .. ' That call ended with: ' .. outcome.content,
+    content = why .. (content and ' That call ended with: ' .. content or ' Do not try it again.'),
     error = { type = outcome.error.type, message = why },
     in_doubt = true,
   }
@@ -113,10 +122,10 @@ function Answers.done_unseen(call, at)
     .. to_run_anyway(call))
 end
 
-function Answers.done_differently(call, entry)
-  local answered = Answers.quote(entry.outcome.content)
-  return already_done('This was already done ' .. ago(entry.at) .. ' with other arguments'
-    .. (entry.asked and ': ' .. entry.asked or '') .. '. It is done only once, so the new arguments had no effect.'
+function Answers.done_differently(call, at, arguments, content)
+  local asked, answered = quote(arguments), quote(content)
+  return already_done('This was already done ' .. ago(at) .. ' with other arguments'
+    .. (asked and ': ' .. asked or '') .. '. It is done only once, so the new arguments had no effect.'
     .. to_run_anyway(call) .. (answered and ' The earlier call answered: ' .. answered or ''))
 end
 

@@ -6,6 +6,7 @@ local Batch = require('batch')
 local Db = require('db')
 local Dedupe = require('dedupe')
 local Family = require('family')
+local FirstCall = require('first_call')
 local Keys = require('keys')
 local Records = require('records')
 local Unfinished = require('unfinished')
@@ -46,15 +47,13 @@ end
 local function repeat_of(call, run, key, entry, unseen, arguments)
   local outcome = entry.outcome
   unseen = unseen or entry.customer ~= Records.digest(run.customer)
+  if outcome.status == 'succeeded' and not unseen then
+    local answer = FirstCall.answer_or_request(call, entry, entry.arguments ~= nil and entry.arguments ~= arguments)
+    return answer and { outcome = answer } or { twin = key }
+  end
   call.duplicate_of = entry.source
   if outcome.status == 'succeeded' then
-    if unseen or outcome.erased then
-      return { outcome = Answers.done_unseen(call, entry.at) }
-    elseif entry.arguments and entry.arguments ~= arguments then
-      return { outcome = Answers.done_differently(call, entry) }
-    end
-    call.idempotency_key = entry.idempotency_key
-    return { outcome = Answers.same_result(call, entry) }
+    return { outcome = Answers.done_unseen(call, entry.at) }
   end
   call.idempotency_key, call.remembered_under = entry.idempotency_key, key
   if not outcome.in_doubt then
@@ -64,7 +63,7 @@ local function repeat_of(call, run, key, entry, unseen, arguments)
   end
   Db.call('SADD', Keys.repeats .. entry.source, call.id)
   Db.call('PEXPIRE', Keys.repeats .. entry.source, run.retention)
-  return { outcome = Answers.same_doubt(call, entry) }
+  return { outcome = Answers.same_doubt(call, entry, FirstCall.content(entry.source)) }
 end
 
 -- Without a conversation, two people may be behind one key.

@@ -2,7 +2,6 @@
 
 local Batch = require('batch')
 local Changes = require('changes')
-local Db = require('db')
 local Deadlines = require('deadlines')
 local Folders = require('folders')
 local Index = require('index')
@@ -29,7 +28,7 @@ function Creating.store(new)
   if new.folders then
     Folders.use(run, new.folders)
     Folders.give_files(run, new.files)
-    Db.call('ZREM', Keys.folder_holds, new.own_folder)
+    Folders.end_hold(new.own_folder)
   end
   Transcript.write(run, 'plan', new.plan)
   Index.add(Keys.run_index, run, { 'open', unpack(Index.run_facets(run)) })

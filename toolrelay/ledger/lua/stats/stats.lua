@@ -1,6 +1,6 @@
 -- Counting. A tool's counters only grow. Before the first count of each second, and of each
 -- minute, they are copied aside, so any window is one subtraction, whatever the number of calls.
--- counters.py reads them.
+-- counters.py reads them. The seconds are kept for 15 minutes, and a minute until the archive has it.
 
 local Batch = require('batch')
 local Changes = require('changes')
@@ -12,7 +12,7 @@ local Records = require('records')
 local Stats = {}
 
 Stats.SECONDS_KEPT = 900
-local MINUTES_KEPT = 86400
+local MINUTES_KEPT = 86400 -- While the database is down.
 local MAX_ERROR_TYPES = 50
 local MAX_MODELS = 20
 
@@ -43,6 +43,12 @@ local function tool_counts(call)
   end
   Batch.counting[tool] = key
   return key
+end
+
+-- The start of the oldest minute that the archive may lack, in seconds.
+function Stats.first_open_minute(tool)
+  local oldest = Db.call('ZRANGE', Keys.by_minute .. tool, 0, 0, 'WITHSCORES')[2]
+  return math.floor((oldest or Batch.now / 1000) / 60) * 60
 end
 
 function Stats.observe(key, histogram, elapsed)

@@ -2,7 +2,7 @@
 -- It stays for as long as any of these is true:
 --
 --   a run in Redis uses it     `Keys.folder_users` counts them
---   it is held until a time    as for an upload, or for a dedupe entry that has its values
+--   it is held until a time    as for an upload
 --   an archived run uses it    the database knows
 --
 -- When a hold ends, an orchestrator asks the database, and then condemns the folder or forgets the
@@ -15,8 +15,22 @@ local Keys = require('keys')
 
 local Folders = {}
 
+-- `Keys.folder_holds` has the held folders by the end of their hold. `Keys.held_folders` has them
+-- by name, so that an erasure finds a customer's.
 function Folders.hold(folder, milliseconds)
   Db.call('ZADD', Keys.folder_holds, 'GT', Batch.now + milliseconds, folder)
+  Db.call('ZADD', Keys.held_folders, 0, folder)
+end
+
+function Folders.end_hold(folder)
+  Db.call('ZREM', Keys.folder_holds, folder)
+  Db.call('ZREM', Keys.held_folders, folder)
+end
+
+-- Like `hold`, but it also shortens a longer one.
+function Folders.replace_hold(folder, milliseconds)
+  Folders.end_hold(folder)
+  Folders.hold(folder, milliseconds)
 end
 
 function Folders.use(run, folders)

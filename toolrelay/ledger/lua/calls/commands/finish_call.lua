@@ -4,13 +4,16 @@
 
 local Attempts = require('attempts')
 local Changes = require('changes')
+local LateResults = require('late_results')
 local Records = require('records')
 local Replies = require('replies')
 
 return function(args)
   local call = Records.load_call(args.id)
   local attempt, number = Attempts.find(call, args.token)
-  if not attempt then -- A failover or a restore has undone its claim.
+  if not call and LateResults.receive(args.id, args.token, args.outcome) then
+    return Replies.call_state(nil, true)
+  elseif not attempt then -- A failover or a restore has undone its claim.
     if call and call.unclaimed ~= args.token then
       call.unclaimed = args.token
       Changes.save_call(call)

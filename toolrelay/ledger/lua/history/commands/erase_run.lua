@@ -1,6 +1,8 @@
--- Stop a run and its calls, and delete it once nothing of it is running.
--- In:  id, erasure, tombstone (whether to refuse late writers and new forks: all but an erasure by age do)
--- Out: 1 if it is gone, or is to stay
+-- Stop a run and its calls. Once nothing of it is running, and the erasure has noted its folders,
+-- delete it. history/eraser.py has the order.
+-- In:  id, by_age (which takes only idle runs, and lets forks of them start); to delete it, folders
+--      (as an earlier reply gave them)
+-- Out: 'kept', 'busy', 'stopped' or 'gone'; and its folders
 
 local Changes = require('changes')
 local Db = require('db')
@@ -10,6 +12,7 @@ local Keys = require('keys')
 local Messages = require('messages')
 local Purge = require('purge')
 local Records = require('records')
+local Restoring = require('restoring')
 
 local TOMBSTONE_LIFE = 86400000
 
@@ -36,29 +39,32 @@ end
 
 return function(args)
   local run, hash = Records.load_run(args.id), Keys.run .. args.id
-  if run and not run.retained and not args.tombstone then
-    return 1 -- It has come back from the archive, and has a doubt or a retry under way.
+  if run and not run.retained and args.by_age then
+    return { 'kept', '' } -- It has come back from the archive, and has a doubt or a retry under way.
   end
   Db.call('UNLINK', Keys.restore_token .. args.id)
-  if args.tombstone then
+  if run and not args.by_age then
     Db.call('SET', Keys.tombstone .. args.id, '', 'PX', TOMBSTONE_LIFE)
+  elseif not args.by_age then -- For an archived run, it need only outlast a request that has just read it.
+    Db.call('SET', Keys.tombstone .. args.id, '', 'NX', 'PX', Restoring.TIME_LIMIT)
   end
   if not run then
     Db.call('UNLINK', Keys.set_aside .. hash, Keys.set_aside .. Keys.transcript .. args.id,
       Keys.set_aside .. Keys.events .. args.id)
-    return 1 - Db.call('EXISTS', hash) -- A long run takes the sweep several goes to delete.
+    return { Db.call('EXISTS', hash) == 1 and 'busy' or 'gone', '' } -- A long run takes the sweep several goes.
   end
 
-  for folder in string.gmatch(Db.call('HGET', hash, 'folders') or '', '%S+') do
-    Db.call('SADD', Keys.erasing .. 'folders:' .. args.erasure, folder)
-  end
   local busy = not run.retained and stop_calls(run)
   if not run.ended_at then
     Ending.end_run(run, { status = 'cancelled' })
   end
   Changes.flush()
-  if not (busy or run.agents) then
-    Purge.run(run.id, true)
+  local folders = Db.call('HGET', hash, 'folders') or ''
+  if busy or run.agents then
+    return { 'busy', '' }
+  elseif folders ~= args.folders then
+    return { 'stopped', folders }
   end
-  return 1 - Db.call('EXISTS', hash)
+  Purge.run(run.id, 'erased')
+  return { Db.call('EXISTS', hash) == 1 and 'busy' or 'gone', '' }
 end

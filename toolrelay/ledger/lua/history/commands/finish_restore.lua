@@ -4,6 +4,7 @@ local Changes = require('changes')
 local Db = require('db')
 local Folders = require('folders')
 local Keys = require('keys')
+local Orphans = require('orphans')
 local Records = require('records')
 local Restoring = require('restoring')
 
@@ -22,7 +23,12 @@ return function(args)
   if run then
     run.restored = true
     Changes.save_run(run)
-    Changes.retain(run, args.expires_at)
+    if run.retained then
+      Changes.retain(run, args.expires_at)
+    else
+      Changes.keep_while_under_way(run)
+    end
     Folders.count_user(Db.call('HGET', Keys.run .. run.id, 'folders'), 1)
+    Orphans.end_all(run)
   end
 end

@@ -64,5 +64,5 @@ return function(args)
   Batch.usage = usage
   Db.call('SADD', Keys.forgotten, run.id)
   Changes.flush()
-  Purge.run(run.id, true)
+  Purge.run(run.id, 'archived')
 end

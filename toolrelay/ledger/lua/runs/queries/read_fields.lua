@@ -1,7 +1,9 @@
 -- The fields of a run's hash that are in no run's or call's row, a page at a time.
 -- In:  id, and after the first page, cursor
--- Out: the run's row, when its retention ends, some fields and their values, and the next cursor
+-- Out: the run's row, until when the archive keeps it (nothing if it has not ended), some fields
+--      and their values, and the next cursor
 
+local Batch = require('batch')
 local Db = require('db')
 local Deadlines = require('deadlines')
 local Keys = require('keys')
@@ -14,9 +16,16 @@ local IN_A_ROW = {
   call = true, arguments = true, result = true, traceback = true, preview = true,
 }
 local MAX_SCANS = 200
+local LONGEST_DELIVERY = 3 * 86400000
+
+-- A run's retention starts once nothing is under way, and it is then copied again.
+local function kept_until(run)
+  return Deadlines.get('purge', run.id) or run.ended_at ~= nil and Batch.now + LONGEST_DELIVERY + run.retention
+end
 
 return function(args)
-  if not Records.find_run(args) then
+  local run = Records.find_run(args)
+  if not run then
     return Replies.not_found('run')
   end
   local flat, bytes, cursor = {}, 0, args.cursor or '0'
@@ -35,5 +44,5 @@ return function(args)
       break
     end
   end
-  return { Replies.run_row(args.id), Deadlines.get('purge', args.id) or false, flat, cursor ~= '0' and cursor }
+  return { Replies.run_row(args.id), kept_until(run), flat, cursor ~= '0' and cursor }
 end

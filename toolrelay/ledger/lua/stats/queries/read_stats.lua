@@ -1,6 +1,7 @@
 -- In:  window (seconds) and points, or else edges (whole minutes, in seconds); a tool or none for all
--- Out: the edges of the steps, in seconds; and for each tool its counters now, and as they were at
---      each edge but the last (nothing where they have not changed since)
+-- Out: the edges of the steps, in seconds; and for each tool its counters now, as they were at each
+--      edge but the last (nothing where they have not changed since), and its first open minute.
+--      Over 15 minutes, the steps leave out what came before that minute: the archive has it.
 
 local Batch = require('batch')
 local Db = require('db')
@@ -33,7 +34,7 @@ return function(args)
     for j, edge in ipairs(edges) do
       snapshots[j] = Db.call('ZRANGE', history, edge, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1] or false
     end
-    rows[i] = { tool, Db.call('HGETALL', Keys.tool_counts .. tool), snapshots }
+    rows[i] = { tool, Db.call('HGETALL', Keys.tool_counts .. tool), snapshots, Stats.first_open_minute(tool) }
   end
   table.insert(edges, second + 1)
   return { edges, rows }

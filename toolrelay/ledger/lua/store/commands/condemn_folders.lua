@@ -3,6 +3,7 @@
 -- Out: those that are now condemned
 
 local Db = require('db')
+local Folders = require('folders')
 local Keys = require('keys')
 
 return function(args)
@@ -10,7 +11,7 @@ return function(args)
   for _, found in ipairs(args.folders) do
     local folder, held_until, archived = unpack(found)
     if Db.call('ZSCORE', Keys.folder_holds, folder) == held_until then
-      Db.call('ZREM', Keys.folder_holds, folder)
+      Folders.end_hold(folder)
       if not archived and Db.call('HEXISTS', Keys.folder_users, folder) == 0 then
         Db.call('SADD', Keys.condemned, folder)
         table.insert(condemned, folder)

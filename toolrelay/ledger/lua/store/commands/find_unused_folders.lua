@@ -4,6 +4,7 @@
 
 local Batch = require('batch')
 local Db = require('db')
+local Folders = require('folders')
 local Keys = require('keys')
 
 local BATCH = 200
@@ -13,7 +14,7 @@ return function()
   local unused = {}
   for i = 1, #due, 2 do
     if Db.call('HEXISTS', Keys.folder_users, due[i]) == 1 then
-      Db.call('ZREM', Keys.folder_holds, due[i])
+      Folders.end_hold(due[i])
     else
       table.insert(unused, { due[i], due[i + 1] })
     end

@@ -3,7 +3,6 @@
 --      with memory_share, refuse if Redis is fuller than that
 -- Out: { condemned }, the folders for which it is too late; or { full }; or { erased }
 
-local Batch = require('batch')
 local Changes = require('changes')
 local Db = require('db')
 local Folders = require('folders')
@@ -17,7 +16,7 @@ return function(args)
   if args.memory_share and Memory.is_over(args.memory_share) then
     return Replies.json({ full = true })
   elseif args.id and Db.call('EXISTS', Keys.tombstone .. args.id) == 1 then
-    Db.call('ZADD', Keys.folder_holds, Batch.now, args.folders[1])
+    Folders.replace_hold(args.folders[1], 0)
     return Replies.json({ erased = true })
   elseif run then
     Folders.use(run, args.folders)

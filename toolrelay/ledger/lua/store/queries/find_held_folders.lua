@@ -1,15 +1,11 @@
 -- A customer's folders that no run has, such as uploads. Each is held: see store/folders.lua.
--- In:  scope, cursor
--- Out: some of them, and the next cursor
+-- In:  scope, limit; after (a folder), except at first
+-- Out: the next of them, in order
 
 local Db = require('db')
 local Keys = require('keys')
 
 return function(args)
-  local scanned = Db.call('ZSCAN', Keys.folder_holds, args.cursor, 'MATCH', args.scope .. '/*', 'COUNT', 1000)
-  local folders = {}
-  for i = 1, #scanned[2], 2 do
-    folders[#folders + 1] = scanned[2][i]
-  end
-  return { folders, scanned[1] ~= '0' and scanned[1] }
+  local after, beyond = '(' .. (args.after or args.scope .. '/'), '(' .. args.scope .. '/~'
+  return Db.call('ZRANGE', Keys.held_folders, after, beyond, 'BYLEX', 'LIMIT', 0, args.limit)
 end

@@ -1,34 +1,24 @@
 -- Take due deliveries. Each host has its own line, so a slow one delays no other.
 -- In:  per_host, busy (a count by host), hold
--- Out: for each its id, URL, host, attempt and event
+-- Out: for each its id, host, URL, attempt and event. One whose run is not in Redis has only its id
+--      and its host: the sender restores the run, and goes on with resume_webhook.lua.
 
 local Batch = require('batch')
-local Changes = require('changes')
-local Damage = require('damage')
 local Db = require('db')
 local Keys = require('keys')
 local Records = require('records')
 local Replies = require('replies')
+local Webhooks = require('webhooks')
 
 local function take(id, host, hold)
-  local run_id, number = string.match(id, '^(.+)_(%d+)$')
+  local run_id = Webhooks.split_id(id)
   local run = run_id and Records.load_run(run_id)
-  if not run then
-    return nil
+  if run then
+    return Webhooks.start_attempt(run, id, hold)
+  elseif run_id and Db.call('EXISTS', Keys.tombstone .. run_id) == 0 then
+    Db.call('ZADD', Keys.webhooks .. host, Batch.now + hold, id)
+    return { id, host }
   end
-  local hash, index = Keys.run .. run.id, Records.event_index(run, number)
-  local url = Db.call('HGET', hash, 'webhook_url')
-  local event = index >= 0 and Db.call('LINDEX', Keys.events .. run.id, index)
-  if not url or not Db.decode(event) then
-    Damage.report(id, 'The webhook was not sent, because its event or its URL is missing.')
-    run.pending = run.pending - 1
-    Changes.save_run(run)
-    return nil
-  end
-  local attempt = Db.call('HINCRBY', hash, 'webhook:' .. number, 1)
-  Db.call('HSET', hash, 'sending:' .. number, attempt)
-  Db.call('ZADD', Keys.webhooks .. host, Batch.now + hold, id)
-  return { id, url, host, attempt, event }
 end
 
 return function(args)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 import structlog
 from pydantic_core import from_json
@@ -15,6 +15,7 @@ from ..records import CallStatus, FileInfo, Policy, ToolSpec, WaitReason, read_r
 from ..records.outcome import Outcome
 from ..records.repeat_keys import RepeatKeys
 from ..redis.errors import NotFound
+from ..redis.replies import Script
 from ..redis.scripts import Scripts, ms, present
 from ..store.files import Files
 from ..store.names import FILE_ID, MAX_FILES, Owner
@@ -27,6 +28,42 @@ from .work import Assignment, CallState, Claim, Grant, InlineAssignment, Lease, 
 log = structlog.get_logger()
 
 _RENEWAL_BATCH = 250
+
+
+class _Policy(NamedTuple):
+    json: str | None
+
+
+class _Granted(NamedTuple):
+    attempt: int
+    idempotency_key: str
+    queued_ms: int
+    completion_secret: str | None = None
+
+
+class _State(NamedTuple):
+    """The fields of a `CallState`, or for a claim, perhaps a grant in their place."""
+
+    status: str | None = None
+    waiting_for: str | None = None
+    in_doubt: bool = False
+    stale: bool = False
+    unclaimed: bool = False
+    grant: _Granted | None = None
+
+
+class _Renewed(NamedTuple):
+    cancelled: list[str]
+    revoked: list[str]
+
+
+_READ_ASSIGNMENT = Script("read_assignment", InlineAssignment | None)
+_READ_POLICY = Script("read_policy", _Policy)
+_READ_FILES = Script("read_files", list[str | None])
+_REFUSE_CALL = Script("refuse_call", _State)
+_CLAIM_CALL = Script("claim_call", _State)
+_RENEW_CALLS = Script("renew_calls", _Renewed)
+_FINISH_CALL = Script("finish_call", _State)
 
 
 class Attempts:
@@ -52,12 +89,12 @@ class Attempts:
         """
         if inline and versions.get(inline["tool"]) != inline["version"]:
             inline = None  # This worker's version may have hooks, which no stale call should run.
-        call = inline or await self._scripts.run_until_available("read_assignment", id=call_id)
+        call = inline or await self._scripts.run_until_available(_READ_ASSIGNMENT, id=call_id)
         if call is None:
             return None
         policy = None
         if versions.get(call["tool"]) != call["version"]:
-            [policy] = await self._scripts.run_until_available("read_policy", id=call_id)
+            [policy] = await self._scripts.run_until_available(_READ_POLICY, id=call_id)
         # An approval holds only for the version of the tool that the person was asked about.
         changed = call.get("approved", False) and (
             call.get("asked_version", call["version"]) != versions.get(call["tool"])
@@ -105,7 +142,7 @@ class Attempts:
         named = dict.fromkeys(found[0] for found in FILE_ID.finditer(arguments))
         ids = list(islice(named, MAX_FILES))
         records = (
-            await self._scripts.run_until_available("read_files", id=run_id, files=ids)
+            await self._scripts.run_until_available(_READ_FILES, id=run_id, files=ids)
             if ids
             else ()
         )
@@ -141,7 +178,7 @@ class Attempts:
     async def refuse(self, assignment: Assignment, outcome: Outcome) -> CallState:
         """End a call without running it, as when its arguments are invalid."""
         reply = await self._scripts.run_until_available(
-            "refuse_call",
+            _REFUSE_CALL,
             id=assignment.call_id,
             revision=assignment.revision,
             stamp=assignment.stamp,
@@ -154,7 +191,7 @@ class Attempts:
         policy = claim.policy
         breaker = policy.breaker
         reply = await self._scripts.run_until_available(
-            "claim_call",
+            _CLAIM_CALL,
             id=claim.call_id,
             revision=claim.revision,
             stamp=claim.stamp,
@@ -176,13 +213,20 @@ class Attempts:
             delegates=policy.agent or None,
             completion=_completion(claim) if policy.deferred else None,
         )
-        if (grant := reply.get("grant")) is None:
+        if (grant := reply.grant) is None:
             return _call_state(reply)
-        if secret := grant.pop("completion_secret", None):
-            settings, token = self._scripts.settings, join_token(secret, claim.call_id)
-            base = (settings.public_url or settings.url).rstrip("/")
-            grant |= {"completion_token": token, "completion_url": f"{base}{PATH}{token}"}
-        return Grant(**grant)
+        token = url = None
+        if grant.completion_secret:
+            settings = self._scripts.settings
+            token = join_token(grant.completion_secret, claim.call_id)
+            url = f"{(settings.public_url or settings.url).rstrip('/')}{PATH}{token}"
+        return Grant(
+            attempt=grant.attempt,
+            idempotency_key=grant.idempotency_key,
+            queued_ms=grant.queued_ms,
+            completion_token=token,
+            completion_url=url,
+        )
 
     async def renew(self, leases: Sequence[Lease]) -> Renewal:
         """Extend the leases of running tools and of lingering threads, and report progress."""
@@ -199,9 +243,9 @@ class Attempts:
                 )
                 for lease in leases[start : start + _RENEWAL_BATCH]
             ]
-            reply = await self._scripts.run_until_available("renew_calls", leases=batch)
-            cancelled += reply["cancelled"]
-            revoked += reply["revoked"]
+            reply = await self._scripts.run_until_available(_RENEW_CALLS, leases=batch)
+            cancelled += reply.cancelled
+            revoked += reply.revoked
         return Renewal(frozenset(cancelled), frozenset(revoked))
 
     async def finish(
@@ -221,7 +265,7 @@ class Attempts:
         """
         encoded = await self._outcomes.store(outcome, workspace, on_wait)
         reply = await self._scripts.run_until_available(
-            "finish_call", id=call_id, token=token, outcome=encoded, lingering=lingering
+            _FINISH_CALL, id=call_id, token=token, outcome=encoded, lingering=lingering
         )
         return _call_state(reply)
 
@@ -276,6 +320,11 @@ def _limit(concurrency: int | None, rate: str | None) -> dict[str, object]:
     return present(concurrency=concurrency, rate=count, per=ms(seconds))
 
 
-def _call_state(reply: dict[str, Any]) -> CallState:
-    status = reply.pop("status", None)
-    return CallState(status=status and CallStatus(status), **reply)
+def _call_state(reply: _State) -> CallState:
+    return CallState(
+        status=CallStatus(reply.status) if reply.status else None,
+        waiting_for=reply.waiting_for,
+        in_doubt=reply.in_doubt,
+        stale=reply.stale,
+        unclaimed=reply.unclaimed,
+    )

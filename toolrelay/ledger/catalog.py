@@ -9,11 +9,11 @@ from pydantic import BaseModel, RootModel
 
 from ..jsontext import digest
 from ..records import ToolSpec, WorkerInfo
+from ..redis.replies import Script
 from ..redis.rows import decode_readable
-from ..redis.scripts import Scripts, ms, pairs
+from ..redis.scripts import Scripts, ms
 from .offers import Offers
 from .snapshot import Offered, Snapshot
-from .upgrades.migrations import RunScript
 from .work import PROBE, Load
 
 _DIGESTS_AT_ONCE = 500
@@ -40,6 +40,20 @@ class _QueueOffer(BaseModel):
 
 class _Offer(RootModel[dict[str, str]]):
     """From `TOOL@VERSION` to the digest of its definition."""
+
+
+class _Changed(NamedTuple):
+    revision: int
+    workers: list[str]
+    queues: dict[str, str]
+
+
+_RENEW_WORKER = Script("renew_worker", bool)
+_READ_WORKERS = Script("read_workers", list[str])
+_READ_CATALOG_REVISION = Script("read_catalog_revision", int)
+_READ_CATALOG = Script("read_catalog", _Changed | None)
+_READ_TOOL_STATES = Script("read_tool_states", list[ToolState])
+_READ_BY_DIGEST = Script("read_by_digest", list[str | None])
 
 
 class Catalog:
@@ -88,19 +102,17 @@ class Catalog:
     async def heartbeat(self, name: str, load: Load) -> bool:
         """List a worker for one more lease. False if it had been dropped: register again."""
         waits = self._scripts.wanted_replicas
-        return bool(
-            await self._scripts.run_until_available(
-                "renew_worker", name=name, **load._asdict(), waits=waits
-            )
+        return await self._scripts.run_until_available(
+            _RENEW_WORKER, name=name, **load._asdict(), waits=waits
         )
 
     async def deregister(self, name: str) -> None:
         await self._scripts.run("deregister_worker", name=name)
 
     async def workers(self) -> list[WorkerInfo]:
-        listings = decode_readable(_Listing, await self._scripts.run("read_workers"))
+        listings = decode_readable(_Listing, await self._scripts.run(_READ_WORKERS))
         digests = {listing.offer for listing in listings}
-        offers = await _fetch(self._scripts.run, "offers", _Offer, digests, self._offers)
+        offers = await _fetch(self._scripts, "offers", _Offer, digests, self._offers)
         names = {key: [tool.rpartition("@")[0] for tool in offers[key].root] for key in offers}
         return [
             WorkerInfo(**{**dict(listing), "tools": names.get(listing.offer, [])})
@@ -109,7 +121,7 @@ class Catalog:
 
     async def read(self) -> Snapshot:
         """The catalog as it is now. Where nothing has changed, that costs one small command."""
-        if await self._scripts.run("read_catalog_revision") != self._cached.revision:
+        if await self._scripts.run(_READ_CATALOG_REVISION) != self._cached.revision:
             await self._refresh()
         return self._cached
 
@@ -122,21 +134,23 @@ class Catalog:
     async def _refresh(self) -> None:
         # One task fetches what has changed, and those that waited then find nothing new.
         async with self._fetching:
-            if reply := await self._scripts.run("read_catalog", known=self._cached.revision):
+            if reply := await self._scripts.run(_READ_CATALOG, known=self._cached.revision):
                 await self._rebuild(*reply)
 
-    async def _rebuild(self, revision: int, workers: list[str], queues: list[str]) -> None:
+    async def _rebuild(self, revision: int, workers: list[str], queues: dict[str, str]) -> None:
         """Where two give one name, a live worker wins over a memory, and a newer over an older."""
-        run = self._scripts.run
+        scripts = self._scripts
         live = sorted(decode_readable(_Listing, workers), key=lambda worker: worker.started_at)
         served = {queue for worker in live for queue in worker.queues}
-        unserved = [entry for queue, entry in pairs(queues).items() if queue not in served]
+        unserved = [entry for queue, entry in queues.items() if queue not in served]
         remembered = sorted(decode_readable(_QueueOffer, unserved), key=lambda entry: entry.at)
         oldest_first = [entry.offer for entry in remembered] + [worker.offer for worker in live]
 
-        self._offers = await _fetch(run, "offers", _Offer, oldest_first, self._offers)
+        self._offers = await _fetch(scripts, "offers", _Offer, oldest_first, self._offers)
         wanted = (key for offer in self._offers.values() for key in offer.root.values())
-        self._definitions = await _fetch(run, "definitions", ToolSpec, wanted, self._definitions)
+        self._definitions = await _fetch(
+            scripts, "definitions", ToolSpec, wanted, self._definitions
+        )
 
         workers_with, slots_with = Counter[str](), Counter[str]()
         for worker in live:
@@ -154,11 +168,8 @@ class Catalog:
         )
 
     async def states(self, tools: Sequence[str]) -> dict[str, ToolState]:
-        rows = await self._scripts.run("read_tool_states", tools=list(tools))
-        return {
-            name: ToolState(bool(paused), bool(breaker_open), held)
-            for name, (paused, breaker_open, held) in zip(tools, rows, strict=True)
-        }
+        rows = await self._scripts.run(_READ_TOOL_STATES, tools=list(tools))
+        return dict(zip(tools, rows, strict=True))
 
     async def set_paused(
         self, tool: str, *, paused: bool, by: str | None = None, tenant: str = "default"
@@ -174,14 +185,18 @@ def _by_queue(offers: Offers, specs: Sequence[ToolSpec], queues: Sequence[str]) 
 
 
 async def _fetch(
-    run: RunScript, kind: str, model: type[_Model], digests: Iterable[str], known: dict[str, _Model]
+    scripts: Scripts,
+    kind: str,
+    model: type[_Model],
+    digests: Iterable[str],
+    known: dict[str, _Model],
 ) -> dict[str, _Model]:
     """These records, of which only the unknown ones are read. One that is gone is left out."""
     wanted = set(digests)
     found = {key: known[key] for key in wanted & known.keys()}
     missing = list(wanted - found.keys())
     while missing:
-        texts = await run("read_by_digest", kind=kind, digests=missing[:_DIGESTS_AT_ONCE])
+        texts = await scripts.run(_READ_BY_DIGEST, kind=kind, digests=missing[:_DIGESTS_AT_ONCE])
         for key, text in zip(missing, texts, strict=False):
             found.update((key, record) for record in decode_readable(model, [text] if text else []))
         del missing[: len(texts)]

@@ -1,7 +1,7 @@
 """What passes between the ledger and a worker."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from ..records import CallStatus, Policy, Progress, ToolSpec
 from ..records.outcome import Outcome
@@ -21,8 +21,32 @@ def worker_queue(worker: str) -> str:
 
 
 ASSIGNMENT_HEADER = "assignment"
-InlineAssignment = dict[str, Any]
-"""A copy of its `Assignment`, which the first message of a small call has under that header."""
+"""The first message of a small call has an `InlineAssignment` under this header."""
+
+
+class InlineAssignment(TypedDict):
+    """An `Assignment` as lua/placement/envelope.lua writes it, in a message or in a reply."""
+
+    tool: str
+    version: str
+    tool_call_id: str
+    iteration: int
+    stamp: str
+    tenant: str
+    conversation_id: str
+    arguments: str
+    context: str
+    customer: NotRequired[str]
+    scope: NotRequired[str]
+    secrets: NotRequired[str]
+    trace: NotRequired[str]
+    revision: NotRequired[int]
+    approved: NotRequired[bool]
+    approved_by: NotRequired[str]
+    asked_version: NotRequired[str]
+    validated: NotRequired[str]
+    edited: NotRequired[str]
+    edited_earlier: NotRequired[bool]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

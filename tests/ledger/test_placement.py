@@ -336,10 +336,11 @@ def test_a_worker_is_emptied_for_suspects_while_the_others_go_on(desk, fleet):
         fleet.join("dies", SAFE, slots=4)
         assert sorted(fleet.take()) == suspects
         if desk.stored(suspects[0]).get("crashes"):
+            fleet.join("b", SAFE, slots=20)
+            desk.start(SAFE)
             fleet.join("a", SAFE, slots=30)
             (earlier,) = desk.start(SAFE)
             fleet.take()
-            fleet.join("b", SAFE, slots=20)
         fleet.crash("dies")
     later = desk.start(*[SAFE] * 3)
     assert (fleet.take(), fleet.on("a")) == (later, [earlier])

@@ -13,6 +13,7 @@ local Index = require('index')
 local Journal = require('journal')
 local Keys = require('keys')
 local Limits = require('limits')
+local Messages = require('messages')
 local Records = require('records')
 local Remembering = require('remembering')
 local RunState = require('run_state')
@@ -96,6 +97,9 @@ end
 -- `attempt` is the one that produced the outcome, if one did.
 function Settle.call(call, outcome, attempt)
   local run = Records.run_of(call)
+  if call.placed_on and not call.taken_up then
+    Messages.withdraw(call)
+  end
   Waiting.vacate(call)
   if call.attempts and not call.lingering then -- A call that ends elsewhere has kept them.
     Limits.free_permits(call, Records.last_attempt(call))

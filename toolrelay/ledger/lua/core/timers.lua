@@ -41,7 +41,7 @@ end
 local function wait_for_worker(call)
   local has_time = Batch.now < call.queued_at + call.queue_timeout
   if has_time and call.placed_on then
-    Recall.overdue(call)
+    return Recall.overdue(call)
   elseif has_time then
     Waiting.enqueue(call, call.queued_at)
   elseif Limits.is_paused(call.tool) then
@@ -115,7 +115,7 @@ function Timers.call(id)
     Settle.call(call, Settle.verdict('timed_out', 'timeout',
       'The tool did not finish in time, and could not be stopped.'))
   elseif Records.is_ready(call) then
-    wait_for_worker(call)
+    return wait_for_worker(call)
   end
 end
 
@@ -184,7 +184,7 @@ function Timers.waiters(key)
 end
 
 function Timers.worker(name)
-  Recall.drop_worker(name, true)
+  return Recall.drop_worker(name, true)
 end
 
 function Timers.slots()

@@ -15,8 +15,8 @@ local Choice = {}
 -- The workers that have failed this call or have not taken it up, as a set and as a number.
 local function failed_it(call)
   local names, count = {}, 0
-  if call.missed_by then
-    names[call.missed_by], count = true, 1
+  for name in pairs(call.missed_by or {}) do
+    names[name], count = true, count + 1
   end
   for _, attempt in ipairs(call.attempts or {}) do
     if Records.FAILURES[attempt.outcome or ''] and not names[attempt.worker] then

@@ -121,8 +121,13 @@ function Isolation.step(queue)
     Isolation.remove(queue, call)
     Slots.change(worker, { group = call.group })
     Messages.send(call, worker)
-  else
-    return false
+  else -- Its earlier calls may run for hours, so another worker may be empty first.
+    local other = not has_suspects(worker) and Choice.worker(queue, call)
+    if not (other and other.held == 0) then
+      return false
+    end
+    let_go(queue, worker)
+    keep(queue, other)
   end
   return true
 end

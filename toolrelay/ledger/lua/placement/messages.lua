@@ -43,14 +43,15 @@ function Messages.send(call, worker)
   Deadlines.set('call', call.id, math.min(Batch.now + worker.take_up, call.queued_at + call.queue_timeout))
 end
 
--- Delete a worker's queue. Gives the ids of the calls whose messages it had not taken, as a set.
+-- Delete a worker's queue. Gives the ids of the calls whose messages it had not taken, as a set, and how many.
 function Messages.take_back(worker_name)
   local list, unread = Keys.messages .. queue_of(worker_name), {}
-  for _, message in ipairs(Db.call('LRANGE', list, 0, MAX_READ - 1)) do
+  local messages = Db.call('LRANGE', list, 0, MAX_READ - 1)
+  for _, message in ipairs(messages) do
     unread[Envelope.call_id(message) or ''] = true
   end
   Db.call('UNLINK', list)
-  return unread
+  return unread, #messages
 end
 
 -- Delete a placed call's message, which may hold its arguments.

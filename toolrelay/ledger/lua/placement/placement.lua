@@ -96,6 +96,11 @@ local function place_or_move(queue, line, id)
   return true
 end
 
+local function has_waited(id)
+  local call = id and Records.load_call(id)
+  return call and call.queued_at and call.queued_at < Batch.now
+end
+
 -- Serve the line whose turn it is, with up to `most` calls. Gives how many it placed or moved.
 local function step(queue, most)
   if queue.has_suspects and Isolation.step(queue) then
@@ -109,6 +114,11 @@ local function step(queue, most)
     return 0
   end
   local is_alone = line.priority == 'normal' and Shares.lone_user(queue) == line.user
+  -- New customers can keep a queue full, so that every slot that comes free looks like the reserve.
+  -- Once they hold the whole reserve, they wait their turn with everyone else.
+  if reserve_only and not is_alone and Shares.reserve_is_in_use(queue) and has_waited(line.id) then
+    line = FairQueue.next_line(queue, false) or line
+  end
   local done = 0
   for _, id in ipairs(FairQueue.calls_of(queue, line, math.min(most, Pools.total(queue.pools, 'free')))) do
     if (done > 0 and not is_alone and Shares.only_reserve_is_free(queue)) or not place_or_move(queue, line, id) then

@@ -20,7 +20,8 @@ local OVERDUE = 0.8
 
 -- `vanished` says that the worker took the call's message, and has not been heard from since.
 local function place_again(call, vanished)
-  call.missed_by = call.placed_on
+  call.missed_by = call.missed_by or {}
+  call.missed_by[call.placed_on] = true
   if vanished and not Isolation.blame(call) and call.crashes > MAX_CRASHES then
     -- Most likely its validation or approval hook kills each worker that looks at it.
     return Settle.call(call, Settle.verdict('lost', 'never_claimed', 'Workers took this call and vanished before '
@@ -44,10 +45,12 @@ function Recall.call(call, vanished)
 end
 
 -- The call's worker has not taken it up in time. Those that wait behind it on that worker go too.
+-- Gives how many messages it took back.
 function Recall.overdue(call)
   local name, worker = call.placed_on, State.worker(call.placed_on)
-  local unread = Messages.take_back(name)
-  local is_gone = not worker or Batch.now - worker.seen > worker.take_up * OVERDUE
+  local unread, count = Messages.take_back(name)
+  -- One that was taken up has had no renewal for a lease. The worker may be another of the same name.
+  local is_gone = call.taken_up or not worker or Batch.now - worker.seen > worker.take_up * OVERDUE
   Recall.call(call, is_gone and not unread[call.id])
   for id in pairs(unread) do
     local other = id ~= call.id and placed_on(name, id)
@@ -55,9 +58,11 @@ function Recall.overdue(call)
       place_again(other)
     end
   end
+  return count
 end
 
 -- Forget a worker that is leaving or has `vanished`, and its queue. Its running calls keep their leases.
+-- Gives how many calls it took back.
 function Recall.drop_worker(name, vanished)
   local worker, unread = State.worker(name), Messages.take_back(name)
   if worker then
@@ -66,7 +71,8 @@ function Recall.drop_worker(name, vanished)
     end
     Slots.remove_worker(worker)
   end
-  for _, id in ipairs(Slots.untaken(name)) do
+  local untaken = Slots.untaken(name)
+  for _, id in ipairs(untaken) do
     local call = placed_on(name, id)
     if call then
       place_again(call, vanished and not unread[id])
@@ -74,6 +80,7 @@ function Recall.drop_worker(name, vanished)
   end
   Db.call('UNLINK', Keys.slots .. name)
   Catalog.drop_worker(name)
+  return #untaken
 end
 
 return Recall

@@ -2,7 +2,8 @@
 --
 -- A running call is never interrupted, so a queue with four slots or more keeps a tenth of them
 -- for customers who hold none. Low-priority work never takes those. Other work takes them only if
--- its customer has had the queue to themselves for ten minutes.
+-- its customer has had the queue to themselves for ten minutes. `queue.in_reserve` counts the calls
+-- that hold one of those slots.
 
 local Batch = require('batch')
 local Changes = require('changes')
@@ -55,9 +56,29 @@ function Shares.note_change(queue, user, served)
   changed[user] = changed[user] or served or false
 end
 
+local function reserve_of(queue)
+  local slots = Pools.total(queue.pools, 'slots')
+  return slots >= FEWEST_FOR_A_RESERVE and math.max(math.floor(slots / 10), 1) or 0
+end
+
+function Shares.only_reserve_is_free(queue)
+  local reserve = reserve_of(queue)
+  return reserve > 0 and Pools.total(queue.pools, 'free') <= reserve
+end
+
+function Shares.reserve_is_in_use(queue)
+  return (queue.in_reserve or 0) >= reserve_of(queue)
+end
+
+-- The call has just taken a slot, or freed one.
 function Shares.count(call, change)
   local queue, run = State.queue(call.queue), Records.run_of(call)
   local user = Shares.user_of(run)
+  local takes_reserve = change > 0 and Pools.total(queue.pools, 'free') < reserve_of(queue)
+    and not Shares.reserve_is_in_use(queue)
+  if takes_reserve or call.in_reserve then
+    call.in_reserve, queue.in_reserve = takes_reserve or nil, math.max((queue.in_reserve or 0) + change, 0)
+  end
   queue.held = math.max(queue.held + change, 0)
   Changes.tally(Keys.shares .. queue.name, run.tenant, change)
   Changes.tally(Keys.shares .. queue.name, user, change)
@@ -65,11 +86,6 @@ function Shares.count(call, change)
   if next(queue.lanes) then
     Shares.note_change(queue, user, change > 0)
   end
-end
-
-function Shares.only_reserve_is_free(queue)
-  local slots = Pools.total(queue.pools, 'slots')
-  return slots >= FEWEST_FOR_A_RESERVE and Pools.total(queue.pools, 'free') <= math.max(math.floor(slots / 10), 1)
 end
 
 -- The user who has the queue to themselves, if there is one.
@@ -88,7 +104,7 @@ end
 -- For when no call is under way.
 function Shares.reset(name)
   local queue = State.queue(name)
-  queue.held = 0
+  queue.held, queue.in_reserve = 0, nil
   State.save('queues', queue)
   Db.call('DEL', Keys.shares .. name)
 end

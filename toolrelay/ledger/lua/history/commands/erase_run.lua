@@ -9,7 +9,6 @@ local Db = require('db')
 local Doubts = require('doubts')
 local Ending = require('ending')
 local Keys = require('keys')
-local Messages = require('messages')
 local Purge = require('purge')
 local Records = require('records')
 local Restoring = require('restoring')
@@ -22,9 +21,6 @@ local function stop_calls(run)
   for iteration = 0, run.iterations do
     for key in Records.call_keys(run, iteration) do
       local call = Records.load_call(run.id .. '.' .. key)
-      if call and Records.is_ready(call) and call.placed_on then
-        Messages.withdraw(call)
-      end
       if call and not call.ended_at then
         Ending.cancel_call(call, 'The run was erased.')
       end

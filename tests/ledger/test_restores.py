@@ -156,6 +156,23 @@ def test_dedupe_entries_come_back_from_the_archive(fleet, began):
     assert runs(desk, *desk.start(ONCE, conversation_id="another"))
 
 
+@pytest.mark.parametrize("tool", [PAY, ONCE], ids=["plain", "dedupe"])
+@pytest.mark.parametrize("began", ["before", "after"])
+def test_a_doubt_that_arose_since_the_backup_comes_back_and_can_be_resolved(fleet, began, tool):
+    desk = fleet.desk
+    early = desk.start(tool, conversation_id="c") if began == "before" else None
+    with fleet.lost():
+        (first,) = early or desk.start(tool, conversation_id="c")
+        desk.work(first, TIMED_OUT)
+    desk.catch_up.compare()
+    assert desk.stats.totals().in_doubt == 1
+    for conversation in ("c", "another"):
+        assert not runs(desk, *desk.start(tool, conversation_id=conversation))
+    desk.calls.resolve(first, tenant=None, happened=False, by="ana")
+    assert desk.stats.totals().in_doubt == 0
+    assert runs(desk, *desk.start(tool, conversation_id="c"))
+
+
 def test_a_doubt_that_was_resolved_since_the_backup_stays_resolved(fleet):
     desk = fleet.desk
     made, unmade = (desk.start(PAY, conversation_id=name, customer=name)[0] for name in "ab")

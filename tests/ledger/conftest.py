@@ -5,6 +5,7 @@ import pytest
 import redis
 
 from tests.audit import keys_without_expiry
+from tests.ledger.checked_moves import build_checked
 from tests.ledger.desk import Desk
 from tests.ledger.reply_types import fits
 from toolrelay.history.archive import Archive
@@ -14,6 +15,15 @@ from toolrelay.redis.replies import Script
 
 if folder := os.environ.get("LEDGER_LUA"):  # A copy from which mutants.py has cut a check.
     library.LUA = Path(folder)
+
+
+@pytest.fixture(scope="package", autouse=True)
+def calls_make_only_allowed_moves():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library, "build", build_checked)
+        library.library.cache_clear()
+        yield
+    library.library.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -189,7 +189,7 @@ def test_a_long_run_is_purged_in_several_goes(desk):
     run_id = desk.runs.create(desk.new_run())
     for iteration in range(12):
         turn, _ = desk.turn(run_id, *[spec()] * 100, first=iteration * 100)
-        refused = [replace(call, refusal=CRASHED) for call in turn.calls]
+        refused = [replace(call, refusal=replace(CRASHED, status="invalid")) for call in turn.calls]
         desk.turns.commit(*take(desk), turn=replace(turn, calls=refused))
     end(desk)
     desk.fire("purge", run_id)

@@ -40,7 +40,7 @@ OUTCOMES = st.sampled_from([DONE, REFUSED, CRASHED, RETRY, TIMED_OUT, STOPPED])
 ANY = st.integers(0, 50)
 
 RAN = {"succeeded", "tool_error", "failed", "timed_out", "lost", "cancelled"}
-# The table in docs/architecture.md.
+# As callers see them. checked_moves.lua checks the finer table in records/moves.py.
 MOVES = {
     "queued": {"running", "awaiting_approval", "cancelled", "expired"},
     "awaiting_approval": {"queued", "denied", "cancelled"},

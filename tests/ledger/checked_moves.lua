@@ -1,0 +1,71 @@
+-- Only in tests: fails any script after which a call has made a move that records/moves.py lacks.
+-- checked_moves.py puts this in the library, and fills in the table.
+
+local Batch = require('batch')
+local Records = require('records')
+local Timers = require('timers')
+
+local TABLE = [[@TABLE@]]
+
+local CheckedMoves = {}
+
+local allowed, states, batch, wrong
+
+local function state_of(call)
+  return Records.is_ready(call) and 'ready' or call.waiting_for or call.status
+end
+
+local function is_allowed(call, from, to)
+  local moves = allowed.moves[from]
+  return from == to or moves and (moves[to] or allowed.anywhere[to] or call.completion and allowed.reported[to])
+end
+
+local function check()
+  for _, call in pairs(Batch.loaded) do
+    if call.tool_call_id then
+      local from, to = states[call] or 'new', state_of(call)
+      states[call] = to
+      wrong = wrong or not is_allowed(call, from, to) and 'from ' .. from .. ' to ' .. tostring(to)
+    end
+  end
+end
+
+local function watch()
+  allowed = cjson.decode(TABLE)
+  local load_call = Records.load_call
+  function Records.load_call(id)
+    local was_loaded = Batch.loaded[id]
+    local call, run = load_call(id)
+    if not call then
+      return
+    elseif not was_loaded then
+      states[call] = state_of(call)
+    end
+    return call, run
+  end
+  for kind, serve in pairs(Timers) do -- One sweep may serve several deadlines of a call.
+    Timers[kind] = function(id)
+      local work = serve(id)
+      check()
+      return work
+    end
+  end
+end
+
+function CheckedMoves.run(script, args)
+  if not allowed then
+    watch()
+  end
+  if batch ~= Batch.loaded then
+    batch, states = Batch.loaded, {}
+  end
+  wrong = nil
+  local reply = script(args)
+  check()
+  if wrong then
+    error('A call moved ' .. wrong .. '. If it may, say so in records/moves.py and docs/architecture.md.')
+  end
+  return reply
+end
+
+return CheckedMoves

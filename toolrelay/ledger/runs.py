@@ -252,7 +252,8 @@ class Runs:
             case "backlog":
                 raise Backlogged(
                     f"{settings.max_backlog} runs and calls are under way, which is "
-                    "TOOLRELAY_MAX_BACKLOG: try again later, or add workers."
+                    "TOOLRELAY_MAX_BACKLOG: try again later, decide any approvals that are "
+                    "pending, or add workers."
                 )
         return reply.id
 

@@ -2,6 +2,7 @@
 -- An outcome is { status, content, result, error, traceback, in_doubt, files, folders }. The last
 -- names the folders of the store that hold its files and its large values.
 
+local Backlog = require('backlog')
 local Batch = require('batch')
 local Breaker = require('breaker')
 local Changes = require('changes')
@@ -63,7 +64,7 @@ local function record_outcome(call, run, outcome)
   Index.remove(Keys.call_index, call, { 'open' })
   Index.add(Keys.call_index, call, Index.ended_call_facets(call))
   Stats.count_call(call)
-  Changes.tally(Keys.backlog, run.tenant, -1)
+  Backlog.count(run, -1)
   Journal.count(run, run.model, Index.series_of(call), { calls = 1 })
 end
 

@@ -43,9 +43,10 @@ function Changes.increment(key, field, by)
 end
 
 -- Like `increment`, for a count of things that come and go. Its field is deleted at zero.
-function Changes.tally(key, field, by)
+-- The key is a hash or, with `kind` 'sorted', a sorted set.
+function Changes.tally(key, field, by, kind)
   Changes.increment(key, field, by)
-  Batch.tallies[key] = true
+  Batch.tallies[key] = kind or 'hash'
 end
 
 function Changes.emit(run, type, event)
@@ -140,6 +141,16 @@ local function write_run(run, changed)
   end
 end
 
+local function write_count(key, field, by)
+  if Batch.tallies[key] == 'sorted' then
+    if by ~= 0 and tonumber(Db.call('ZINCRBY', key, by, field)) <= 0 then
+      Db.call('ZREM', key, field)
+    end
+  elseif Db.call('HINCRBY', key, field, by) <= 0 and Batch.tallies[key] then
+    Db.call('HDEL', key, field)
+  end
+end
+
 function Changes.flush()
   for id, changed in pairs(Batch.changes) do
     local ok, why = pcall(write_run, Batch.loaded[id], changed)
@@ -149,9 +160,7 @@ function Changes.flush()
   end
   for key, fields in pairs(Batch.increments) do
     for field, by in pairs(fields) do
-      if Db.call('HINCRBY', key, field, by) <= 0 and Batch.tallies[key] then
-        Db.call('HDEL', key, field)
-      end
+      write_count(key, field, by)
     end
   end
   Journal.flush_usage()

@@ -43,6 +43,7 @@ local Keys = {
   running = 'tr:running', -- hash: count by queue
   running_for = 'tr:running-for:', -- hash: a queue's count by `TENANT|CUSTOMER`
   backlog = 'tr:backlog', -- hash: runs and calls under way, by tenant
+  customer_backlog = 'tr:backlog-by-customer', -- sorted set of the same, by `TENANT|CUSTOMER_KEY`
 
   line = 'tr:line:', -- see core/lines.lua for this and the next three
   line_customers = 'tr:line-customers:',

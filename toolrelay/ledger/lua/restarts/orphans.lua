@@ -1,6 +1,7 @@
 -- A run stays in Redis while any of its calls is under way. So if one comes back from the archive with
 -- such a call, Redis has lost it, and nothing will ever end that call. It may have been made since.
 
+local Backlog = require('backlog')
 local Changes = require('changes')
 local Db = require('db')
 local Keys = require('keys')
@@ -44,7 +45,7 @@ function Orphans.end_all(run)
       if call and not call.ended_at then
         -- It waits in none of this Redis's lines, and is in none of its counts.
         call.status, call.waiting_for = 'running', nil
-        Changes.tally(Keys.backlog, run.tenant, 1)
+        Backlog.count(run, 1)
         Orphans.settle(call, run)
       end
     end

@@ -1,5 +1,6 @@
 -- Storing a new run, for a caller or as a sub-agent.
 
+local Backlog = require('backlog')
 local Batch = require('batch')
 local Changes = require('changes')
 local Deadlines = require('deadlines')
@@ -35,7 +36,7 @@ function Creating.store(new)
   if run.time_left then
     Deadlines.set('timeout', run.id, Batch.now + run.time_left)
   end
-  Changes.tally(Keys.backlog, run.tenant, 1)
+  Backlog.count(run, 1)
   Journal.count(run, run.model, nil, { runs = 1 })
   Changes.emit(run, 'run.created', { model = run.model })
   if new.turn then

@@ -1,6 +1,7 @@
 -- The one way in which a run ends.
 
 local Agents = require('agents')
+local Backlog = require('backlog')
 local Batch = require('batch')
 local Changes = require('changes')
 local Deadlines = require('deadlines')
@@ -91,7 +92,7 @@ function Ending.end_run(run, ending)
   Deadlines.clear('timeout', run.id)
   Lines.remove(Keys.ready_runs, run, run.id)
   Lines.remove(Keys.ready_endings, run, run.id)
-  Changes.tally(Keys.backlog, run.tenant, -1)
+  Backlog.count(run, -1)
   ModelWaits.unpark(run)
   run.tries, run.read = nil, nil
   if run.parent_call_id then

@@ -1,5 +1,6 @@
 -- Adding a turn's calls to a run.
 
+local Backlog = require('backlog')
 local Batch = require('batch')
 local Changes = require('changes')
 local Db = require('db')
@@ -25,7 +26,7 @@ function Turns.new_call(run, key, fields, position)
   call.created_at, call.position = Batch.now, Index.position_at(position)
   Batch.loaded[call.id] = call
   run.live = run.live + 1
-  Changes.tally(Keys.backlog, run.tenant, 1)
+  Backlog.count(run, 1)
   local facets = Index.call_facets(call, run)
   table.insert(facets, 'open')
   Index.add(Keys.call_index, call, facets)

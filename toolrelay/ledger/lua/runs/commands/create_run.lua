@@ -4,33 +4,13 @@
 -- Out: { id } of this run or of the first under its key; or { refused } with
 --      key_reused, backlog or memory
 
-local Changes = require('changes')
+local Backlog = require('backlog')
 local Creating = require('creating')
 local Db = require('db')
-local Index = require('index')
 local Keys = require('keys')
 local Memory = require('memory')
 local Records = require('records')
 local Replies = require('replies')
-
--- At the limit, only a tenant with an equal share or more is refused. At twice the limit, all are.
-local function is_backlogged(tenant, limit)
-  local total = Index.count(Keys.run_index, 'open') + Index.count(Keys.call_index, 'open')
-  if total == 0 then
-    Db.call('DEL', Keys.backlog) -- Lost records leave it too high.
-  end
-  if total < limit or total >= 2 * limit then
-    return total >= limit
-  end
-  Changes.flush()
-  local counts, own, tenants = Db.call('HGETALL', Keys.backlog), total, 1
-  for i = 1, #counts, 2 do
-    if counts[i] ~= tenant then
-      own, tenants = own - (tonumber(counts[i + 1]) or 0), tenants + 1
-    end
-  end
-  return own >= limit / tenants
-end
 
 return function(args)
   local run = args.run
@@ -47,7 +27,7 @@ return function(args)
   local origin = Records.origin_id(run)
   if origin and Db.call('EXISTS', Keys.tombstone .. origin) == 1 then
     return Replies.not_found('run')
-  elseif is_backlogged(run.tenant, args.max_backlog) then
+  elseif Backlog.refuses(run, args.max_backlog) then
     return Replies.json({ refused = 'backlog' })
   end
   if Memory.is_over(args.memory_share) then

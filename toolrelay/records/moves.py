@@ -20,7 +20,7 @@ MOVES: dict[str, set[str]] = {
         *_AS_A_REPEAT,  # A hook or a breaker that refuses it also gives one of these.
     },
     "approval": {*_ONWARD, "denied"},
-    "limit": {"ready"},
+    "limit": {"ready", "failed", "expired"},  # The last two are in lua/limits/deadlocks.lua.
     "duplicate": {*_ONWARD, *_AS_A_REPEAT},
     "storage": {*_ONWARD, "expired"},
     "running": {

@@ -14,6 +14,11 @@ function Deadlines.ensure(kind, id, at)
   Db.call('ZADD', Keys.deadlines, 'NX', at, kind .. ':' .. id)
 end
 
+-- Leaves the deadline as it is if there is an earlier one.
+function Deadlines.hasten(kind, id, at)
+  Db.call('ZADD', Keys.deadlines, 'LT', at, kind .. ':' .. id)
+end
+
 function Deadlines.get(kind, id)
   return tonumber(Db.call('ZSCORE', Keys.deadlines, kind .. ':' .. id))
 end

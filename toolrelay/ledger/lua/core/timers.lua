@@ -8,6 +8,7 @@ local Catalog = require('catalog')
 local Changes = require('changes')
 local Damage = require('damage')
 local Deadlines = require('deadlines')
+local Deadlocks = require('deadlocks')
 local Dedupe = require('dedupe')
 local Ending = require('ending')
 local Gaps = require('gaps')
@@ -176,6 +177,10 @@ function Timers.held(limit_key)
     Repair.limits(limit_key)
   end
   return Limits.release_held(limit_key)
+end
+
+function Timers.stuck(place)
+  return Deadlocks.check(place)
 end
 
 function Timers.waiters(key)

@@ -17,6 +17,7 @@ local Limits = {}
 
 local RELEASE_BATCH = 200
 local LONG_LINE = 100
+local SECOND, HOUR = 1000, 3600000
 -- A tool starts a moment after its claim, and not always the same moment. Counting each start for
 -- this much longer keeps the rate true as the tool sees it.
 local RATE_MARGIN = 100
@@ -97,6 +98,8 @@ function Limits.hold(call, own)
   Waiting.park(call, 'limit')
   call.held_own = own or nil
   Lines.add(Keys.held .. Waiting.limit_key(call, own), Records.run_of(call), call.id, call.position)
+  local soon = Records.run_of(call).attached -- See deadlocks.lua.
+  Deadlines.hasten('stuck', 'limit ' .. Waiting.limit_key(call, own), Batch.now + (soon and SECOND or HOUR))
   if own then
     Changes.tally(Keys.held_by_customer, call.tool, 1)
     pass_on(call, TOOL)

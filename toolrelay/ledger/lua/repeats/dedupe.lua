@@ -125,6 +125,9 @@ function Dedupe.wait_for_twin(call, key)
   call.twin = key
   Db.call('ZADD', Keys.waiters .. key, call.position, call.id)
   Deadlines.ensure('waiters', key, Batch.now + OWNER_CHECK_LEASES * Batch.lease)
+  if Records.run_of(call).attached then -- See deadlocks.lua.
+    Deadlines.hasten('stuck', 'twin ' .. key, Batch.now + 1000)
+  end
 end
 
 -- The owner lets its waiters go when it ends. This is for one whose record is lost before that.

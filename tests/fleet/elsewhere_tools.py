@@ -46,6 +46,8 @@ agents = [
     agent("hasty", tools=["render"], max_iterations=1),
     agent("counter", tools=[], output_schema={"type": "object", "required": ["n"]}),
     agent("stranded", tools=["nothing_*"]),
+    agent("ping", tools=["pong"], approval=True, max_concurrency=1),
+    agent("pong", tools=["ping"], approval=True, max_concurrency=1),
 ]
 if url := os.environ.get("SERVICE_URL"):
     schema = {"type": "object", "properties": {"status": {"type": "integer"}}}

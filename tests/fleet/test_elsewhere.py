@@ -255,3 +255,19 @@ def test_a_celery_task_is_a_tool_with_its_rate_limit_and_without_its_own_retries
     fourth = stack.client.start(task("add", a=3), tools=["add"])
     wait_for(lambda: [c.waiting_for for c in stack.client.get_run(fourth.id).calls] == ["limit"])
     stack.client.cancel_run(fourth.id)
+
+
+def test_two_agents_that_wait_for_each_other_both_end(stack):
+    """The approvals only make sure that each holds its limit before the other asks for it."""
+    client = stack.client
+    runs = [
+        client.run(task(first, task=task(second, task="{}")), tools=[first])
+        for first, second in (("ping", "pong"), ("pong", "ping"))
+    ]
+    for _ in range(2):
+        asked = [wait_for(lambda id=run.id: client.get_run(id).awaiting)[0] for run in runs]
+        for call in asked:
+            client.approve(call)
+    ended = [client.wait(run.id) for run in runs]
+    assert [run.status for run in ended] == ["completed"] * 2
+    assert sorted("itself waiting for this one" in run.output for run in ended) == [False, True]

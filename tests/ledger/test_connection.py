@@ -30,7 +30,8 @@ def test_a_cut_connection_or_flushed_scripts_go_unnoticed(desk, blow):
 
 def test_while_redis_is_away_a_read_fails_and_a_holder_waits(redis_server):
     with Desk(redis_server.url) as desk:
-        (id,) = desk.start(spec())
+        # After a restart, any other call first waits for a comparison with the archive.
+        (id,) = desk.start(spec(idempotent=True))
         bid = desk.bid(id)
         redis_server.kill()
         with pytest.raises(Unavailable, match=r"Cannot reach Redis at 127\.0\.0\.1"):

@@ -26,7 +26,6 @@ from .primary import primary_at
 from .refusals import is_refusal
 from .replicated import RELIED_ON, Replicated
 from .replies import Reply, Script
-from .replies import pairs as pairs
 from .shown import READS, latest_shown
 
 FULL = (
@@ -90,15 +89,15 @@ class Scripts:
     @overload
     async def run(self, script: Script[Reply], /, **arguments: object) -> Reply: ...
     @overload
-    async def run(self, script: str, /, **arguments: object) -> Any: ...
+    async def run(self, script: str, /, **arguments: object) -> object: ...
     async def run(self, script: str, /, **arguments: object) -> Any:
-        """Run a script with named arguments. replies.py says how to declare what it answers."""
+        """Run a script with named arguments. To use its reply, declare it: see replies.py."""
         return _read(script, await self._run(script, arguments, waits=script in RELIED_ON))
 
     @overload
     async def show(self, script: Script[Reply], /, **arguments: object) -> Reply: ...
     @overload
-    async def show(self, script: str, /, **arguments: object) -> Any: ...
+    async def show(self, script: str, /, **arguments: object) -> object: ...
     async def show(self, script: str, /, **arguments: object) -> Any:
         """Like `run`, for a reply that goes to a caller: an ending waits until replicas have it."""
         return _read(script, await self._show(script, arguments))
@@ -132,7 +131,7 @@ class Scripts:
     @overload
     async def run_until_available(self, script: Script[Reply], /, **arguments: object) -> Reply: ...
     @overload
-    async def run_until_available(self, script: str, /, **arguments: object) -> Any: ...
+    async def run_until_available(self, script: str, /, **arguments: object) -> object: ...
     async def run_until_available(self, script: str, /, **arguments: object) -> Any:
         """Run a script until Redis answers: for whoever must not lose a lease or a result."""
         return await self.retry_until_available(lambda: self.run(script, **arguments))

@@ -4,24 +4,40 @@ Any number of processes may do this at once, and any may die half-way. Each step
 script that finds what is left to do in the data itself. No work goes on until the last has run.
 """
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from ...records import ToolSpec
+from ...redis.replies import Reply, Script
 from ..offers import Offers
 
 log = structlog.get_logger()
 
-RunScript = Callable[..., Awaitable[Any]]
 
+class RunScript(Protocol):
+    async def __call__(self, script: Script[Reply], /, **arguments: object) -> Reply: ...
+
+
+class _Offer(NamedTuple):
+    queue: str
+    tools: str
+
+
+class _Step(NamedTuple):
+    after: str | None
+    """Where to go on from, unless this was the last."""
+
+
+_READ_FORMAT_1_OFFER = Script("read_format_1_offer", _Offer | None)
+_MOVE_FORMAT_1_OFFER = Script("move_format_1_offer", object)
+_END_MIGRATION = Script("end_migration", object)
 _SPECS = TypeAdapter(list[ToolSpec])
 
 
 async def _store_each_definition_once(run: RunScript) -> None:
-    while found := await run("read_format_1_offer"):
+    while found := await run(_READ_FORMAT_1_OFFER):
         queue, text = found
         try:
             specs = _SPECS.validate_json(text)
@@ -29,13 +45,14 @@ async def _store_each_definition_once(run: RunScript) -> None:
             log.warning("ledger.damaged", record=f"the tools of the queue {queue}")
             specs = []
         offers = Offers()
-        await run("move_format_1_offer", queue=queue, offer=offers.add(specs), **offers.texts)
+        await run(_MOVE_FORMAT_1_OFFER, queue=queue, offer=offers.add(specs), **offers.texts)
 
 
-async def _page_through(run: RunScript, script: str, **arguments: object) -> None:
-    [after] = await run(script, **arguments)
-    while after:
-        [after] = await run(script, **arguments, after=after)
+async def _page_through(run: RunScript, name: str, **arguments: object) -> None:
+    script = Script(name, _Step)
+    step = await run(script, **arguments)
+    while step.after:
+        step = await run(script, **arguments, after=step.after)
 
 
 async def _hold_open_doubts(run: RunScript) -> None:
@@ -71,4 +88,4 @@ async def migrate(run: RunScript, from_format: int) -> None:
     for to_format, move in _MOVES:
         if to_format > from_format:
             await move(run)
-    await run("end_migration")
+    await run(_END_MIGRATION)

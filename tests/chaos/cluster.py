@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
 
 from tests.released.deployment import Deployment
@@ -99,7 +99,7 @@ class Cluster:
                     yield f"{member.name} logged {line.decode(errors='replace').rstrip()}"
                 member.log_bytes_read = log.tell()
 
-    async def add(self, role, installation=TODAY):
+    async def add(self, role, installation=TODAY, *, wait=True):
         async with self.redis_up:
             name = f"{role}-{len(self.members) + 1}"
             if isinstance(self.redis, RedisServer):
@@ -125,5 +125,6 @@ class Cluster:
                 drain = f"--drain-timeout={self._drain_timeout}"
                 start = self._deployment.worker
                 arguments = [tools.__file__, drain, *self._worker_options[role]]
-            process = await asyncio.to_thread(start, installation, name, *arguments, env=env)
+            with nullcontext() if wait else self._deployment.not_waiting():
+                process = await asyncio.to_thread(start, installation, name, *arguments, env=env)
             self.members.append(Member(role, name, installation, process, proxy, store_proxy))

@@ -1,8 +1,8 @@
 """Replace a release's processes with today's under load, and check the promises.
 
-Processes of format 1 are replaced one at a time, in two orders. Later ones cannot report to a
-ledger of today's format, so they are all stopped first, as docs/deploying.md says. Those have an
-archive and a store.
+The orders are those of docs/deploying.md: the new processes start once the old ones have drained,
+or start beside them and wait. Processes of format 1 must be stopped first, since they do not notice
+that the format has changed. Later ones have an archive and a store.
 
 No process is killed and every drain has time enough, so the checker allows no lost call at all.
 """
@@ -20,6 +20,8 @@ from pathlib import Path
 import uvloop
 
 from tests.released.releases import RELEASES, NoHistory, install
+from tests.waiting import wait_for
+from toolrelay.local.process import START_SECONDS, wait_until_ready
 
 from .checker import check
 from .cluster import LEASE, Cluster
@@ -38,35 +40,46 @@ async def drain(member):
     print(f"{member.name} has drained", flush=True)
 
 
-async def one_at_a_time(roles, cluster):
-    for old in [member for role in roles for member in cluster.live(role)]:
-        await cluster.add(old.role)
-        await asyncio.sleep(LEASE)  # Old and new run side by side for a while.
-        await drain(old)
-        old.retired = True
-
-
 async def stop_then_start(cluster):
     everyone = cluster.live()
     for roles in (_WORKERS, ["orchestrator"]):
         await asyncio.gather(*map(drain, cluster.live(*roles)))
+    await _take_over(everyone, await _start_successors(cluster, everyone))
+
+
+async def start_then_stop(cluster):
+    everyone = cluster.live()
+    new = await _start_successors(cluster, everyone)
+    for process in new:
+        await asyncio.to_thread(wait_for, partial(_is_waiting, process), START_SECONDS)
+    await asyncio.sleep(LEASE)  # The old fleet works on.
+    await asyncio.gather(*map(drain, everyone))
+    await _take_over(everyone, new)
+
+
+async def _start_successors(cluster, everyone):
+    """All at once, as a supervisor would, so that they race to migrate."""
     for old in everyone:
-        await cluster.add(old.role)
+        await cluster.add(old.role, wait=False)
+    return [member.process for member in cluster.live() if member not in everyone]
+
+
+async def _take_over(everyone, new):
+    for old in everyone:
         old.retired = True  # Not sooner: callers need an address to try during the pause.
+    await asyncio.to_thread(wait_until_ready, new)
     await asyncio.sleep(LEASE)
 
 
-ORDERS = {
-    "orchestrators-first": partial(one_at_a_time, ("orchestrator", *_WORKERS)),
-    "workers-first": partial(one_at_a_time, (*_WORKERS, "orchestrator")),
-    "stop-first": stop_then_start,
-}
+def _is_waiting(process):
+    return "upgrade.waiting" in process.logs()
+
+
+ORDERS = {"stop-first": stop_then_start, "start-first": start_then_stop}
 
 
 def orders_for(release):
-    if release.ledger_format == 1:
-        return ["orchestrators-first", "workers-first"]
-    return ["stop-first"]
+    return ["stop-first"] if release.ledger_format == 1 else list(ORDERS)
 
 
 async def run_upgrade(folder, released, order, *, seed, runs_per_second):

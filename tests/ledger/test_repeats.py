@@ -164,6 +164,14 @@ def test_a_doubt_stays_with_the_conversation_that_an_unnamed_request_was_given(d
     assert ran(ask(desk, conversation_id="run_2"))
 
 
+def test_the_repeat_of_a_doubt_keeps_its_key_however_late_it_is_resolved(desk):
+    first = ask(desk, outcome=TIMED_OUT)
+    desk.redis.delete(*desk.redis.keys("tr:unfinished:*"))  # As if expired.
+    desk.calls.resolve(first.id, tenant=None, happened=False, by="ana")
+    repeat = ask(desk)
+    assert (ran(repeat), repeat.idempotency_key) == (True, first.idempotency_key)
+
+
 def end_run(desk, call):
     desk.end_runs()
     return [f"tr:run:{call.run_id}", *desk.redis.keys("tr:dedupe:*")]

@@ -11,6 +11,7 @@ import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from ...records import ToolSpec
+from ...tools.execution.repeat_keys import Asker
 from ..offers import Offers
 
 log = structlog.get_logger()
@@ -18,6 +19,7 @@ log = structlog.get_logger()
 RunScript = Callable[..., Awaitable[Any]]
 
 _SPECS = TypeAdapter(list[ToolSpec])
+_CONTEXT = TypeAdapter(dict[str, Any])
 
 
 async def _store_each_definition_once(run: RunScript) -> None:
@@ -33,9 +35,23 @@ async def _store_each_definition_once(run: RunScript) -> None:
 
 
 async def _hold_open_doubts(run: RunScript) -> None:
-    [after] = await run("hold_open_doubts")
-    while after:
-        [after] = await run("hold_open_doubts", after=after)
+    after = None
+    while True:
+        rows, after = await run("read_open_doubts", after=after)
+        await run("hold_open_doubts", doubts=[_doubt(*row) for row in rows])
+        if not after:
+            return
+
+
+def _doubt(
+    id: str, tenant: str, customer: str | None, conversation: str, context: str
+) -> dict[str, str]:
+    try:
+        asker = Asker(tenant, customer, conversation, _CONTEXT.validate_json(context))
+    except ValidationError:
+        log.warning("ledger.damaged", record=f"the context of the call {id}")
+        return {"id": id}
+    return {"id": id, "context_digest": digest} if (digest := asker.context_digest) else {"id": id}
 
 
 _MOVES = {2: _store_each_definition_once, 7: _hold_open_doubts}

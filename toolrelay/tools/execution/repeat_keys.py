@@ -28,6 +28,11 @@ class Asker(NamedTuple):
         """
         return self.customer is not None or self.conversation.startswith("run_")
 
+    @property
+    def context_digest(self) -> str | None:
+        """Tells apart the people who may be in one conversation."""
+        return digest(dict(self.context))[:16] if self.context and not self.is_one_person else None
+
     def own(self, key: str) -> str:
         return key if self.customer is None else digest(key, self.customer)
 
@@ -58,7 +63,7 @@ def repeat_keys(
     return RepeatKeys(
         fingerprint=asker.own(fingerprint),
         shared_fingerprint=asker.customer and fingerprint,
-        context_digest=digest(context)[:16] if context and not asker.is_one_person else None,
+        context_digest=asker.context_digest,
         alike=None if idempotent else digest(asker.tenant, asker.customer, context, tool, named),
         dedupe=keys,
     )

@@ -86,6 +86,9 @@ end
 function Doubts.resolve(call, resolution)
   local run = Records.run_of(call)
   resolution.at = Batch.now
+  if call.holds_run and call.fingerprint and not (resolution.happened or Unfinished.read(call)) then
+    Unfinished.finish(call, run, true) -- The doubt has outlived the record of its idempotency key.
+  end
   Index.remove(Keys.call_index, call, { 'doubt' })
   local shared = Db.call('SPOP', Keys.repeats .. call.id, MAX_REPEATS)
   for _, id in ipairs({ call.id, unpack(shared) }) do

@@ -4,13 +4,15 @@ Any number of processes may do this at once, and any may die half-way. Each step
 script that finds what is left to do in the data itself. No work goes on until the last has run.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from ...records import ToolSpec
 from ...redis.replies import Reply, Script
+from ...redis.scripts import present
+from ...tools.execution.repeat_keys import Asker
 from ..offers import Offers
 
 log = structlog.get_logger()
@@ -30,10 +32,26 @@ class _Step(NamedTuple):
     """Where to go on from, unless this was the last."""
 
 
+class _Doubt(NamedTuple):
+    id: str
+    tenant: str
+    customer: str | None
+    conversation: str
+    context: str | None
+
+
+class _Doubts(NamedTuple):
+    doubts: list[_Doubt]
+    after: str | None
+
+
+_READ_OPEN_DOUBTS = Script("read_open_doubts", _Doubts)
+_HOLD_OPEN_DOUBTS = Script("hold_open_doubts", object)
 _READ_FORMAT_1_OFFER = Script("read_format_1_offer", _Offer | None)
 _MOVE_FORMAT_1_OFFER = Script("move_format_1_offer", object)
 _END_MIGRATION = Script("end_migration", object)
 _SPECS = TypeAdapter(list[ToolSpec])
+_CONTEXT = TypeAdapter(dict[str, Any])
 
 
 async def _store_each_definition_once(run: RunScript) -> None:
@@ -56,7 +74,22 @@ async def _page_through(run: RunScript, name: str, **arguments: object) -> None:
 
 
 async def _hold_open_doubts(run: RunScript) -> None:
-    await _page_through(run, "hold_open_doubts")
+    after = None
+    while True:
+        doubts, after = await run(_READ_OPEN_DOUBTS, after=after)
+        await run(_HOLD_OPEN_DOUBTS, doubts=[_with_context_digest(doubt) for doubt in doubts])
+        if not after:
+            return
+
+
+def _with_context_digest(doubt: _Doubt) -> dict[str, object]:
+    try:
+        context = _CONTEXT.validate_json(doubt.context or "")
+    except ValidationError:
+        log.warning("ledger.damaged", record=f"the context of the call {doubt.id}")
+        return {"id": doubt.id}
+    asker = Asker(doubt.tenant, doubt.customer, doubt.conversation, context)
+    return present(id=doubt.id, context_digest=asker.context_digest or None)
 
 
 async def _move_to_placement(run: RunScript) -> None:

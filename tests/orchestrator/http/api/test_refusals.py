@@ -166,7 +166,7 @@ def test_a_body_past_the_limit_is_refused_without_waiting_for_its_end(stack, hea
         ("/v1/calls?status=completed", "status"),
         ("/v1/calls?since=yesterday", "since"),
         ("/v1/tools?format=xml", "format"),
-        ("/v1/tools/stats?window=86401", "window"),
+        (f"/v1/tools/stats?window={90 * 86400 + 1}", "window"),
     ],
     ids=lambda value: value[:30],
 )

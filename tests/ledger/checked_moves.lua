@@ -17,7 +17,8 @@ end
 
 local function is_allowed(call, from, to)
   local moves = allowed.moves[from]
-  return from == to or moves and (moves[to] or allowed.anywhere[to] or call.completion and allowed.reported[to])
+  -- Only a migration meets a call that waits for 'worker', as earlier formats had it.
+  return from == to or from == 'worker' or moves and (moves[to] or allowed.anywhere[to] or call.completion and allowed.reported[to])
 end
 
 local function check()

@@ -27,7 +27,8 @@ def fill(desk):
 
 
 def commands(redis):
-    for key in sorted(redis.keys()):
+    # That key ties the ledger to one database and one Redis process.
+    for key in sorted({*redis.keys()} - {"tr:storage"}):
         match redis.type(key):
             case "string":
                 yield ["SET", key, redis.get(key)]

@@ -10,7 +10,8 @@ import structlog
 from toolrelay.config.settings import Settings
 from toolrelay.jsontext import digest
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.runs import Idempotency, NewRun, StoredRun
+from toolrelay.ledger.new_run import Idempotency, NewRun
+from toolrelay.ledger.runs import StoredRun
 from toolrelay.records import Format, Run, RunStatus
 from toolrelay.records.files import telling_of
 from toolrelay.redis.signals import Signals

@@ -8,7 +8,7 @@ from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.codec import NewCall, Turn
-from toolrelay.ledger.runs import NewRun
+from toolrelay.ledger.new_run import NewRun
 from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.work import PROBE
 from toolrelay.records import Call, CallStatus, Check, QueueInfo, ToolSpec, WorkerInfo

@@ -12,7 +12,8 @@ from tests.ledger.desk import CRASHED, DONE, REFUSED, spec
 from tests.ledger.history import ended, rows, sql
 from toolrelay.history.archive import tables
 from toolrelay.history.copies import Copy
-from toolrelay.ledger.runs import AbridgedRun, Idempotency
+from toolrelay.ledger.new_run import Idempotency
+from toolrelay.ledger.runs import AbridgedRun
 from toolrelay.ledger.toolsets import Toolset
 from toolrelay.ledger.turns import SentRequest
 from toolrelay.orchestrator.engine.archiver import Archiver

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from tests.ledger.desk import DONE, TIMED_OUT, spec
 from tests.ledger.history import ended, rows, sql
 from toolrelay.history.archive import tables
-from toolrelay.ledger.runs import Webhook
+from toolrelay.ledger.new_run import Webhook
 from toolrelay.ledger.webhooks import Dormant
 from toolrelay.orchestrator.engine.archiver import Archiver
 from toolrelay.records.filters import CallFilter

@@ -26,7 +26,7 @@ def test_the_fields_that_scripts_use_are_those_that_are_declared(kind):
     # Event types, such as 'run.created', are in quotes.
     used = set(re.findall(rf"(?<![\w.']){kind}\.(\w+)", ALL))
     assert used - declared(kind) == set()
-    elsewhere = ALL.replace(CODE["core/fields.lua"], "") + (LUA.parent / "runs.py").read_text()
+    elsewhere = ALL.replace(CODE["core/fields.lua"], "") + (LUA.parent / "new_run.py").read_text()
     assert {name for name in declared(kind) if not re.search(rf"\b{name}\b", elsewhere)} == set()
 
 

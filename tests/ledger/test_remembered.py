@@ -9,7 +9,7 @@ from tests.ledger.desk import DONE, Desk, spec
 from tests.ledger.history import ended, rows, take_database_away
 from toolrelay import Dedupe
 from toolrelay.history.archive import tables
-from toolrelay.ledger.runs import Idempotency
+from toolrelay.ledger.new_run import Idempotency
 from toolrelay.ledger.work import Grant
 from toolrelay.redis.errors import KeyReused, Unavailable
 

@@ -8,7 +8,7 @@ import pytest
 from tests.ledger.desk import TIMED_OUT, Desk, spec
 from tests.ledger.test_elsewhere import AGENT, delegate
 from tests.ledger.test_storage_waits import let_pauses_end
-from toolrelay.ledger.runs import Webhook
+from toolrelay.ledger.new_run import Webhook
 from toolrelay.ledger.work import Grant
 from toolrelay.local.redis_server import RedisServer
 from toolrelay.redis.errors import NotFound

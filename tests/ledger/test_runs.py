@@ -7,7 +7,7 @@ import pytest
 from tests.ledger.desk import CRASHED, DONE, Desk, spec
 from toolrelay.jsontext import digest
 from toolrelay.ledger import turns
-from toolrelay.ledger.runs import Idempotency, Webhook
+from toolrelay.ledger.new_run import Idempotency, Webhook
 from toolrelay.ledger.turns import Ending
 from toolrelay.records import RunStatus
 from toolrelay.records.ids import call_key

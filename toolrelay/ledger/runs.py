@@ -1,9 +1,7 @@
 """Runs, as callers start, read and cancel them."""
 
 import asyncio
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -20,7 +18,7 @@ from ..history.rows import (
     CallRow,
     RunRow,
 )
-from ..jsontext import digest, dumps
+from ..jsontext import dumps
 from ..records import (
     Event,
     EventType,
@@ -36,11 +34,10 @@ from ..records.filters import RunFilter
 from ..redis.errors import Backlogged, Full, KeyReused, NotFound, Unavailable
 from ..redis.replies import Script, pairs
 from ..redis.rows import decode_readable, decode_rows
-from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, ms, present
+from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, present
 from ..store.names import Owner, folder_of
 from ..store.values import Values, size_of
 from .codec import (
-    Turn,
     decode_call,
     decode_files,
     decode_run,
@@ -48,71 +45,13 @@ from .codec import (
     encode_turn,
 )
 from .forks import Effects, effects_of
+from .new_run import Idempotency, NewRun, Unplaced
 from .transcripts.histories import Histories
-from .transcripts.messages import Plan, Transcript
+from .transcripts.messages import Transcript
 from .transcripts.reader import load_transcript, read_fields
 
 _MAX_READ_BYTES = 8 * 2**20
 _SMALL_CALL_BYTES = 8 * 1024
-# The standard for the Idempotency-Key header has the key in quotes, and most clients send none.
-_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])+)"')
-
-Unplaced = Literal["ambiguous", "unchecked"]
-
-
-class Idempotency(NamedTuple):
-    key: str
-    request: str
-    """A digest of everything that the caller asked for."""
-    automatic: bool = False
-    """A client made the key up, so it need not last as long as its run."""
-    customer: str | None = None
-    """Set for a caller who acts for one customer, whose keys must not meet another's."""
-
-    def digests(self, tenant: str) -> list[str]:
-        """Of the key as it was sent, and then of its other spelling: with or without quotes."""
-        if quoted := _QUOTED.fullmatch(self.key):
-            other = re.sub(r"\\(.)", r"\1", quoted[1])
-        else:
-            other = '"' + re.sub(r'(["\\])', r"\\\1", self.key) + '"'
-        scope = [tenant] if self.customer is None else [tenant, self.customer]
-        return [digest(*scope, self.key), digest(*scope, other)]
-
-
-class Webhook(NamedTuple):
-    url: str
-    host: str
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NewRun:
-    id: str
-    tenant: str
-    customer: str | None = None
-    low_priority: bool = False
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    title: str
-    plan: Plan
-    context: dict[str, Any]
-    conversation_id: str
-    scope: str | None = None
-    """This and the next four are described in lua/core/fields.lua."""
-    said: str | None = None
-    spoke: bool = False
-    unplaced: Unplaced | None = None
-    asked_digest: str | None = None
-    metadata: dict[str, Any]
-    turn: Turn | None = None
-    """For a run without a model: the calls to make."""
-    run_timeout: float | None = None
-    fail_fast: bool = False
-    idempotency: Idempotency | None = None
-    webhook: Webhook | None = None
-    trace: str | None = None
-    previous_run_id: str | None = None
-    forked_from: str | None = None
-    files: Sequence[FileInfo] = ()
-    """Given or inherited. Their folders must be held: see `Files.hold`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -200,31 +139,7 @@ class Runs:
             return first
         reply = await self._scripts.run(
             _CREATE_RUN,
-            run=present(
-                id=run.id,
-                tenant=run.tenant,
-                customer=run.customer,
-                priority="low" if run.low_priority else None,
-                secrets="held" if run.secrets else None,
-                title=run.title,
-                model=run.plan.model,
-                conversation_id=run.conversation_id,
-                scope=run.scope,
-                said=run.said,
-                spoke=run.spoke or None,
-                unplaced=run.unplaced,
-                asked_digest=run.asked_digest,
-                previous_run_id=run.previous_run_id,
-                forked_from=run.forked_from,
-                retention=ms(settings.retention_seconds),
-                time_left=ms(run.run_timeout),
-                token_limit=run.plan.max_total_tokens,
-                fail_fast=run.fail_fast or None,
-                idempotency=keys and keys[0],
-                request_digest=lasting and lasting.request,
-                automatic_key=(run.idempotency and run.idempotency.automatic) or None,
-                webhook_host=run.webhook and run.webhook.host,
-            ),
+            run=run.first_state(settings.retention_seconds),
             fields=present(
                 context=dumps(run.context),
                 metadata=dumps(run.metadata) if run.metadata else None,

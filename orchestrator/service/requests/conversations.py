@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from toolrelay.jsontext import digest
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.runs import NewRun, StoredRun, Unplaced
+from toolrelay.ledger.new_run import NewRun, Unplaced
+from toolrelay.ledger.runs import StoredRun
 from toolrelay.ledger.transcripts.histories import Candidate, Candidates, answer_digest
 from toolrelay.records import Message, RunStatus
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
-from toolrelay.ledger.runs import NewRun, StoredRun
+from toolrelay.ledger.new_run import NewRun
+from toolrelay.ledger.runs import StoredRun
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.transcripts.messages import Transcript
 from toolrelay.records import FileInfo, Message

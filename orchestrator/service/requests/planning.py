@@ -9,7 +9,7 @@ import httpx2
 from toolrelay.config.settings import Settings
 from toolrelay.jsontext import digest
 from toolrelay.ledger.codec import Turn
-from toolrelay.ledger.runs import NewRun, Webhook
+from toolrelay.ledger.new_run import NewRun, Webhook
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.records import Format, Message, ToolSpec

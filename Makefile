@@ -7,7 +7,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-fast test-mutants test-install test-released test-long test-compose
+.PHONY: help demo test test-mutants test-install test-released test-long test-compose
 .PHONY: chaos chaos-short chaos-mutant chaos-upgrade chaos-failover chaos-failover-short
 .PHONY: bench bench-released bench-strain lint lint-bench constraints
 
@@ -17,23 +17,20 @@ help:
 demo: $(VENV)/.local ## Run the whole system on the example tools (ARGS=--keep stays up)
 	@$(BIN)/toolrelay demo $(ARGS)
 
-test: $(VENV)/.dev ## Run the tests (ARGS go to pytest)
+test: $(VENV)/.dev ## Run the quick tests, in about three minutes (ARGS go to pytest)
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-test-fast: $(VENV)/.dev ## Run the quick tests only, in under a minute
-	$(BIN)/pytest -n 2 -m fast $(ARGS)
-
 test-mutants: $(VENV)/.dev ## Cut each token and revision check out of the Lua, and see a test fail
-	$(BIN)/python -m tests.ledger.mutants
+	$(BIN)/python -m tests.quick.ledger.mutants
 
 test-install: $(VENV)/.dev ## Install the wheel, and from git, and use each from another folder
-	$(BIN)/pytest tests/installing.py $(ARGS)
+	$(BIN)/pytest tests/install $(ARGS)
 
 test-released: $(VENV)/.dev ## Check that the last release's programs work, and that each one's data opens
 	$(BIN)/pytest -n 2 --dist loadfile tests/released/check_*.py $(ARGS)
 
-test-long: $(VENV)/.dev ## Test real MCP servers and sentinels, and thousands of waiting calls
-	$(BIN)/pytest -n 2 --dist loadfile tests/long/check_*.py $(ARGS)
+test-long: $(VENV)/.dev ## Test whole fleets: signals, outages, a browser, MCP servers and sentinels
+	$(BIN)/pytest -n 3 --dist loadfile tests/long $(ARGS)
 
 SEED ?= 1
 CHAOS = $(BIN)/python -m tests.chaos --seed $(SEED)

@@ -1,9 +1,7 @@
 import compileall
 import gc
 import os
-import re
 import signal
-from functools import cache
 
 import pytest
 import redis
@@ -22,18 +20,6 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         for package in ("toolrelay", "orchestrator", "workers"):
             compileall.compile_dir(config.rootpath / package, quiet=2)
-
-
-def pytest_collection_modifyitems(items):
-    """A file's tests are fast unless it starts workers, orchestrators or commands."""
-    for item in items:
-        if not ("stack" in item.fixturenames or _starts_processes(item.path)):
-            item.add_marker("fast")
-
-
-@cache
-def _starts_processes(path):
-    return re.search(r"LocalStack|subprocess|tests\.local|benchmarks import", path.read_text())
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import psutil
 from redis import Redis
 
-from tests.ledger.desk import Desk
+from tests.quick.ledger.desk import Desk
 from tests.waiting import wait_for
 from toolrelay.local.redis_server import RedisServer
 

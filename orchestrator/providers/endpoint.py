@@ -3,11 +3,14 @@
 import asyncio
 import json
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
+from functools import cache
 
 import aiohttp
+import anyio
 import httpx2
 import openai
 
@@ -41,23 +44,21 @@ class Endpoint:
             self._address = self._address.removesuffix("/v1") + "/v1"
         secrets = (key, url.password or url.username, *url.params.values())
         self._secrets = [secret for secret in secrets if len(secret) >= _MIN_SECRET_CHARS]
-        self._options: openai.RequestOptions = {"headers": _headers(key, anthropic)}
         # A redirect to another host drops `Authorization`, but would take `x-api-key` along.
         self._follows_redirects = not anthropic
-        self._client = openai.AsyncOpenAI(
-            base_url=self._address,
-            default_query=dict(url.params),
-            api_key=key or "unsent",
-            max_retries=0,
+        # The default transport takes more CPU a request, and more still as its pool grows.
+        self._http = openai.DefaultAioHttpClient(
+            auth=(url.username, url.password) if url.userinfo else None,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            # The default transport takes more CPU a request, and more still as its pool grows.
-            http_client=openai.DefaultAioHttpClient(
-                auth=(url.username, url.password) if url.userinfo else None,
-                limits=httpx2.Limits(max_connections=connections),
-                mounts=unproxied([url.host]),
-                event_hooks={"response": [self._raise_if_refused]},
-            ),
+            limits=httpx2.Limits(max_connections=connections),
+            mounts=unproxied([url.host]),
+            event_hooks={"response": [self._raise_if_refused]},
         )
+        sdk = openai.AsyncOpenAI(
+            base_url=self._address, api_key=key or "unsent", http_client=self._http
+        )
+        self._headers = _headers(sdk, key, anthropic)
+        self._url_of = cache(lambda path: httpx2.URL(self._address + path, params=url.params))
 
     async def complete(
         self,
@@ -71,15 +72,7 @@ class Endpoint:
     ) -> Reply:
         """Post this body, and read the answer whether it comes whole or as a stream."""
         async with self._exchange(seconds):
-            # `chat.completions.create` would walk every message and build typed objects, and
-            # fail on replies that we can mend. `stream` leaves the body for us to bound.
-            response = await self._client.post(
-                self._address + path,  # Or the SDK would parse and join the two each time.
-                cast_to=httpx2.Response,
-                content=content,
-                options=self._options,
-                stream=True,
-            )
+            response = await self._send("POST", path, content)
             try:
                 if "text/event-stream" in response.headers.get("content-type", "").lower():
                     return read(await _read_stream(response, joiner(), on_delta))
@@ -92,16 +85,28 @@ class Endpoint:
 
     async def list_models(self, seconds: float) -> object:
         async with self._exchange(seconds):
-            response = await self._client.get(
-                "/models", cast_to=httpx2.Response, options=self._options, stream=True
-            )
+            response = await self._send("GET", "/models")
             try:
                 return await _read_json(response)
             finally:
                 await response.aclose()
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._http.aclose()
+
+    async def _send(self, method: str, path: str, content: bytes | None = None) -> httpx2.Response:
+        """Through the SDK's HTTP client, leaving the body for us to read and bound.
+
+        `chat.completions.create` would walk every message, build typed objects, and fail on
+        replies that we can mend. Even the SDK's `post` builds the URL and headers anew each time.
+        """
+        request = self._http.build_request(
+            method, self._url_of(path), headers=self._headers, content=content
+        )
+        try:
+            return await self._http.send(request, stream=True)
+        except (httpx2.RequestError, ssl.SSLError, anyio.EndOfStream) as error:
+            raise openai.APIConnectionError(request=request) from error
 
     @asynccontextmanager
     async def _exchange(self, seconds: float) -> AsyncIterator[None]:
@@ -138,7 +143,7 @@ class Endpoint:
             ) from None
 
     async def _raise_if_refused(self, response: httpx2.Response) -> None:
-        """Runs before the SDK's own check, which would read an error of any size."""
+        """Runs for each response, also before a redirect is followed."""
         if response.is_success or (response.has_redirect_location and self._follows_redirects):
             return
         text = await _read_text(response, _MAX_ERROR_BYTES) or ""
@@ -168,14 +173,19 @@ def _read_key(server: Server) -> str:
     return key
 
 
-def _headers(key: str, anthropic: bool) -> dict[str, str | openai.Omit]:
-    if not anthropic:
-        return {} if key else {"Authorization": openai.omit}
-    return {
-        **dict.fromkeys(("Authorization", "OpenAI-Organization", "OpenAI-Project"), openai.omit),
-        "x-api-key": key or openai.omit,
-        "anthropic-version": _ANTHROPIC_VERSION,
-    }
+def _headers(sdk: openai.AsyncOpenAI, key: str, anthropic: bool) -> httpx2.Headers:
+    """What the SDK would send, with the key where this API wants it."""
+    usual = {**sdk.auth_headers, **sdk.default_headers}
+    headers = httpx2.Headers({name: text for name, text in usual.items() if isinstance(text, str)})
+    if anthropic or not key:
+        headers.pop("Authorization", None)
+    if anthropic:
+        for name in ("OpenAI-Organization", "OpenAI-Project"):
+            headers.pop(name, None)
+        headers["anthropic-version"] = _ANTHROPIC_VERSION
+        if key:
+            headers["x-api-key"] = key
+    return headers
 
 
 async def _read_text(response: httpx2.Response, limit: int) -> str | None:

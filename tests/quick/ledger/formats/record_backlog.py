@@ -8,7 +8,7 @@ import json
 import sys
 from itertools import chain
 
-from tests.quick.ledger.desk import Desk, spec
+from tests.ledger.desk import Desk, spec  # The release's own.
 
 
 def fill(desk):

@@ -163,11 +163,24 @@ class Faults(MessageFaults, StorageFaults):
 
     @fault
     async def throttle_worker(self):
-        await self._throttle(await self._busy_worker())
+        """Large calls keep coming until some are placed on this worker."""
+        member, start = await self._busy_worker(), time.time()
+
+        def has_large_results():
+            effects = (e for e in self._journal.effects() if e.worker == member.name)
+            return sum(e.size > 500_000 and e.at > start for e in effects) >= 2
+
+        async with self._throttled(member):
+            while not has_large_results():
+                if time.time() > start + _GIVE_UP_SECONDS:
+                    raise NothingToHit
+                self._callers.submit(12, "bulky")
+                await asyncio.sleep(LEASE)
 
     @fault
     async def throttle_orchestrator(self):
-        await self._throttle(await self._busy_orchestrator())
+        async with self._throttled(await self._busy_orchestrator()):
+            self._callers.submit(12, "bulky")
 
     @fault
     async def busy_tools(self):
@@ -202,9 +215,12 @@ class Faults(MessageFaults, StorageFaults):
     def _hit(self, member, seconds=math.inf):
         self.hits[member.name].append(Span(time.time(), time.time() + seconds))
 
-    async def _throttle(self, member):
+    @asynccontextmanager
+    async def _throttled(self, member):
+        """Its links are slow during the block, and for four leases after it."""
+        start = time.time()
+
         async def lift():
-            start = time.time()
             await asyncio.sleep(4 * LEASE)
             for proxy in proxies:
                 proxy.bits_per_second = None
@@ -213,7 +229,7 @@ class Faults(MessageFaults, StorageFaults):
         proxies = list(filter(None, (member.proxy, member.store_proxy)))
         for proxy in proxies:
             proxy.bits_per_second = _SLOW_LINK_BITS_PER_SECOND
-        self._callers.submit(12, "bulky")
+        yield
         self._heal(member, lift())
 
     def _kill(self, member):

@@ -24,6 +24,7 @@ class Effect(NamedTuple):
     size: int = 0
     ending: str | None = None
     """How the tool meant to fail after this effect."""
+    worker: str | None = None
 
     @property
     def result(self):

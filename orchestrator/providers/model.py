@@ -14,6 +14,9 @@ from .history import origin
 from .records import Adjustment, Prompt, Reply, Request
 from .request import build_request, forces_a_call
 
+_ALWAYS_NEEDED = {Adjustment.TO_RESPONSES, Adjustment.NO_LOOSE_PATTERNS}
+"""A server that has asked for one of these gets it in every later request."""
+
 
 class Exchange(NamedTuple):
     outcome: Reply | ModelError
@@ -29,7 +32,7 @@ class Model:
         self.origin = origin("any", config)
         self.has_answered = False
         self._timeout = timeout
-        self._needs_responses = False
+        self._learnt: set[Adjustment] = set()
 
     async def try_once(
         self,
@@ -40,9 +43,7 @@ class Model:
         seconds: float | None = None,
     ) -> Exchange:
         """Where the server says what it wants instead, that request follows in the same try."""
-        adjustments = frozenset([Adjustment.FALLBACK] if as_fallback else [])
-        if self._needs_responses:
-            adjustments |= {Adjustment.TO_RESPONSES}
+        adjustments = frozenset([Adjustment.FALLBACK] if as_fallback else []) | self._learnt
         while True:
             try:
                 request = build_request(prompt, self.config, adjustments)
@@ -51,10 +52,10 @@ class Model:
             except ModelError as error:
                 if wanted := self._adjustment_for(error, prompt, adjustments):
                     adjustments |= {wanted}
-                    self._needs_responses |= wanted is Adjustment.TO_RESPONSES
+                    self._learnt |= {wanted} & _ALWAYS_NEEDED
                     continue
                 if error.type == ErrorType.NOT_FOUND:  # A gateway may lack the route.
-                    self._needs_responses = False
+                    self._learnt.discard(Adjustment.TO_RESPONSES)
                 error.has_answered = self.has_answered
                 return Exchange(error, adjustments)
 
@@ -95,6 +96,7 @@ class Model:
             Adjustment.NO_NATIVES: api != "chat" and prompt.natives,
             Adjustment.NO_FORCED_CHOICE: api == "anthropic"
             and forces_a_call(prompt.tool_choice) is not None,
+            Adjustment.NO_LOOSE_PATTERNS: prompt.tools,
         }
         wanted = error.adjustment if error.adjustment and possible[error.adjustment] else None
         # Servers have too many ways to say that they cannot enforce a schema.

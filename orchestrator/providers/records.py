@@ -44,6 +44,8 @@ class Adjustment(StrEnum):
     """The server refused to force a tool call, so the model is asked for one in words."""
     NO_FORMAT = "no_format"
     """The server refused to enforce the answer's schema, which the model has in words too."""
+    NO_LOOSE_PATTERNS = "no_loose_patterns"
+    """The server refused a `pattern` without both `^` and `$`, so those go in words."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

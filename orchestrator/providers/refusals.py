@@ -62,6 +62,7 @@ _CALLS_FOR = {
     Adjustment.NO_FORCED_CHOICE: _any_of(
         r"tool_choice.{0,80}(not (supported|compatible)|forces)", r"forced tool"
     ),
+    Adjustment.NO_LOOSE_PATTERNS: _any_of(r"pattern must start with '\^'"),  # llama.cpp
 }
 # For an error inside an HTTP 200, which may have only a name.
 _STATUS_BY_LABEL = {

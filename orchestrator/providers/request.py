@@ -11,6 +11,7 @@ from .apis import APIS
 from .history import FOREIGN
 from .params import chosen_params, named_tools
 from .records import Adjustment, Prompt, Request
+from .schemas import with_loose_patterns_in_words
 from .untrusted import as_list, as_object
 
 _UNSEEN_IMAGE = {"type": "text", "text": "(There is an image here, which you cannot be shown.)"}
@@ -36,6 +37,12 @@ def build_request(
         named = {"name": "answer", "schema": prompt.answer_schema}
         enforced = {"response_format": {"type": "json_schema", "json_schema": named}}
         prompt = replace(prompt, params=enforced | prompt.params)
+    if Adjustment.NO_LOOSE_PATTERNS in adjustments:
+        tools = [
+            tool.model_copy(update={"parameters": with_loose_patterns_in_words(tool.parameters)})
+            for tool in prompt.tools
+        ]
+        prompt = replace(prompt, tools=tools)
     params = chosen_params(prompt, config, as_fallback=as_fallback)
     prompt = replace(prompt, messages=messages, natives=natives, tool_choice=choice, params=params)
 

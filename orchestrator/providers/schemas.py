@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from toolrelay.records import ToolSpec, tool_definition
+from toolrelay.schemas.providers import describe
 from toolrelay.schemas.rewriting import Schema, map_children
 
 
@@ -15,6 +16,13 @@ def function_of(tool: ToolSpec, strip: Collection[str]) -> dict[str, Any]:
         if "strict" in strip:
             function.pop("strict", None)
     return function
+
+
+def with_loose_patterns_in_words(schema: Schema) -> Schema:
+    pattern = schema.get("pattern")
+    is_loose = isinstance(pattern, str) and not (pattern.startswith("^") and pattern.endswith("$"))
+    kept = describe(schema, ["pattern"] if is_loose else [])
+    return map_children(kept, with_loose_patterns_in_words)
 
 
 def without_keywords(schema: Schema, keywords: Collection[str]) -> Schema:

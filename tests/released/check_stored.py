@@ -119,10 +119,6 @@ def test_the_catalog_reads_as_it_did_before_any_new_worker_starts(upgrade, relea
         if released.ledger_format == 1:
             # Providers refuse a tuple and `\Z` as it sent them. `parameters` are unchanged.
             del tools["book"]["definition"], tools["stamp"]["definition"]
-    if released.ledger_format > 1:  # llama.cpp refuses a file's pattern, so it is now in words.
-        document = before["shout"]["definition"]["function"]["parameters"]["properties"]["document"]
-        assert document.pop("pattern") == "^file_"
-        document["description"] += '\nAlso, in JSON Schema: {"pattern":"^file_"}'
     assert list(differences(before, after)) == []
 
 

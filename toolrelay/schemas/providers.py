@@ -72,8 +72,6 @@ def _adapt(schema: Schema) -> Schema:
         schema["items"] = {}
     if "pattern" in schema:
         schema["pattern"] = _PYTHON_ONLY.sub(lambda it: _ECMA.get(it[0], it[0]), schema["pattern"])
-        if not (schema["pattern"].startswith("^") and schema["pattern"].endswith("$")):
-            schema = describe(schema, ["pattern"])  # llama.cpp takes only anchored patterns.
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         # Draft 4 has a flag here, where later drafts have the number.
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:

@@ -137,14 +137,6 @@ def test_a_schema_is_sent_as_providers_take_it_and_is_still_enforced(subject, go
     assert [call_tool(subject, sent).status for sent in (good, bad)] == ["succeeded", "invalid"]
 
 
-@pytest.mark.parametrize(("pattern", "is_sent"), [("^a+$", True), ("^a", False), ("a$", False)])
-def test_a_pattern_that_is_not_anchored_is_sent_in_words_and_is_still_enforced(pattern, is_sent):
-    subject = with_schema({"properties": {"value": {"type": "string", "pattern": pattern}}})
-    sent = subject.definition["function"]["parameters"]["properties"]["value"]
-    assert ("pattern" in sent, pattern in sent.get("description", "")) == (is_sent, not is_sent)
-    assert [call_tool(subject, {"value": text}).status for text in "ab"] == ["succeeded", "invalid"]
-
-
 def test_a_tool_that_cannot_be_strict_says_why():
     with pytest.raises(ToolDefinitionError, match="cannot be strict, because 'value' is an object"):
         taking(dict[str, int], strict=True)

@@ -173,3 +173,27 @@ def test_a_keyword_that_a_server_refuses_is_stripped_from_the_schemas():
     asked = question(tools=[FIND.model_copy(update={"parameters": schema})])
     [sent] = ask("A", asked=asked, strip_fields="additionalProperties").requests
     assert sent["tools"][0]["function"]["parameters"]["properties"] == {"inner": closed}
+
+
+@pytest.mark.parametrize("loose", ["^file_", "a$", "a"])
+def test_a_server_that_takes_only_anchored_patterns_gets_the_others_in_words(loose):
+    def text(pattern):
+        return {"type": "string", "pattern": pattern}
+
+    properties = {"many": {"type": "array", "items": text(loose)}, "pattern": text("^a+$")}
+    tool = FIND.model_copy(update={"parameters": {"type": "object", "properties": properties}})
+    said = "JSON schema conversion failed:\nPattern must start with '^' and end with '$'"
+    refusal = RawReply({"error": {"code": 400, "message": said}}, status=400)
+
+    async def ask_twice(url):
+        models = Models(settings(url))
+        for _ in range(2):
+            await models.get("m").try_once(question(tools=[tool]))
+        await models.close()
+
+    with ScriptedModel(lambda _: "A" if len(server.requests) > 1 else refusal) as server:
+        asyncio.run(ask_twice(server.url))
+    first, *later = (r["tools"][0]["function"]["parameters"]["properties"] for r in server.requests)
+    in_words = {"type": "string", "description": f'Also, in JSON Schema: {{"pattern":"{loose}"}}'}
+    assert first == properties
+    assert later == [properties | {"many": {"type": "array", "items": in_words}}] * 2

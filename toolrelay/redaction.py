@@ -33,7 +33,7 @@ class Secrets:
     """Hides some secrets, the configured credentials and completion tokens."""
 
     def __init__(self, values: Iterable[str] = (), *, shortest: int = MIN_SECRET_CHARS) -> None:
-        self.spellings = spellings_of(values, shortest)
+        self.spellings = spellings_of(values, shortest) if values else frozenset()
 
     def joined(self, others: Iterable["Secrets"]) -> "Secrets":
         joined = Secrets()
@@ -41,11 +41,15 @@ class Secrets:
         return joined
 
     def hide(self, text: str) -> str:
+        if not (self.spellings or _configured):
+            return hide_tokens(text)
         return _replace(hide_tokens(text), self._found_in(text))
 
     def hide_in_json(self, text: str) -> str:
         """The text stays valid JSON. A number that holds a secret becomes a string."""
         text = hide_tokens(text)
+        if not (self.spellings or _configured):
+            return text
         escaped = (_in_json(each) for each in chain(self.spellings, _configured) if "\\" in each)
         if not (self._found_in(text) or any(each in text for each in chain(*escaped))):
             return text

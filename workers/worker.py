@@ -22,6 +22,7 @@ from .attempt.runner import AttemptRunner
 from .attempt.stops import Stop
 from .attempt.worker_state import WorkerState
 from .celery.broker import POP_SECONDS
+from .celery.in_process import InProcessIntake
 from .celery.intake import Intake
 from .health import mark_listed
 from .leases.companion import Companion
@@ -92,7 +93,9 @@ class Worker:
             on_hung=lambda tool: self._retire(f"a call of {tool} will not stop"),
         )
         self._pool: Pool
+        intake: type[Intake]
         if options.pool == PreforkPool.name:
+            intake = Intake
             self._pool = PreforkPool(
                 self,
                 with_probe(toolbox, name),
@@ -102,6 +105,7 @@ class Worker:
                 other_loops=[offer.mcp.runtime.loop] if offer.mcp else [],
             )
         else:
+            intake = InProcessIntake
             self._pool = AsyncPool(
                 self,
                 with_probe(toolbox, name),
@@ -109,7 +113,7 @@ class Worker:
                 max_result_bytes=settings.max_result_bytes,
                 hook_timeout=timing.hook_timeout,
             )
-        self._intake = Intake(
+        self._intake = intake(
             settings,
             self._pool.celery,
             name=name,

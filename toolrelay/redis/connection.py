@@ -77,7 +77,10 @@ class SharedConnection:
     _redis: AbstractConnection
 
     def __init__(
-        self, primary: Primary, prepare: Callable[[Send], Awaitable[None]], wait: Wait | None = None
+        self,
+        primary: Primary,
+        prepare: Callable[[Send], Awaitable[None]] | None = None,
+        wait: Wait | None = None,
     ) -> None:
         self._primary = primary
         self._prepare = prepare
@@ -143,7 +146,8 @@ class SharedConnection:
                     if not reused:
                         self._replicated_until = 0  # It may be another server now.
                         await self._redis.connect()
-                        await self._prepare(self._send_alone)
+                        if self._prepare:
+                            await self._prepare(self._send_alone)
                     if replayed and time.monotonic() > sent_at + REPLAY_SECONDS:
                         raise ConnectionError("the connection broke")
                     sent_at = time.monotonic()

@@ -5,8 +5,10 @@ import logging
 import reprlib
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 import structlog
 from pydantic_core import to_json
@@ -14,6 +16,7 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 
 from ..config.settings import Settings
 from ..redaction import Secrets
+from .log_writer import LogWriter
 from .secrets_in_use import all_secrets, own_secrets
 
 # These say at INFO, for every call or request, what our own lines already say.
@@ -54,6 +57,22 @@ def _render_json(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
     except Exception:  # A lone surrogate, a cycle or a failing `repr` in what a tool logged.
         values = {key: _as_json_value(value) for key, value in event.items()}
         return json.dumps(values, separators=(",", ":"))
+
+
+def _json_line(logger: WrappedLogger, method: str, event: EventDict) -> str:
+    """All the work on one of structlog's lines, of which each call has at least two."""
+    structlog.contextvars.merge_contextvars(logger, method, event)
+    structlog.processors.add_log_level(logger, method, event)
+    second, microsecond = divmod(time.time_ns() // 1000, 10**6)
+    event["timestamp"] = f"{_iso_second(second)}.{microsecond:06}Z"
+    if "exc_info" in event:
+        structlog.processors.format_exc_info(logger, method, event)
+    return _secrets_for_structlog().hide_in_json(_render_json(logger, method, event))
+
+
+@lru_cache(maxsize=1)
+def _iso_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def _escape_controls(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
@@ -106,14 +125,17 @@ def configure_logging(settings: Settings) -> None:
         if readable
         else [structlog.processors.format_exc_info, _render_json]
     )
+    writer = LogWriter(sys.stderr)
     structlog.configure(
-        processors=[*enrich, *render, _hiding(_secrets_for_structlog, as_json=not readable)],
+        processors=[*enrich, *render, _hiding(_secrets_for_structlog, as_json=False)]
+        if readable
+        else [_json_line],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: writer,
         cache_logger_on_first_use=True,
     )
 
-    handler = logging.StreamHandler(sys.stderr)
+    handler = logging.StreamHandler(writer)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[*enrich, structlog.stdlib.add_logger_name, _add_extra],

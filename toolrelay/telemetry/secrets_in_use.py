@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 from ..redaction import Secrets
 
 _SHORTEST_IN_OWN_LINES = 6
+_NONE = Secrets()
 
 
 class SecretsInUse:
@@ -30,7 +31,7 @@ _running: WeakValueDictionary[int, SecretsInUse] = WeakValueDictionary()
 
 
 def own_secrets() -> Secrets:
-    return own.in_own_lines if (own := _own.get()) else Secrets()
+    return own.in_own_lines if (own := _own.get()) else _NONE
 
 
 def all_secrets() -> Secrets:

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 
 from toolrelay.records import Progress
 
@@ -16,6 +17,28 @@ When many threads compete for the GIL, the user's code and the control loop are 
 so the limit grows with the load. Only a tool's own `timeout` goes by the clock.
 """
 
+_YOUNG_SECONDS = 0.05
+
+
+class YoungWaits:
+    """Most waits are over within moments, so a wait gets its timer only once it has lasted."""
+
+    def __init__(self) -> None:
+        self.inboxes: set[Inbox] = set()
+        self.loop = asyncio.get_running_loop()
+        self._due = False
+
+    def add(self, inbox: "Inbox") -> None:
+        self.inboxes.add(inbox)
+        if not self._due:
+            self._due = True
+            self.loop.call_later(_YOUNG_SECONDS, self._set_timers)
+
+    def _set_timers(self) -> None:
+        self._due = False
+        while self.inboxes:
+            self.inboxes.pop().set_timer()
+
 
 class Inbox:
     """A job's `Listener`. That protocol's methods may be called from any thread."""
@@ -23,15 +46,18 @@ class Inbox:
     on_return: Callable[[], None]
     on_first_progress: Callable[[], None]
     """Both must be set before the tool is invoked."""
-    _timer: asyncio.TimerHandle
+    _turn_seconds: float
+    _turn_began: float
 
-    def __init__(self) -> None:
+    def __init__(self, young: YoungWaits) -> None:
         self.received: Answer | None = None
         """The answer to the job's current step."""
         self.has_returned = False
         self.stop_reason: Stop | None = None
         self._turns = 0
-        self._loop = asyncio.get_running_loop()
+        self._young = young
+        self._loop = young.loop
+        self._timer: asyncio.TimerHandle | None = None
         self._changed: asyncio.Future[None] | None = None
         self._latest: Progress | None = None
         self._taken: Progress | None = None
@@ -49,6 +75,11 @@ class Inbox:
         if first:
             self._loop.call_soon_threadsafe(self.on_first_progress)
 
+    @property
+    def has_progress(self) -> bool:
+        """Whether the tool has ever reported any."""
+        return self._latest is not None
+
     def take_progress(self) -> Progress | None:
         """The latest report, if it has not been taken yet."""
         latest, taken = self._latest, self._taken
@@ -65,29 +96,38 @@ class Inbox:
     def on_revoked(self) -> None:
         self.stop(Stop.REVOKED)
 
-    async def wait(self, seconds: float, *, or_stop: bool = False) -> None:
+    def wait(self, seconds: float, *, or_stop: bool = False) -> Awaitable[None]:
         """Wait this long by the clock for an answer, or with `or_stop` for a reason to stop."""
-        await self._wait(seconds, 1, or_stop)
+        return self._wait(seconds, 1, or_stop)
 
-    async def wait_in_turns(self, seconds: float, *, or_stop: bool = False) -> None:
+    def wait_in_turns(self, seconds: float, *, or_stop: bool = False) -> Awaitable[None]:
         """Like `wait`, but for longer when the process is overloaded: see `TURN_SECONDS`."""
         turns = math.ceil(seconds / TURN_SECONDS)
-        await self._wait(seconds / turns, turns, or_stop)
+        return self._wait(seconds / turns, turns, or_stop)
+
+    def set_timer(self) -> None:
+        left = self._turn_began + self._turn_seconds - time.monotonic()
+        self._timer = self._loop.call_later(left, self._count_turn)
 
     async def _wait(self, seconds: float, turns: int, or_stop: bool) -> None:
-        self._turns = turns
-        self._timer = self._loop.call_later(seconds, self._count_turn, seconds)
+        self._turns, self._turn_seconds, self._turn_began = turns, seconds, time.monotonic()
+        if seconds > _YOUNG_SECONDS:
+            self._young.add(self)
+        else:
+            self.set_timer()
         try:
             while self._turns and self.received is None and not (or_stop and self.stop_reason):
                 self._changed = self._loop.create_future()
                 await self._changed
         finally:
-            self._timer.cancel()
+            self._young.inboxes.discard(self)
+            if self._timer:
+                self._timer.cancel()
 
-    def _count_turn(self, seconds: float) -> None:
+    def _count_turn(self) -> None:
         self._turns -= 1
         if self._turns:
-            self._timer = self._loop.call_later(seconds, self._count_turn, seconds)
+            self._timer = self._loop.call_later(self._turn_seconds, self._count_turn)
         else:
             self._wake()
 

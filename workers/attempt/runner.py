@@ -65,7 +65,7 @@ class AttemptRunner:
         self._ledger = worker.ledger
         self._timing = worker.timing
         self._token = next(worker.tokens)
-        self._inbox = Inbox()
+        self._inbox = Inbox(worker.young_waits)
         self._fields: dict[str, Any] = {"call_id": call_id}
         self._hooks_began = False
         self._may_have_files = False
@@ -76,7 +76,7 @@ class AttemptRunner:
         state = State.READING
         try:
             # From now on, renewals tell the ledger that this worker has taken the call up.
-            self._worker.leases.hold(self._call_id, self._token, 0, self._inbox)
+            self._worker.leases.hold(self._call_id, self._token, self._inbox)
             while state is not State.DONE:
                 state = next_state(state, await ACTIONS[state](self))
         finally:
@@ -152,8 +152,8 @@ class AttemptRunner:
         if wanted and await self._ledger.park_if_files_are_away(self._call_id, wanted[0]):
             return Trigger.NOTHING_TO_RUN
         leases = self._worker.leases
-        # Held before it is granted, so that it is renewed however late this loop reads the reply.
-        leases.hold(self._call_id, self._token, self._policy.timeout, self._inbox)
+        # Before it is granted, since this loop may be late in reading the reply.
+        leases.set_timeout(self._token, self._policy.timeout)
         asked_at = time.monotonic()
         reply = await self._ledger.claim(self._build_claim())
         if isinstance(reply, CallState):
@@ -289,7 +289,8 @@ class AttemptRunner:
         self._note_duration()
         # However the tool ended, its lease must now last until the report has arrived.
         self._worker.leases.mark(self._token, Stage.RETURNED)
-        await self._worker.leases.send_progress([self._token])
+        if self._inbox.has_progress:
+            await self._worker.leases.send_progress([self._token])
         outcome = with_edit_noted(outcome, self._prepared.edit, self._policy)
         state = await self._ledger.finish(
             self._call_id,

@@ -11,6 +11,7 @@ from toolrelay.records import ToolSpec
 
 from ..leases.keeper import Leases
 from ..timing import Timing
+from .inbox import YoungWaits
 from .waiting_results import WaitingResults
 
 
@@ -35,6 +36,7 @@ class WorkerState:
     on_hung: Callable[[str], None]
     """The named tool has lingered for `timing.give_up` seconds."""
     waiting_results: WaitingResults = field(default_factory=WaitingResults)
+    young_waits: YoungWaits = field(default_factory=YoungWaits)
     tokens: Iterator[str] = field(default_factory=_tokens)
     preparing: set[tuple[str, int]] = field(default_factory=set)
     """The id and revision of each call whose hooks are running."""

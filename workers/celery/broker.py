@@ -21,7 +21,7 @@ from toolrelay.redis.primary import SENTINEL_TIMEOUT_SECONDS, Primary, primary_a
 log = structlog.get_logger()
 
 POP_SECONDS = 1
-_MAX_BATCH = 128
+MAX_POPPED = 128
 _RESUBSCRIBE_SECONDS = 1
 # No queue has an empty name, so a pop from this list never takes a message.
 _NO_QUEUE = BROKER_PREFIX
@@ -117,7 +117,7 @@ class Channel(_RedisChannel):  # type: ignore[misc]
     def _brpop_start(self, timeout: float | None = None) -> None:
         if self.vacancies is None:  # Not a worker, but `celery inspect` waiting for replies.
             super()._brpop_start(timeout)
-        elif (count := min(self.vacancies(), _MAX_BATCH)) > 0:
+        elif (count := min(self.vacancies(), MAX_POPPED)) > 0:
             queues = self._queue_cycle.consume(len(self.active_queues))
             keys = [BROKER_PREFIX + queue for queue in queues]
             self._in_poll, self._brpop_sent_at = self.client.connection, monotonic()

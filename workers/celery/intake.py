@@ -29,9 +29,11 @@ _UNHEEDED_COMMANDS = {
     "terminate": "`toolrelay cancel`",
     "rate_limit": "the tool's rate_limit, or `toolrelay pause`",
     "time_limit": "the tool's timeout",
+    "add_consumer": "`toolrelay worker --queues`",
+    "cancel_consumer": "`toolrelay pause`, or stop the worker",
 }
 
-_RECONNECT_SECONDS = 0.25
+RECONNECT_SECONDS = 0.25
 
 
 class CeleryPool(Protocol):
@@ -142,9 +144,9 @@ class _Consumer(Consumer):
         """Try again at a short, even pace. Celery's pause grows to 30 s, with an error for each."""
         if self.restart_count:
             # Without a pause, Celery logs a traceback when it restarts five times in a second.
-            time.sleep(_RECONNECT_SECONDS)
+            time.sleep(RECONNECT_SECONDS)
         conn.ensure_connection(
-            self._on_failed_try, interval_start=_RECONNECT_SECONDS, interval_step=0
+            self._on_failed_try, interval_start=RECONNECT_SECONDS, interval_step=0
         )
         if self.restart_count:
             log.info("worker.reconnected")
@@ -161,7 +163,7 @@ class _Consumer(Consumer):
         log.warning("worker.disconnected", error=self._last_error)
         connection: Any = self.connection
         self.connection = None
-        connection.collect(socket_timeout=_RECONNECT_SECONDS)
+        connection.collect(socket_timeout=RECONNECT_SECONDS)
 
 
 class _Request(Request):

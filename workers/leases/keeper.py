@@ -86,11 +86,12 @@ class Leases:
             self._table["capacity"], self._table["stuck"] = capacity, stuck
             self._slots_changed.set()
 
-    def hold(self, call_id: str, token: str, timeout: float, holder: Holder) -> None:
-        """Have this token renewed until it is dropped. Holding it again sets a new timeout."""
-        place = self._table.add(call_id, token, time.monotonic() + timeout)
-        self.drop(token)
-        self._held[token] = _Held(call_id, holder, place)
+    def hold(self, call_id: str, token: str, holder: Holder) -> None:
+        """Have this token renewed until it is dropped."""
+        self._held[token] = _Held(call_id, holder, self._table.add(call_id, token))
+
+    def set_timeout(self, token: str, timeout: float) -> None:
+        self._table.set_timeout(self._held[token].place, time.monotonic() + timeout)
 
     def mark(self, token: str, stage: Stage) -> None:
         """From any thread, so that a tool's return is recorded without the control loop."""

@@ -71,20 +71,23 @@ class LeaseTable:
         offset = _GAUGE_OFFSETS[gauge]
         self._memory[offset : offset + _GAUGE.size] = _GAUGE.pack(value)
 
-    def add(self, call_id: str, token: str, times_out_at: float) -> int:
+    def add(self, call_id: str, token: str) -> int:
         """Fill a free row, and give its place."""
         if len(encoded := call_id.encode()) > _MAX_ID_BYTES:
             raise ValueError(f"A call's id must fit in {_MAX_ID_BYTES} bytes.")
         place = self._free.pop()
-        _ROW.pack_into(self._memory, place, Stage.FREE, times_out_at, token.encode(), encoded)
-        self.mark(place, Stage.CLAIMING)
+        _ROW.pack_into(self._memory, place, Stage.FREE, 0, token.encode(), encoded)
+        self._memory[place] = Stage.CLAIMING
         return place
+
+    def set_timeout(self, place: int, times_out_at: float) -> None:
+        self._memory[place + 1 : place + 1 + _GAUGE.size] = _GAUGE.pack(times_out_at)
 
     def mark(self, place: int, stage: Stage) -> None:
         self._memory[place] = stage
 
     def remove(self, place: int) -> None:
-        self.mark(place, Stage.FREE)
+        self._memory[place] = Stage.FREE
         self._free.append(place)
 
     def rows(self) -> list[Row]:

@@ -13,7 +13,7 @@ from toolrelay.records.repeat_keys import RepeatKeys
 from ..celery.intake import CeleryPool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Prepared:
     """What validation and the approval hooks contribute to a `Claim`."""
 

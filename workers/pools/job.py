@@ -59,8 +59,11 @@ class LocalJob:
     def prepare(self, assignment: Assignment, policy: Policy, listener: Listener) -> None:
         self._assignment, self._policy, self._listener = assignment, policy, listener
         self._private = to_redact(assignment.context, assignment.secrets)
-        self._secrets = SecretsInUse(assignment.secrets.values()) if assignment.secrets else None
         self._tool = self._runtime.toolbox.tools[assignment.tool]
+        self._variables = Context()
+        self._variables.run(bind_contextvars, **log_fields(assignment))
+        if assignment.secrets:
+            self._variables.run(SecretsInUse(assignment.secrets.values()).enter)
         self._start(self._validate)
 
     def invoke(self, grant: Grant) -> None:
@@ -183,22 +186,20 @@ class LocalJob:
         # Whoever takes the gate first decides whether the step begins: its thread, or `interrupt`.
         self._gate = gate = threading.Lock()
         self._interrupted = False
+        variables = self._variables.copy()
         if steps.is_async(self._tool):
-            self._runtime.loop.call_soon_threadsafe(self._run, step, gate, context=Context())
+            self._runtime.loop.call_soon_threadsafe(self._run, step, gate, context=variables)
         else:
-            self._runtime.in_thread(lambda: Context().run(self._run, step, gate))
+            self._runtime.in_thread(partial(variables.run, self._run, step, gate))
 
     def _run(self, step: Step, gate: threading.Lock) -> None:
         if not gate.acquire(blocking=False):
             return
-        bind_contextvars(**log_fields(self._assignment))
-        if self._secrets:
-            self._secrets.enter()
         try:
             answer = step()
         except BaseException as error:
             answer = self._failure(error)
-        if not isinstance(answer, Coroutine):
+        if isinstance(answer, Answer):
             self._answer(answer)
         elif steps.is_async(self._tool):
             self._spawn(answer)

@@ -8,11 +8,14 @@ import psutil
 import pytest
 import redis
 from celery import Celery
+from pydantic import SecretStr
 
 from tests.long.workers.bench import LEASE, gone, log_lines
 from tests.redis_faults import drop_other_clients
 from tests.waiting import wait_for
+from toolrelay.config.settings import Settings
 from toolrelay.ledger.work import BROKER_PREFIX, TASK_NAME, worker_queue
+from toolrelay.workers.celery.config import create_app
 
 SLOTS = 4
 
@@ -142,6 +145,18 @@ def test_a_full_worker_answers_pings_takes_no_more_and_repeats_nothing(bench, st
         spot.let_go()
         assert bench.ended(call).status == "succeeded"
         assert len(spot.marks("started")) == 1
+
+
+def test_celery_lists_and_counts_the_calls_under_way(bench, stack, worker):
+    name = f"celery@{worker.name}"
+    control = create_app(Settings(redis_url=SecretStr(stack.redis_url))).control
+    inspect = control.inspect([name], timeout=30)
+    before = inspect.stats()[name]["total"].get(TASK_NAME, 0)
+    call, spot = bench.hold("hold_async")
+    wait_for(lambda: [task["id"] for task in inspect.active()[name]] == [call.id])
+    assert inspect.stats()[name]["total"][TASK_NAME] > before
+    spot.let_go()
+    wait_for(lambda: inspect.active()[name] == [])
 
 
 def test_messages_that_are_not_ours_are_skipped(bench, stack, worker):

@@ -46,9 +46,9 @@ USED = {
     "kombu.transport.redis:Transport": ["self.cycle = MultiChannelPoller()"],
     "celery.concurrency.prefork:TaskPool": ["self.Pool", "**self.options"],
     "celery.worker.consumer:Consumer": ["self.restart_count"],
-    "celery.worker.request:Request": ["self.acknowledged", "accept_callback=", "callback="],
-    "celery.worker.state": ["reserved_requests =", "def task_ready("],
-    "celery.worker.control": ["def shutdown(", "def stats("],
+    "celery.worker.request:Request": ["self.acknowledged"],
+    "celery.worker.state": ["reserved_requests =", "total_count =", "def task_ready("],
+    "celery.worker.control": ["def shutdown(", "def stats(", "def active("],
     "billiard.pool:Pool": ["self._terminate = Finalize(", "'_controlled_termination'"],
     "billiard.process": ["_mproc._current_process = process"],
 }
@@ -88,7 +88,7 @@ def library_source():
 
 
 def test_the_subclasses_are_found():
-    assert {"Channel", "_HookedPool", "_PassingPool"} <= {cls.__name__ for cls in subclasses()}
+    assert {"Channel", "_HookedPool", "_Request"} <= {cls.__name__ for cls in subclasses()}
 
 
 @pytest.mark.parametrize(("cls", "name"), overrides())

@@ -4,15 +4,18 @@ import asyncio
 import json
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from codecs import BOM_UTF8
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from functools import cache
+from typing import TypeVar
 
 import aiohttp
 import anyio
 import httpx2
 import openai
+from pydantic_core import from_json
 
 from toolrelay.config.models import Server
 from toolrelay.errors import ToolrelayError
@@ -22,7 +25,10 @@ from toolrelay.net.hosts import unproxied
 from .failures import MAX_REPLY_BYTES, ErrorType, ModelError, Refused, too_large, unreadable
 from .records import Reply
 from .refusals import explain, quote
+from .server_events import EventSplitter
 from .streams import Joiner, TextDeltas
+
+_Answer = TypeVar("_Answer")
 
 _MAX_ERROR_BYTES = 2**16
 _CONNECT_SECONDS = 10
@@ -57,7 +63,9 @@ class Endpoint:
         sdk = openai.AsyncOpenAI(
             base_url=self._address, api_key=key or "unsent", http_client=self._http
         )
-        self._headers = _headers(sdk, key, anthropic)
+        self._headers = httpx2.Headers(self._http.headers)
+        self._headers.update(_headers(sdk, key, anthropic))
+        self._extensions = {"timeout": self._http.timeout.as_dict()}
         self._url_of = cache(lambda path: httpx2.URL(self._address + path, params=url.params))
 
     async def complete(
@@ -71,7 +79,8 @@ class Endpoint:
         on_delta: Callable[[str], None] | None,
     ) -> Reply:
         """Post this body, and read the answer whether it comes whole or as a stream."""
-        async with self._exchange(seconds):
+
+        async def exchange() -> Reply:
             response = await self._send("POST", path, content)
             try:
                 if "text/event-stream" in response.headers.get("content-type", "").lower():
@@ -83,13 +92,17 @@ class Endpoint:
             finally:
                 await response.aclose()
 
+        return await self._within(seconds, exchange())
+
     async def list_models(self, seconds: float) -> object:
-        async with self._exchange(seconds):
+        async def exchange() -> object:
             response = await self._send("GET", "/models")
             try:
                 return await _read_json(response)
             finally:
                 await response.aclose()
+
+        return await self._within(seconds, exchange())
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -100,20 +113,20 @@ class Endpoint:
         `chat.completions.create` would walk every message, build typed objects, and fail on
         replies that we can mend. Even the SDK's `post` builds the URL and headers anew each time.
         """
-        request = self._http.build_request(
-            method, self._url_of(path), headers=self._headers, content=content
+        url = self._url_of(path)
+        request = httpx2.Request(
+            method, url, headers=self._headers, content=content, extensions=self._extensions
         )
         try:
             return await self._http.send(request, stream=True)
         except (httpx2.RequestError, ssl.SSLError, anyio.EndOfStream) as error:
             raise openai.APIConnectionError(request=request) from error
 
-    @asynccontextmanager
-    async def _exchange(self, seconds: float) -> AsyncIterator[None]:
+    async def _within(self, seconds: float, exchange: Awaitable[_Answer]) -> _Answer:
         """Bounds the whole exchange, so a trickle can't hold it open, and names its failures."""
         try:
             async with asyncio.timeout(seconds):
-                yield
+                return await exchange
         except Refused as refused:
             raise explain(refused, self._server, self._secrets, datetime.now(UTC)) from None
         except (openai.APIConnectionError, aiohttp.ClientError) as error:
@@ -127,8 +140,6 @@ class Endpoint:
                 f"No model answers at {self._address} ({reason}): "
                 f"start its server, or correct {self._server.url_source}.",
             ) from None
-        except httpx2.SSEError:
-            raise too_large() from None
         except httpx2.RequestError:
             raise ModelError(
                 ErrorType.CUT_OFF,
@@ -146,11 +157,11 @@ class Endpoint:
         """Runs for each response, also before a redirect is followed."""
         if response.is_success or (response.has_redirect_location and self._follows_redirects):
             return
-        text = await _read_text(response, _MAX_ERROR_BYTES) or ""
+        content = await _read_bytes(response, _MAX_ERROR_BYTES) or b""
         try:
-            body = _parse(text)
+            body = _parse(content)
         except ModelError:
-            body = text
+            body = _decode(content)
         raise Refused(body, response.status_code, response.headers)
 
 
@@ -174,9 +185,15 @@ def _read_key(server: Server) -> str:
 
 
 def _headers(sdk: openai.AsyncOpenAI, key: str, anthropic: bool) -> httpx2.Headers:
-    """What the SDK would send, with the key where this API wants it."""
+    """What the SDK would send, less its telemetry, and with the key where this API wants it."""
     usual = {**sdk.auth_headers, **sdk.default_headers}
-    headers = httpx2.Headers({name: text for name, text in usual.items() if isinstance(text, str)})
+    headers = httpx2.Headers(
+        {
+            name: text
+            for name, text in usual.items()
+            if isinstance(text, str) and not name.startswith("X-Stainless-")
+        }
+    )
     if anthropic or not key:
         headers.pop("Authorization", None)
     if anthropic:
@@ -188,44 +205,51 @@ def _headers(sdk: openai.AsyncOpenAI, key: str, anthropic: bool) -> httpx2.Heade
     return headers
 
 
-async def _read_text(response: httpx2.Response, limit: int) -> str | None:
+async def _read_bytes(response: httpx2.Response, limit: int) -> bytes | None:
     content = bytearray()
     async for piece in response.aiter_bytes():
         content += piece
         if len(content) > limit:
             return None
-    # A broken byte becomes a lone surrogate, so arguments that hold one are refused, not altered.
-    return content.decode("utf-8-sig", "surrogateescape")
+    return bytes(content).removeprefix(BOM_UTF8)
 
 
 async def _read_json(response: httpx2.Response) -> object:
-    text = await _read_text(response, MAX_REPLY_BYTES)
-    if text is None:
+    content = await _read_bytes(response, MAX_REPLY_BYTES)
+    if content is None:
         raise too_large()
-    return _parse(text)
+    return _parse(content)
 
 
 async def _read_stream(
     response: httpx2.Response, joiner: Joiner, on_delta: Callable[[str], None] | None
 ) -> object:
-    deltas = TextDeltas()
-    async for event in httpx2.EventSource(response, max_event_size=MAX_REPLY_BYTES):
-        data = event.data.strip()
-        if data == "[DONE]":
-            break
-        if event.event == "error":
-            raise Refused(_parse(data) if data.startswith("{") else data)
-        if data and event.event != "ping":
-            text = deltas.whole(joiner.add(_parse(data)))
-            if text and on_delta:
-                on_delta(text)
-            if joiner.finished:
-                break
+    splitter, deltas = EventSplitter(), TextDeltas()
+    async with aclosing(response.aiter_bytes()) as pieces:
+        async for piece in pieces:
+            for name, data in splitter.feed(piece):
+                if data == b"[DONE]":
+                    return joiner.whole()
+                if name == b"error":
+                    raise Refused(_parse(data) if data.startswith(b"{") else _decode(data))
+                if data and name != b"ping":
+                    added = joiner.add(_parse(data))
+                    if added and on_delta and (text := deltas.whole(added)):
+                        on_delta(text)
+                    if joiner.finished:
+                        return joiner.whole()
     return joiner.whole()
 
 
-def _parse(text: str) -> object:
-    try:
-        return json.loads(text)
+def _parse(content: bytes) -> object:
+    with suppress(ValueError):
+        return from_json(content)
+    try:  # Only this slower parser takes half a character, which a stream may split.
+        return json.loads(_decode(content))
     except (ValueError, RecursionError):
         raise unreadable("is not readable JSON") from None
+
+
+def _decode(content: bytes) -> str:
+    """A broken byte becomes a lone surrogate, so arguments that hold one are refused."""
+    return content.decode(errors="surrogateescape")

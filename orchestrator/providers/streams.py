@@ -2,6 +2,8 @@
 
 from typing import Any, Protocol
 
+import orjson
+
 from .failures import MAX_REPLY_BYTES, ErrorType, ModelError, too_large
 from .untrusted import as_json, well_formed
 
@@ -25,7 +27,10 @@ class SizeLimit:
         self._size = 0
 
     def count(self, kept: object) -> None:
-        self._size += len(as_json(kept))
+        try:
+            self._size += len(orjson.dumps(kept))
+        except TypeError:  # It has a flaw, which is for the reply's reader to judge.
+            self._size += len(as_json(kept))
         if self._size > MAX_REPLY_BYTES:
             raise too_large()
 

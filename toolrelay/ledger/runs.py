@@ -183,7 +183,7 @@ class Runs:
         if run_id is None and not idempotency.automatic:
             try:
                 async with asyncio.timeout(self._scripts.settings.idempotency_cache_seconds / 2):
-                    run_id, request = await self._history.archive.ask(_FIND_RUN, keys=keys)
+                    run_id, request = await self._history.archive.idempotency_keys.first_under(keys)
             except TimeoutError:
                 raise Unavailable("The database is too slow to look up this key.") from None
         if run_id is not None and request != idempotency.request:

@@ -17,10 +17,11 @@ from ...redis.replies import Reply, Script
 from ...store.backing import Backing
 from ..copies import Copy, Effect, Piece, Version
 from ..erasures import StoredErasure
+from ..key_lookups import KeyLookups
 from ..rows import READ_RUN
 from . import counts, erasing, erasure_rows, journal, ownership, restores, saving, schema
 from .database import address_of, is_read_only, open_engine, reading, writing
-from .queries import QUERIES, read_piece
+from .queries import QUERIES, find_keys, read_piece
 from .tables import folders, hours, minutes
 
 _Arguments = ParamSpec("_Arguments")
@@ -49,6 +50,7 @@ class Archive(Backing):
         self._engine = open_engine(url, _READERS)
         self._archiver = _Writer(open_engine(url), CapacityLimiter(1))
         self._writer = _Writer(open_engine(url), CapacityLimiter(1))
+        self.idempotency_keys = KeyLookups(lambda keys: self.read(find_keys, keys))
         super().__init__(address_of(self._engine), threads=_READERS)
 
     def close(self) -> None:

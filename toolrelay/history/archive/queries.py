@@ -4,15 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Connection, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, select
 
 from ...records import Customer, Viewer
 from ...records.filters import CallFilter, ListFilter, RunFilter
 from ...redis.errors import Conflict, not_found
+from ..key_lookups import Found
 from .tables import calls, column_text, idempotency_keys, pieces, runs, toolsets
 
 _PAGE_CHARS = 2 * 2**20
 _CALLS_PER_PAGE = 500
+_BY_KEYS = select(idempotency_keys).where(
+    idempotency_keys.c.digest.in_(bindparam("keys", expanding=True))
+)
 
 Condition = ColumnElement[bool]
 Row = list[str | None]
@@ -149,12 +153,9 @@ def set_secrets(connection: Connection, id: str, tenant: Viewer, secrets: str) -
     raise Conflict("This run and its calls have ended, so it keeps no secrets.")
 
 
-@_query
-def find_run(connection: Connection, keys: Sequence[str]) -> Sequence[str | None]:
-    table = idempotency_keys
-    wanted = select(table.c.digest, table.c.run_id, table.c.request).where(table.c.digest.in_(keys))
-    found = {row.digest: (row.run_id, row.request) for row in connection.execute(wanted)}
-    return next((found[key] for key in keys if key in found), (None, None))
+def find_keys(connection: Connection, keys: Sequence[str]) -> Found:
+    rows = connection.execute(_BY_KEYS, {"keys": keys})
+    return {row.digest: (row.run_id, row.request) for row in rows}
 
 
 @_query

@@ -6,8 +6,22 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
+from pydantic_core import to_json
+
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 _sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def to_bytes(value: object) -> bytes:
+    """Not for a digest, since a float may be spelt in two ways. NaN becomes null.
+
+    Raises ValueError for a lone surrogate, or for nesting that is too deep.
+    """
+    try:
+        return orjson.dumps(value)
+    except TypeError:  # orjson takes no integer of over 64 bits.
+        return to_json(value, inf_nan_mode="null")
 
 
 class TooDeep(ValueError):

@@ -47,7 +47,7 @@ def prompt_for(
         params=plan.model_params,
         stream=plan.stream,
         max_calls=max_calls,
-        taken_ids={call["id"] for message in history for call in message.get("tool_calls") or ()},
+        taken_ids=transcript.call_ids(),
         natives={index + len(system): native for index, native in transcript.natives().items()},
         failed_calls=transcript.failed_calls(),
         answer_schema=schema

@@ -28,7 +28,6 @@ from ..providers import Model, ModelError, Models, Prompt, Reply, judge_failure
 from ..providers.estimates import unreported_tokens
 from ..providers.failures import ErrorType
 from ..providers.model import Exchange
-from ..providers.sent import describe
 from ..telemetry.spans import close_run_span, in_chat_span
 from .agents import missing_tool, with_answer_for_parent
 from .decisions import act_on, answer_schema, ending_before_asking
@@ -62,7 +61,10 @@ class Stepper:
         if not fixed and (why := await missing_tool(catalog, run.transcript.plan)):
             return await self.fail(run, "unknown_tool", why)
         toolset = fixed or await toolset_for(catalog, run.transcript.plan)
-        images = await self._turns.outlast_redis(partial(load_images, self._files, run.transcript))
+        images = {}
+        if run.transcript.images():
+            load = partial(load_images, self._files, run.transcript)
+            images = await self._turns.outlast_redis(load)
         if await self._has_lost_lease(run):
             log.info("run.lease_lost")
             return None
@@ -74,7 +76,7 @@ class Stepper:
             outcome = _with_estimate(outcome, run, prompt)
         elif outcome.reply:
             outcome.reply = _with_estimate(outcome.reply, run, prompt)
-        how = describe(model.config, adjustments)
+        how = model.describe(adjustments)
         request = SentRequest(
             how=how,
             toolset=None if fixed else toolset,

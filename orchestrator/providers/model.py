@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from toolrelay.config.models import ModelConfig
+from toolrelay.jsontext import to_bytes
 
 from .apis import APIS
 from .endpoint import Endpoint
@@ -13,6 +14,7 @@ from .failures import ErrorType, ModelError, UnusableCall, encode
 from .history import origin
 from .records import Adjustment, Prompt, Reply, Request
 from .request import build_request, forces_a_call
+from .sent import describe
 
 _ALWAYS_NEEDED = {Adjustment.TO_RESPONSES, Adjustment.NO_LOOSE_PATTERNS}
 """A server that has asked for one of these gets it in every later request."""
@@ -31,6 +33,8 @@ class Model:
         self.endpoint = endpoint
         self.origin = origin("any", config)
         self.has_answered = False
+        self.describe = cache(partial(describe, config))
+        """How a request with these adjustments was made: see `Sent`."""
         self._timeout = timeout
         self._learnt: set[Adjustment] = set()
 
@@ -70,7 +74,7 @@ class Model:
         try:
             reply = await self.endpoint.complete(
                 api.path,
-                encode(request.body),
+                _encode_body(request),
                 seconds,
                 joiner=api.joiner,
                 read=partial(api.read_reply, prompt=prompt, request=request),
@@ -103,6 +107,13 @@ class Model:
         if not wanted and prompt.answer_schema and error.type == ErrorType.BAD_REQUEST:
             wanted = Adjustment.NO_FORMAT
         return None if wanted in made else wanted
+
+
+def _encode_body(request: Request) -> bytes:
+    try:
+        return to_bytes(request.body)
+    except ValueError:
+        return encode(request.body)  # This raises the run's error.
 
 
 def _require_substance(reply: Reply, adjustments: frozenset[Adjustment]) -> Reply:

@@ -28,6 +28,7 @@ from .transcripts.reader import load_transcript, read_fields
 
 _NO_TRIES = Tries()
 _WRITE_SECONDS = 3
+_ALWAYS_COUNTED = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -193,11 +194,12 @@ class Turns:
         )
         runs = []
         for row in rows:
-            state, fields = from_json(row.state), row.transcript or {}
+            state, transcript = from_json(row.state), Transcript(row.transcript or {})
             if row.earlier_token:
-                fields = self._kept.joined(state["id"], row.earlier_token, fields)
+                transcript = self._kept.joined(state["id"], row.earlier_token, transcript.fields)
+            fields = transcript.fields
             if fields and "read" in state:
-                self._kept.keep(state["id"], token, fields)
+                self._kept.keep(state["id"], token, transcript)
             has_large_values = any(map(is_marked, fields.values()))
             runs.append(
                 ClaimedRun(
@@ -206,7 +208,7 @@ class Turns:
                     conversation_id=state["conversation_id"],
                     token=token,
                     asked_at=asked_at,
-                    transcript=Transcript({} if has_large_values else fields),
+                    transcript=Transcript({}) if has_large_values else transcript,
                     unloaded=fields if has_large_values else None,
                     keeps_transcript="read" in state,
                     iterations=state["iterations"],
@@ -233,7 +235,7 @@ class Turns:
         async def read() -> Transcript:
             fields = run.unloaded or await read_fields(self._scripts.run, run.id, tenant=None)
             if run.keeps_transcript:
-                self._kept.keep(run.id, run.token, fields)
+                self._kept.keep(run.id, run.token, Transcript(fields))
             plan = (
                 await load_transcript(self._values, {"plan": fields["plan"]})
                 if "plan" in fields
@@ -308,7 +310,7 @@ class Turns:
             token=run.token,
             # Added up here, since Lua has no decimal numbers for the cost.
             usage=usage and _encode_usage(run.usage + usage),
-            spent=usage and usage.model_dump(exclude_defaults=True),
+            spent=usage and {name: n for name, n in vars(usage).items() if n},
             passed_up=_as_counts(usage) if usage and run.transcript.plan.descent else None,
             estimated_tokens=estimated_tokens or None,
             response=response
@@ -361,8 +363,7 @@ class Turns:
 
 
 def _encode_usage(usage: Usage) -> dict[str, object]:
-    always = usage.model_dump(include={"prompt_tokens", "completion_tokens", "total_tokens"})
-    return always | usage.model_dump(exclude_defaults=True)
+    return {name: n for name, n in vars(usage).items() if n or name in _ALWAYS_COUNTED}
 
 
 def _as_counts(usage: Usage) -> dict[str, int]:

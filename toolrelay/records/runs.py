@@ -54,7 +54,8 @@ class Usage(BaseModel):
     )
 
     def __add__(self, other: "Usage") -> "Usage":
-        tokens = {name: count + getattr(other, name) for name, count in self if name != "cost"}
+        ours, theirs = vars(self), vars(other)
+        tokens = {name: ours[name] + theirs[name] for name in ours if name != "cost"}
         costs = [Decimal(usage.cost) for usage in (self, other) if usage.cost is not None]
         return Usage(**tokens, cost=f"{sum(costs):f}" if costs else None)
 

@@ -26,6 +26,7 @@ def claim(desk):
     assert run.transcript.plan == stored.plan
     assert run.transcript.history() == stored.history()
     assert run.transcript.failed_calls() == stored.failed_calls()
+    assert run.transcript.call_ids() == stored.call_ids()
     return run
 
 
@@ -84,8 +85,8 @@ def test_a_transcript_that_redis_lost_is_not_made_up_from_memory(desk):
 
 
 def test_only_so_much_is_kept():
-    kept, fields = KeptTranscripts(), {"plan": "x" * 1_000_000}
+    kept, transcript = KeptTranscripts(), Transcript({"plan": "x" * 1_000_000})
     for number in range(160):
-        kept.keep(f"run_{number}", "token", fields)
-    known = [number for number in range(160) if kept.joined(f"run_{number}", "token", {})]
+        kept.keep(f"run_{number}", "token", transcript)
+    known = [n for n in range(160) if not kept.joined(f"run_{n}", "token", {}).is_lost]
     assert known == list(range(144, 160))

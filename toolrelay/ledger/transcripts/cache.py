@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache
 
+from .messages import Transcript
+
 _MAX_CHARS = 16 * 2**20
 _MAX_CHARS_OF_ONE = _MAX_CHARS // 8
 
 
 class _Kept(NamedTuple):
     token: str
-    fields: dict[str, str]
+    transcript: Transcript
     chars: int
 
 
@@ -24,16 +26,17 @@ class KeptTranscripts:
     def __init__(self) -> None:
         self._by_run: FIFOCache[str, _Kept] = FIFOCache(_MAX_CHARS, lambda kept: kept.chars)
 
-    def keep(self, run_id: str, token: str, fields: dict[str, str]) -> None:
+    def keep(self, run_id: str, token: str, transcript: Transcript) -> None:
         self.forget(run_id)
+        fields = transcript.fields
         chars = sum(map(len, fields)) + sum(map(len, fields.values()))
         if chars <= _MAX_CHARS_OF_ONE:
-            self._by_run[run_id] = _Kept(token, fields, chars)
+            self._by_run[run_id] = _Kept(token, transcript, chars)
 
-    def joined(self, run_id: str, token: str, gained: dict[str, str]) -> dict[str, str]:
-        """The fields that this claim read, and those gained since. Empty if they are not kept."""
+    def joined(self, run_id: str, token: str, turn: dict[str, str]) -> Transcript:
+        """What this claim read, and the turn that it has gained since. Empty if it is not kept."""
         kept = self._by_run.get(run_id)
-        return kept.fields | gained if kept and kept.token == token else {}
+        return kept.transcript.with_turn(turn) if kept and kept.token == token else Transcript({})
 
     def forget(self, run_id: str) -> None:
         self._by_run.pop(run_id, None)

@@ -1,7 +1,7 @@
 """A run's plan and messages. Each message is stored once, so a run grows linearly."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import from_json
@@ -55,53 +55,67 @@ class Plan(BaseModel):
         return self.model_dump_json(exclude={name for name, value in self if value is None})
 
 
+class _Turn(NamedTuple):
+    messages: list[Message]
+    """The model's message, and the answers to it."""
+    native: str | None
+    call_ids: list[str]
+    failed: list[str]
+    files: dict[str, list[FileInfo]]
+
+
 class Transcript:
+    """Its messages are shared with the run's later steps, so copy one before changing it."""
+
     def __init__(self, fields: dict[str, str]) -> None:
-        self._fields = fields
+        self.fields = fields
+        self._parsed: list[_Turn] = []
+
+    def with_turn(self, fields: dict[str, str]) -> "Transcript":
+        """With the fields of one more turn. What has been parsed is not parsed again."""
+        longer = Transcript(self.fields | fields)
+        longer._parsed = self._parsed.copy()
+        if "plan" in vars(self):
+            longer.plan = self.plan
+        return longer
 
     @property
     def is_lost(self) -> bool:
         """As after an eviction."""
-        return "plan" not in self._fields
+        return "plan" not in self.fields
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan.model_validate_json(self._fields["plan"])
+        return Plan.model_validate_json(self.fields["plan"])
 
     def history(self) -> list[Message]:
         """The input and every turn since, with exactly one tool message for each call, in order."""
-        return [*self.plan.input, *self._turns]
+        history = self.plan.input.copy()
+        for turn in self._turns:
+            history += turn.messages
+        return history
 
     def natives(self) -> dict[int, str]:
         """Each turn as its provider sent it, by the index of its message in `history`."""
-        starts = [
-            index
-            for index, message in enumerate(self._turns, len(self.plan.input))
-            if message.get("role") == "assistant"
-        ]
-        return self.plan.input_natives | {
-            index: native
-            for iteration, index in enumerate(starts, 1)
-            if (native := self._fields.get(f"native:{iteration}"))
-        }
+        natives, index = self.plan.input_natives.copy(), len(self.plan.input)
+        for turn in self._turns:
+            if turn.native:
+                natives[index] = turn.native
+            index += len(turn.messages)
+        return natives
+
+    def call_ids(self) -> set[str]:
+        """The `tool_call_id` of every call in `history`."""
+        given = {call["id"] for each in self.plan.input for call in each.get("tool_calls") or ()}
+        return given.union(*[turn.call_ids for turn in self._turns])
 
     def failed_calls(self) -> set[str]:
         """The `tool_call_id` of each call whose answer is an error."""
-        answered = (message.get("tool_call_id") for message in self._turns)
-        own = {id for id in answered if id and f"error:{call_key(id)}" in self._fields}
-        return own.union(self.plan.input_failures)
+        return set(self.plan.input_failures).union(*[turn.failed for turn in self._turns])
 
     def files(self) -> dict[str, list[FileInfo]]:
         """The files in the answer to each of this run's calls, by `tool_call_id`."""
-        if not any(name.startswith("files:") for name in self._fields):
-            return {}
-        answered = (message.get("tool_call_id") for message in self._turns)
-        keys = {id: call_key(id) for id in answered if id}
-        return {
-            id: [FileInfo(**file) for file in from_json(self._fields[f"files:{key}"])]
-            for id, key in keys.items()
-            if f"files:{key}" in self._fields and f"notice:{key}" not in self._fields
-        }
+        return {id: files for turn in self._turns for id, files in turn.files.items()}
 
     def images(self) -> dict[str, list[FileInfo]]:
         """Those that the model is shown, with any in its input. The oldest come first."""
@@ -110,52 +124,62 @@ class Transcript:
 
     def spent(self) -> tuple[int, int]:
         """How many turns have made calls, and how many calls they have made."""
-        widths = [len(turn["tool_calls"]) for turn in self._turns if turn.get("tool_calls")]
+        widths = [len(turn.call_ids) for turn in self._turns if turn.call_ids]
         return len(widths), sum(widths)
 
     def corrections(self) -> int:
         """How many answers the model has been told to give again."""
-        return sum(message.get("role") == "user" for message in self._turns)
+        return sum([turn.messages[-1].get("role") == "user" for turn in self._turns])
 
     def request(self, iteration: int) -> str | None:
         """How this turn was asked for. That is stored only when it changes."""
-        stored = (self._fields.get(f"request:{earlier}") for earlier in range(iteration, 0, -1))
+        stored = (self.fields.get(f"request:{earlier}") for earlier in range(iteration, 0, -1))
         return next(filter(None, stored), None)
 
     def has_own_request(self, iteration: int) -> bool:
-        return f"request:{iteration}" in self._fields
+        return f"request:{iteration}" in self.fields
 
     def before(self, iteration: int) -> "Transcript":
         """As it was when this turn was asked for."""
-        return Transcript({k: v for k, v in self._fields.items() if k != f"turn:{iteration}"})
+        return Transcript({k: v for k, v in self.fields.items() if k != f"turn:{iteration}"})
 
     def messages(self) -> list[Message]:
         """What the caller gets: the history or, without a model, the answers to its calls."""
         if self.plan.model is not None:
             return self.history()
-        contents = [message["content"] for message in self._turns if message["role"] == "tool"]
+        contents = [
+            m["content"] for turn in self._turns for m in turn.messages if m["role"] == "tool"
+        ]
         answers = zip(self.plan.given_ids, contents, strict=True)
         if self.plan.format == "responses":
             return [{"type": "function_call_output", "call_id": i, "output": c} for i, c in answers]
         return [{"role": "tool", "tool_call_id": i, "content": c} for i, c in answers]
 
     @cached_property
-    def _turns(self) -> list[Message]:
-        messages: list[Message] = []
-        iteration = 1
-        while stored := self._fields.get(f"turn:{iteration}"):
-            message = from_json(stored)
-            answers = [self._answer(call["id"]) for call in message.get("tool_calls", ())]
-            # Some servers refuse a user message after a tool message, so notes go inside one.
-            if (note := self._fields.get(f"note:{iteration}")) and answers:
-                answers[-1]["content"] += f"\n\n{note}"
-            elif note:
-                answers = [{"role": "user", "content": note}]
-            messages += [message, *answers]
-            iteration += 1
-        return messages
+    def _turns(self) -> list[_Turn]:
+        turns = self._parsed.copy()
+        while f"turn:{len(turns) + 1}" in self.fields:
+            turns.append(self._parse_turn(len(turns) + 1))
+        self._parsed = turns
+        return turns
 
-    def _answer(self, tool_call_id: str) -> Message:
-        key = call_key(tool_call_id)
-        content = self._fields.get(f"notice:{key}", self._fields.get(f"content:{key}", _UNFINISHED))
-        return {"role": "tool", "tool_call_id": tool_call_id, "content": content}
+    def _parse_turn(self, iteration: int) -> _Turn:
+        fields = self.fields
+        message = from_json(fields[f"turn:{iteration}"])
+        call_ids = [call["id"] for call in message.get("tool_calls", ())]
+        turn = _Turn([message], fields.get(f"native:{iteration}"), call_ids, [], {})
+        for call_id in call_ids:
+            key = call_key(call_id)
+            if (content := fields.get(f"notice:{key}")) is None:
+                content = fields.get(f"content:{key}", _UNFINISHED)
+                if files := fields.get(f"files:{key}"):
+                    turn.files[call_id] = [FileInfo(**file) for file in from_json(files)]
+            if f"error:{key}" in fields:
+                turn.failed.append(call_id)
+            turn.messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
+        # Some servers refuse a user message after a tool message, so notes go inside one.
+        if (note := fields.get(f"note:{iteration}")) and call_ids:
+            turn.messages[-1]["content"] += f"\n\n{note}"
+        elif note:
+            turn.messages.append({"role": "user", "content": note})
+        return turn

@@ -5,18 +5,17 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
 from redis import exceptions
-from redis.asyncio.connection import AbstractConnection
 
 from ..errors import ToolrelayError
-from . import transfer
 from .errors import TooFewReplicas, Unavailable
 from .primary import Primary
+from .transfer import Wire, Word
 
-Word = str | bytes | int
 Send = Callable[..., Awaitable[Any]]
 """Sends one command, given as its words, and gives Redis's reply."""
 
@@ -74,8 +73,6 @@ class SharedConnection:
     first command, and calls `prepare` on each new connection.
     """
 
-    _redis: AbstractConnection
-
     def __init__(
         self,
         primary: Primary,
@@ -88,7 +85,7 @@ class SharedConnection:
         self._replicated_until = 0
         """Redis's time at the last WAIT that succeeded since this connected."""
         self._url: str | None = None
-        """This and `_redis` are set at the first command."""
+        self._wire: Wire | None = None
         self._waiting: deque[_Command] = deque()
         self._joinable: _Command | None = None
         self._sender: asyncio.Task[None] | None = None
@@ -123,35 +120,41 @@ class SharedConnection:
         await self._disconnect()
 
     async def _disconnect(self) -> None:
-        if self._url:
-            await self._redis.disconnect(nowait=True)
+        wire, self._wire = self._wire, None
+        if wire:
+            await wire.close()
 
     def _has_moved(self) -> bool:
-        return self._url is None or self._url != self._primary.url()
+        return self._url != self._primary.url()
 
-    async def _move(self) -> None:
+    async def _connect(self) -> Wire:
         await self._disconnect()
-        url = await self._primary.find()
-        self._url, self._redis = url, transfer.new_connection(url)
+        self._replicated_until = 0  # It may be another server now.
+        self._url = await self._primary.find()
+        self._wire = wire = Wire(self._url, self._has_moved)
+        try:
+            await wire.open()
+            if self._prepare:
+                await self._prepare(partial(_send_alone, wire))
+        except BaseException:
+            await self._disconnect()
+            raise
+        return wire
 
     async def _send_waiting(self) -> None:
         replayed, sent_at = False, 0.0
         while self._waiting:
-            moved = self._has_moved()
-            reused = not moved and self._redis.is_connected
+            wire = self._wire
+            reused = wire if wire and wire.is_open and not self._has_moved() else None
             try:
-                if moved:
-                    await self._move()
-                async with transfer.while_progressing(self._has_moved):
-                    if not reused:
-                        self._replicated_until = 0  # It may be another server now.
-                        await self._redis.connect()
-                        if self._prepare:
-                            await self._prepare(self._send_alone)
-                    if replayed and time.monotonic() > sent_at + REPLAY_SECONDS:
-                        raise ConnectionError("the connection broke")
-                    sent_at = time.monotonic()
-                    await self._exchange()
+                wire = reused or await self._connect()
+                if replayed and time.monotonic() > sent_at + REPLAY_SECONDS:
+                    raise ConnectionError("the connection broke")
+                sent_at, batch = time.monotonic(), self._next_batch()
+                if self._wait:
+                    await self._exchange_and_wait(wire, batch, self._wait)
+                else:
+                    await wire.exchange(batch, self._answer_next)
             except ToolrelayError as error:
                 replayed = False
                 self._fail_waiting(error)
@@ -166,35 +169,24 @@ class SharedConnection:
             else:
                 replayed = False
 
-    async def _send_alone(self, *words: Word) -> Any:
-        await transfer.send(self._redis, self._redis.pack_command(*words))
-        return await self._redis.read_response()
-
-    def _next_batch(self) -> list[_Command]:
+    def _next_batch(self) -> list[list[Word]]:
         self._joinable = None
-        batch: list[_Command] = []
+        batch: list[list[Word]] = []
         size = 0
         for command in self._waiting:
             size += command.size
             if batch and size > _MAX_BATCH_BYTES:
                 break
-            batch.append(command)
+            batch.append(command.words)
         return batch
 
-    async def _exchange(self) -> None:
-        batch = [command.words for command in self._next_batch()]
-        if self._wait:
-            await self._exchange_and_wait(batch, self._wait)
-            return
-        await transfer.send(self._redis, self._redis.pack_commands(batch))
-        for _ in batch:
-            value = await self._read()
-            self._waiting.popleft().answer(value)
+    def _answer_next(self, reply: object) -> None:
+        _check_connection(reply)
+        self._waiting.popleft().answer(reply)
 
-    async def _exchange_and_wait(self, batch: list[list[Word]], wait: Wait) -> None:
+    async def _exchange_and_wait(self, wire: Wire, batch: list[list[Word]], wait: Wait) -> None:
         commands: list[list[Word]] = [*batch, ["TIME"], _REPLICATED, ["WAIT", *wait]]
-        await transfer.send(self._redis, self._redis.pack_commands(commands))
-        *values, now, marked, replicas = [await self._read() for _ in commands]
+        *values, now, marked, replicas = await _ask(wire, commands)
         for reply in (now, marked, replicas):
             if isinstance(reply, Exception):
                 raise reply
@@ -215,15 +207,35 @@ class SharedConnection:
         for value in values:
             self._waiting.popleft().answer(value)
 
-    async def _read(self) -> Any:
-        try:
-            return await self._redis.read_response()
-        except exceptions.ResponseError as refusal:
-            if isinstance(refusal, exceptions.ReadOnlyError) or str(refusal) == _NO_FUNCTION:
-                raise  # Demoted to a replica, or flushed: both call for a new connection.
-            return refusal
-
     def _fail_waiting(self, why: Exception) -> None:
         self._joinable = None
         while self._waiting:
             self._waiting.popleft().answer(why)
+
+
+def _check_connection(reply: object) -> None:
+    """Raise a reply that calls for a new connection, as from a Redis that is demoted or flushed."""
+    if isinstance(reply, Exception) and (
+        not isinstance(reply, exceptions.ResponseError)
+        or isinstance(reply, exceptions.ReadOnlyError)
+        or str(reply) == _NO_FUNCTION
+    ):
+        raise reply
+
+
+async def _ask(wire: Wire, commands: list[list[Word]]) -> list[Any]:
+    replies: list[Any] = []
+
+    def keep(reply: object) -> None:
+        _check_connection(reply)
+        replies.append(reply)
+
+    await wire.exchange(commands, keep)
+    return replies
+
+
+async def _send_alone(wire: Wire, *words: Word) -> Any:
+    [reply] = await _ask(wire, [list(words)])
+    if isinstance(reply, Exception):
+        raise reply
+    return reply

@@ -7,7 +7,7 @@ from contextlib import suppress
 import structlog
 
 from ..errors import ToolrelayError
-from .connection import Send, SharedConnection
+from .connection import SharedConnection
 from .health import read_info
 from .primary import Primary
 from .replies import Script
@@ -69,10 +69,6 @@ def connect_to_replicas(scripts: Scripts, info: dict[str, str]) -> dict[str, Sha
     if (sentinels := scripts.primary.sentinels) is None:
         return {}
     return {
-        address: SharedConnection(Primary(sentinels.of_server(address)), _prepare_nothing)
+        address: SharedConnection(Primary(sentinels.of_server(address)))
         for address in replicas_in(info)
     }
-
-
-async def _prepare_nothing(_: Send) -> None:
-    """A replica runs no scripts."""

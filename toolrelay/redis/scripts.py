@@ -5,6 +5,7 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, overload
 
+import orjson
 from pydantic_core import from_json
 from redis import exceptions
 
@@ -115,8 +116,14 @@ class Scripts:
             raise
 
     async def _run(self, script: str, arguments: dict[str, object], *, waits: bool) -> Any:
+        max_reply = _MAX_SMALL_REPLY if script in library().queries else None
         try:
-            reply = await self._call(script, arguments, waits)
+            try:
+                reply = await self._send(script, self._encode(arguments, max_reply), waits)
+            except exceptions.ResponseError as error:
+                if not str(error).startswith("TOOLARGE"):
+                    raise
+                reply = await self._send(script, self._encode(arguments), waits, _BULK_REPLY)
         except exceptions.ResponseError as error:
             raise self._translate(script, error) from None
         if not isinstance(reply, str):
@@ -134,6 +141,10 @@ class Scripts:
     async def run_until_available(self, script: str, /, **arguments: object) -> object: ...
     async def run_until_available(self, script: str, /, **arguments: object) -> Any:
         """Run a script until Redis answers: for whoever must not lose a lease or a result."""
+        try:
+            return _read(script, await self._run(script, arguments, waits=script in RELIED_ON))
+        except Unavailable:
+            pass
         return await self.retry_until_available(lambda: self.run(script, **arguments))
 
     async def retry_until_available(
@@ -150,15 +161,6 @@ class Scripts:
                 # Well within the lease that holders are given to come back after an outage.
                 pause = min(pause * 2, self.settings.lease_seconds / 10)
 
-    async def _call(self, script: str, arguments: dict[str, object], waits: bool) -> Any:
-        max_reply = _MAX_SMALL_REPLY if script in library().queries else None
-        try:
-            return await self._send(script, self._encode(max_reply=max_reply, **arguments), waits)
-        except exceptions.ResponseError as error:
-            if not str(error).startswith("TOOLARGE"):
-                raise
-        return await self._send(script, self._encode(**arguments), waits, _BULK_REPLY)
-
     def _send(
         self, script: str, encoded: bytes, waits: bool, reply_bytes: int = 0
     ) -> Awaitable[Any]:
@@ -172,9 +174,16 @@ class Scripts:
             )
         return (self._bulk if bulk else self.redis).call(function, encoded, reply_bytes)
 
-    def _encode(self, **arguments: object) -> bytes:
-        # Lone surrogates, which JSON can spell and UTF-8 cannot, become question marks here.
-        return dumps(present(lease=self._lease, **arguments)).encode(errors="replace")
+    def _encode(self, arguments: dict[str, object], max_reply: int | None = None) -> bytes:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        given["lease"] = self._lease
+        if max_reply:
+            given["max_reply"] = max_reply
+        try:
+            return orjson.dumps(given)
+        except TypeError:
+            # Lone surrogates, which JSON can spell and UTF-8 cannot, become question marks here.
+            return dumps(given).encode(errors="replace")
 
     def _translate(self, script: str, error: exceptions.ResponseError) -> Exception:
         if isinstance(error, exceptions.OutOfMemoryError):

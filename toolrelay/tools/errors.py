@@ -41,15 +41,22 @@ class CutOff(Exception):
 
 
 class Failure(Exception):
-    """A failure that another attempt would not mend, and of which the model is told."""
+    """A failure of which the model is told. If `final`, another attempt would not mend it."""
 
     def __init__(
-        self, error_type: str, message: str, *, for_model: str, harmless: bool = False
+        self,
+        error_type: str,
+        message: str,
+        *,
+        for_model: str,
+        harmless: bool = False,
+        final: bool = True,
     ) -> None:
         super().__init__(message)
         self.error_type = error_type
         self.for_model = for_model
         self.harmless = harmless
+        self.final = final
 
 
 class ResultTooLarge(Exception):

@@ -129,7 +129,7 @@ def test_so_is_one_in_an_mcp_servers_arguments(arguments):
 def test_the_cut_of_a_services_refusal_leaves_no_start_of_a_credential():
     configure(headers={"X-Api-Key": "plain-words-token"})
     with pytest.raises(ToolError) as refusal:
-        _read_response(401, {}, "x" * 1985 + "plain-words-token")
+        _read_response(400, {}, "x" * 1985 + "plain-words-token")
     assert str(refusal.value).endswith("x[redacted]")
 
 

@@ -99,6 +99,19 @@ def test_the_body_of_a_4xx_reaches_the_model_and_that_of_a_5xx_does_not(service)
     assert "db is down" not in failed.content
 
 
+@pytest.mark.parametrize(
+    ("status", "error_type"), [(401, "unauthorized"), (403, "forbidden"), (407, "unauthorized")]
+)
+def test_a_refused_key_is_a_failure_in_which_nothing_was_done(service, status, error_type):
+    subject, answer = tool_for(service.url), {"status": status, "body": "The key is revoked."}
+    call = call_tool(subject, answer)
+    assert (call.status, call.error.type) == ("failed", error_type)
+    assert f"nothing was done. HTTP {status}: The key is revoked." in call.content
+    with pytest.raises(Exception, match=f"HTTP {status}") as raised:
+        asyncio.run(subject(ToolContext(), **answer))
+    assert from_exception(subject, raised.value, context={}).harmless
+
+
 def test_a_redirect_is_not_followed(service):
     call = call_tool(tool_for(service.url), {"status": 307, "headers": {"Location": "/other"}})
     assert (call.status, len(service.requests)) == ("failed", 1)

@@ -164,15 +164,15 @@ def from_exception(
         )
 
     if isinstance(error, Failure):
+        told = cut_for_model(redact(error.for_model, context), tool._behaviour.max_result_chars)
+        is_known = error.final or error.harmless or tool.spec.idempotent
         return Outcome(
             status=CallStatus.FAILED,
-            content=cut_for_model(
-                redact(error.for_model, context), tool._behaviour.max_result_chars
-            ),
+            content=told if is_known else f"{told}\n{_MAY_HAVE_HAPPENED}",
             error_type=error.error_type,
             error_message=message,
             harmless=error.harmless,
-            final=True,
+            final=error.final,
         )
 
     status = CallStatus.FAILED

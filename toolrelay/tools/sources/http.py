@@ -15,14 +15,12 @@ from ...jsontext import dumps
 from ...net.certificates import certificate_error
 from ...net.hosts import is_this_machine
 from ...records import CallStatus, Policy
-from ...redaction import Secrets
-from ...text import shorten
 from ..context import ToolContext
 from ..definition import Tool, tool
 from ..errors import CutOff, ResultTooLarge, Retry, ToolError
 from ..options import Options
 from .credentials import hide_credentials
-from .statuses import error_for_status
+from .statuses import describe_refusal, error_for_status
 
 MAX_RESPONSE_BYTES = 16 * 2**20
 CONNECT_SECONDS = 10
@@ -152,8 +150,7 @@ def _read_response(status: int, headers: Mapping[str, str], text: str) -> Any:
     if error := error_for_status("The service", status, headers, text.strip()):
         raise error
     if status >= 400:
-        said = Secrets().hide(text.strip())  # A cut could leave the start of a credential.
-        raise ToolError(f"HTTP {status}: {shorten(said, 2_000) or 'refused'}")
+        raise ToolError(describe_refusal(status, text.strip()))
     if text and headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
         try:
             return json.loads(text)

@@ -4,9 +4,13 @@ from collections.abc import Mapping
 
 from ...net.retry_after import read_retry_after
 from ...records import CallStatus
+from ...redaction import Secrets
+from ...text import shorten
 from ..errors import CutOff, Failure, Retry
 
 MAX_RETRY_AFTER_SECONDS = 3600
+NOT_LET_IN = {401: "unauthorized", 403: "forbidden", 407: "unauthorized"}
+"""The error type for each. They are failures, since a revoked key is for an operator to mend."""
 
 # From a gateway that had passed the request on. Some servers also send 408 for a slow handler.
 _GAVE_UP = {408, 499, 504, 522, 524, 598, 599}
@@ -26,16 +30,26 @@ def with_detail(error: CutOff, detail: str) -> CutOff:
     return error
 
 
+def describe_refusal(status: int, body: str) -> str:
+    said = Secrets().hide(body)  # A cut could leave the start of a credential.
+    return f"HTTP {status}: {shorten(said, 2_000) or 'refused'}"
+
+
 def error_for_status(
     subject: str, status: int, headers: Mapping[str, str], body: str
 ) -> Exception | None:
-    """None for a success, and for a 4xx with which the service refused the request."""
+    """None for a success, and for a 4xx with which the service refused this one request."""
     said = f"{subject} answered {status}."
     from_cloudflare = headers.get("server", "").lower() == "cloudflare"
     if status == 429 or (status in _CLOUDFLARE_COULD_NOT_CONNECT and from_cloudflare):
         wait = read_retry_after(headers.get("retry-after", ""))
         after = wait and min(wait, MAX_RETRY_AFTER_SECONDS)
         return Retry(said, after=after)
+    if status in NOT_LET_IN:
+        refusal = describe_refusal(status, body)
+        told = f"The tool was refused access, and nothing was done. {refusal}"
+        said = f"{subject} answered {refusal}"
+        return Failure(NOT_LET_IN[status], said, for_model=told, harmless=True)
     if status in _GAVE_UP:
         return with_detail(CutOff(CallStatus.TIMED_OUT, "timeout", said), body)
     if status in _BROKE_OFF:

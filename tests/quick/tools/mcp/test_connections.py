@@ -53,7 +53,7 @@ def test_a_crowd_is_served_within_the_limit_and_nobody_inherits_a_page(tmp_path,
     async def visit(tools, name):
         seen = await tools["read"](as_customer(name))
         await tools["open"](as_customer(name), page=name)
-        return seen.text, len(running())
+        return seen.value["page"], len(running())
 
     async def use(tools):
         return await asyncio.gather(*(visit(tools, f"c{number}") for number in range(8)))
@@ -73,7 +73,7 @@ def test_a_process_in_use_or_just_used_is_not_closed_to_make_room(tmp_path, monk
             await tools["click"](as_customer("ben"))
         (tmp_path / "go").touch()
         await work
-        return (await tools["read"](as_customer("ana"))).text
+        return (await tools["read"](as_customer("ana"))).value["page"]
 
     monkeypatch.setattr(connections, "GRACE_SECONDS", 0 if busy else 600)
     source = browser(tmp_path, per_worker=1, overrides={"click": {"timeout": 0.5}})

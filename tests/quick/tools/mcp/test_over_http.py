@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.quick.tools.mcp.serving import with_tools
+from tests.quick.tools.mcp.serving import listing_of, with_tools
 from toolrelay import ToolContext, mcp_tools
 from toolrelay.tools.execution.outcomes import from_exception
 
@@ -22,6 +22,10 @@ class Gateway(BaseHTTPRequestHandler):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         session, sessions = self.headers["Mcp-Session-Id"], self.server.sessions
         reply = {"jsonrpc": "2.0", "id": asked.get("id")}
+        if refusal := self.server.refusals.get(self.headers["Authorization"]):
+            return self.answer(*refusal)
+        if asked["method"] == "server/discover" and self.server.hangs_up:
+            return None
         if asked["method"] == "initialize":
             sessions.add(session := uuid4().hex)
             info = {"name": "bank", "version": "1"}
@@ -29,7 +33,7 @@ class Gateway(BaseHTTPRequestHandler):
             reply["result"] = {**hello, "serverInfo": info}
             return self.answer(200, {**JSON, "Mcp-Session-Id": session}, json.dumps(reply))
         if session not in sessions:
-            return self.answer(self.server.status_without_session, {}, "No valid session")
+            return self.answer(*self.server.without_session)
         if asked["method"] == "tools/list":
             reply["result"] = {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]}
         elif asked["method"] == "tools/call":
@@ -59,19 +63,23 @@ class Gateway(BaseHTTPRequestHandler):
 @pytest.fixture
 def gateway():
     with ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as server:
-        server.sessions, server.calls, server.status_without_session = set(), 0, 400
+        server.sessions, server.calls, server.refusals, server.hangs_up = set(), 0, {}, False
+        server.without_session = (400, {}, "No valid session")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
 
 
-def with_tool(gateway, use):
-    source = mcp_tools(url=f"http://127.0.0.1:{gateway.server_port}/mcp")
-    return with_tools(source, lambda tools: use(tools["pay"]))
+def source_of(gateway, **options):
+    return mcp_tools(url=f"http://127.0.0.1:{gateway.server_port}/mcp", **options)
 
 
-async def outcome_of(pay, how):
-    [error] = await asyncio.gather(pay(ToolContext(), **how), return_exceptions=True)
+def with_tool(gateway, use, **options):
+    return with_tools(source_of(gateway, **options), lambda tools: use(tools["pay"]))
+
+
+async def outcome_of(pay, how, **context):
+    [error] = await asyncio.gather(pay(ToolContext(**context), **how), return_exceptions=True)
     return from_exception(pay, error, context={})
 
 
@@ -122,19 +130,114 @@ def test_calls_at_the_same_time_each_get_their_own_status(gateway):
     refused, late, limited = with_tool(
         gateway, lambda pay: asyncio.gather(*(outcome_of(pay, how) for how in answers))
     )
-    assert (refused.error_type, late.error_type) == ("mcp_refused", "timeout")
+    assert (refused.error_type, late.error_type) == ("unauthorized", "timeout")
     assert "HTTP 401" in refused.content
     assert (limited.error_type, limited.retry_after) == ("Retry", 7)
 
 
-@pytest.mark.parametrize("status", [400, 404])
-def test_a_session_that_the_server_has_ended_is_opened_again(gateway, status):
+@pytest.mark.parametrize(
+    ("status", "error_type"),
+    [(401, "unauthorized"), (403, "forbidden"), (407, "unauthorized"), (400, "mcp_refused")],
+)
+def test_a_refusal_names_its_status_and_the_model_gets_its_body(gateway, status, error_type):
+    outcome = with_tool(gateway, lambda pay: outcome_of(pay, {"status": status, "body": "No way"}))
+    assert (outcome.status, outcome.error_type, outcome.harmless) == ("failed", error_type, True)
+    assert f"HTTP {status}: No way" in outcome.content
+
+
+@pytest.mark.parametrize(
+    ("status", "error_type", "retry_after"),
+    [
+        (401, "invalid_secret", None),
+        (403, "forbidden", None),
+        (429, "Retry", 7),
+        (502, "Retry", None),
+    ],
+)
+def test_a_refusal_of_a_new_connection_names_its_status_and_a_fresh_token_works(
+    gateway, status, error_type, retry_after
+):
+    async def use(pay):
+        refused = await outcome_of(pay, {}, secrets={"token": "expired-token"})
+        return refused, await pay(ToolContext(secrets={"token": "fresh-token"}))
+
+    gateway.refusals["expired-token"] = (status, {"Retry-After": "7"}, "Bad: expired-token")
+    refused, _ = with_tool(gateway, use, headers={"Authorization": "${secrets.token}"})
+    assert (refused.error_type, refused.retry_after) == (error_type, retry_after)
+    assert (refused.harmless, gateway.calls, str(status) in refused.error_message) == (
+        True,
+        1,
+        True,
+    )
+    assert "expired-token" not in refused.content + refused.error_message
+
+
+def test_a_server_that_refuses_to_list_is_down_with_its_status(gateway):
+    gateway.refusals[None] = (401, {}, "Sign in")
+    assert "It answered 401: Sign in." in listing_of(source_of(gateway)).down
+
+
+def test_a_server_that_hangs_up_unless_it_is_sent_initialize_first_is_used(gateway):
+    gateway.hangs_up = True
+    assert list(listing_of(source_of(gateway)).tools) == ["pay"]
+
+
+PAID = '{"jsonrpc": "2.0", "id": 0, "result": {"content": [{"type": "text", "text": "Paid"}]}}'
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "text"),
+    [
+        (JSON, PAID.replace("Paid", r"Paid \ud83d"), "Paid \ufffd"),
+        (EVENTS, "data: " + PAID.replace("Paid", r"Paid \ud83d") + "\n\n", "Paid \ufffd"),
+        (JSON, f"Warning: something is deprecated\n{PAID}", "Paid"),
+        (JSON, PAID.replace('"jsonrpc": "2.0", ', ""), "Paid"),
+        ({"Content-Type": "text/plain"}, PAID, "Paid"),
+        (EVENTS, f"data: ping\n\nevent: reply\ndata: {PAID}\n\n", "Paid"),
+        (EVENTS, f"data: {PAID}", "Paid"),
+    ],
+    ids=range(7),
+)
+def test_an_odd_reply_is_read(gateway, headers, body, text):
+    def call(pay):
+        return asyncio.wait_for(pay(ToolContext(), status=200, headers=headers, body=body), 20)
+
+    assert (with_tool(gateway, call).text, gateway.calls) == (text, 1)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"status": 200, "headers": {**JSON, "Content-Length": len(PAID) - 2}, "body": PAID[:-2]},
+        {"status": 200, "headers": EVENTS, "body": f"data: {PAID[:-2]}\n\n"},
+        error(-32602, "Output validation error: Paid is not a number"),
+    ],
+    ids=range(3),
+)
+def test_a_reply_that_came_whole_and_cannot_be_read_is_not_tried_again(gateway, how):
+    outcome = with_tool(gateway, lambda pay: outcome_of(pay, how))
+    assert (outcome.error_type, outcome.final, outcome.harmless) == ("mcp_unreadable", True, False)
+    assert "Paid" in outcome.content
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (400, {}, "Bad request"),
+        (404, {}, ""),
+        (400, JSON, json.dumps({"jsonrpc": "2.0", "id": None, **error(-32000, "Not initialized")})),
+        (401, {}, "Unauthorized: Session not found"),
+        (410, {}, ""),
+    ],
+    ids=str,
+)
+def test_a_session_that_the_server_has_ended_is_opened_again(gateway, answer):
     async def twice(pay):
         first = await pay(ToolContext())
         gateway.sessions.clear()
         return first, await pay(ToolContext())
 
-    gateway.status_without_session = status
+    gateway.without_session = answer
     first, second = with_tool(gateway, twice)
     assert first.value != second.value
     assert ("has restarted" in second.note, gateway.calls) == (True, 2)

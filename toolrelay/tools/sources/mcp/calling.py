@@ -1,12 +1,13 @@
 """Calling a server's tools, each on the connection of whoever the call is for."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
 from cachetools import FIFOCache
 from mcp import Client, MCPError, types
+from mcp.shared.exceptions import SessionNotFoundError
 
 from ....records import Policy
 from ...context import ToolContext
@@ -17,6 +18,7 @@ from .connection import Connection, Unreachable
 from .connections import Connections
 from .content import read_result
 from .failures import Delivery, current_delivery, meaning_of, session_has_ended
+from .results import as_sent
 from .source import McpTools
 
 RESTARTED = (
@@ -44,11 +46,12 @@ class Caller:
         conversation = (context.tenant, context.customer, context._scope or context.conversation_id)
         owner = self._owner(context, conversation)
         credentials = self._source.address.credentials(context.secrets)
-        for _ in range(2):
+        for may_reopen in (True, False):
             async with self._connected(owner, credentials, timeout) as (connection, client):
                 note = self._note_for(conversation, connection)
                 try:
-                    result = await self._call_once(connection, client, name, arguments, context)
+                    sending = _send(client, name, arguments, context)
+                    result = await self._call_once(connection, sending, options, may_reopen)
                 except Failure as failure:
                     failure.for_model = note + failure.for_model
                     self._remember(conversation, connection)
@@ -58,7 +61,7 @@ class Caller:
                     if not (note and options.get("return_direct")):
                         self._remember(conversation, connection)
                     return result._replace(note=note)
-        raise Retry(f"The MCP server {self._source.name} keeps losing its sessions.")
+        raise AssertionError("The second try gives a result or raises.")
 
     def _owner(self, context: ToolContext, conversation: Hashable) -> Hashable:
         match self._source.session:
@@ -89,6 +92,8 @@ class Caller:
                     why = "It is still starting."
                     client = await connection.client()
             except Unreachable as error:
+                if error.refusal:
+                    raise error.refusal from None
                 self._on_doubt()
                 why = str(error)
             except TimeoutError:
@@ -102,25 +107,29 @@ class Caller:
     async def _call_once(
         self,
         connection: Connection,
-        client: Client,
-        name: str,
-        arguments: dict[str, Any],
-        context: ToolContext,
+        sending: Awaitable[types.CallToolResult],
+        options: Options,
+        may_reopen: bool,
     ) -> Presented | None:
         """None if the server refused it unread, because it has ended the connection's session."""
         current_delivery.set(delivery := Delivery())
         try:
-            return read_result(await _send(client, name, arguments, context))
+            result = as_sent(await sending)
         except asyncio.CancelledError:
             connection.close_if_stuck()
             raise
         except MCPError as error:
+            why = connection.describe(error, delivery)
+            meaning = meaning_of(error, delivery, self._source, why)
             if session_has_ended(error, delivery):
                 connection.close()
-                return None
+                if may_reopen:
+                    return None
+                if isinstance(error, SessionNotFoundError):
+                    meaning = Retry(f"The MCP server {self._source.name} keeps losing sessions.")
             self._on_doubt()
-            why = connection.describe(error)
-            raise meaning_of(error, delivery, server=self._source.name, why=why) from None
+            raise meaning from None
+        return read_result(result, for_user=bool(options.get("return_direct")))
 
     def _note_for(self, conversation: Hashable, connection: Connection) -> str:
         if conversation not in self._known:

@@ -1,25 +1,25 @@
 """One connection to an MCP server, with one set of credentials."""
 
 import asyncio
-import os
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import json
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, suppress
 from contextvars import Context
 from itertools import count
-from typing import Any
-from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
-import anyio
 import httpx2
 import structlog
-from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from ....net.certificates import certificate_error
-from ....net.hosts import is_this_machine
 from ....text import redact, shorten
-from ..http import CONNECT_SECONDS, shared_tls
-from .failures import note_response
+from .failures import Delivery, current_delivery, meaning_of_status, never_connected
+from .over_http import over_http
+from .over_stdio import over_stdio
+from .results import keep_as_sent
 from .source import McpTools
 
 log = structlog.get_logger()
@@ -27,13 +27,21 @@ log = structlog.get_logger()
 START_SECONDS = 60
 """Long, because `npx` and `uvx` download a server when they first run it."""
 _CLOSE_SECONDS = 10
-_MAX_EVENT_BYTES = 64 * 2**20
 _MAX_LINE_CHARS = 1_000
+_MAX_ERROR_CHARS = 20_000
+_ENDED = "Its process has ended."
 _numbers = count()
+_is_legacy: WeakKeyDictionary[McpTools, bool] = WeakKeyDictionary()
+"""Whether a server is sent `initialize` first, and not the newer protocol's `server/discover`."""
 
 
 class Unreachable(Exception):
     """Its text says why, and holds no credential."""
+
+    def __init__(self, why: str, refusal: Exception | None = None) -> None:
+        super().__init__(why)
+        self.refusal = refusal
+        """What a call raises, if the server turned the connection away with a status."""
 
 
 class Connection:
@@ -56,15 +64,21 @@ class Connection:
         self._settled = asyncio.Event()
         self._failure = "The connection was closed."
         self._last_words = ""
+        self._has_ended = False
+        self._opening = Delivery(("server/discover", "initialize"))
         # In a context of its own, or it would be stopped with the call that happened to open it.
         self.task = asyncio.create_task(self._own(), context=Context())
 
     async def client(self) -> Client:
         """Raises `Unreachable` if it did not open, or has closed since."""
         await self._settled.wait()
-        if self._client is None or self.closed.is_set():
-            raise Unreachable(self.why_closed)
-        return self._client
+        if self._client is not None and not self.closed.is_set():
+            return self._client
+        refusal, opening = None, self._opening
+        if opening.response and opening.turned_away:
+            body = self._without_credentials(opening.body, _MAX_LINE_CHARS)
+            refusal = meaning_of_status(self._source, opening.response, body)
+        raise Unreachable(self.why_closed, refusal)
 
     @property
     def why_closed(self) -> str:
@@ -80,35 +94,73 @@ class Connection:
         if not self._source.address.url and (self._check is None or self._check.done()):
             self._check = asyncio.create_task(self._close_unless_it_answers(), context=Context())
 
-    def describe(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+    def describe(self, error: BaseException, delivery: Delivery) -> str:
+        """What went wrong, in the server's own words if it gave any."""
+        error = _first_of(error)
         cause = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
         text = certificate_error(cause) or str(cause) or type(cause).__name__
-        return self._without_credentials(text).rstrip(".") + "."
+        if isinstance(cause, MCPError) and cause.error.data:
+            text += f" {json.dumps(cause.error.data, ensure_ascii=False)}"
+        if delivery.is_from_server:
+            return self._without_credentials(text, _MAX_ERROR_CHARS)
+        return self._without_credentials(delivery.body or text, _MAX_LINE_CHARS)
+
+    def describe_briefly(self, error: BaseException, delivery: Delivery) -> str:
+        """One sentence for an operator, with the status."""
+        status = f"It answered {delivery.response.status_code}: " if delivery.response else ""
+        return status + shorten(self.describe(error, delivery), _MAX_LINE_CHARS).rstrip(".") + "."
 
     async def _own(self) -> None:
+        current_delivery.set(self._opening)
         try:
             async with AsyncExitStack() as stack:
-                transport = self._over_http() if self._source.address.url else self._over_stdio()
-                # A result that misses its schema is still that of a tool that has run.
-                client = Client(
-                    transport, validate_tool_results=False, cache=None, message_handler=self._hear
-                )
                 async with asyncio.timeout(START_SECONDS):
-                    self._client = await stack.enter_async_context(client)
+                    self._client = await self._open(stack)
                 self._settled.set()
+                if self._has_ended:
+                    self._note_end()
                 await self.closed.wait()
                 # The SDK would wait for ever for a server over HTTP to end the session.
                 asyncio.get_running_loop().call_later(_CLOSE_SECONDS, self.task.cancel)
         except TimeoutError:
             self._failure = f"It did not answer within {START_SECONDS} s."
         except Exception as error:
-            if not self.closed.is_set():
-                self._failure = self.describe(error)
+            if isinstance(_first_of(error), ConnectionClosedError) and self._has_ended:
+                self._failure = _ENDED
+            elif not self.closed.is_set():
+                self._failure = self.describe_briefly(error, self._opening)
         finally:
             self.closed.set()
             self._settled.set()
+
+    async def _open(self, stack: AsyncExitStack) -> Client:
+        """Some servers exit, or hang up, unless their first request is `initialize`."""
+        is_legacy = _is_legacy.get(self._source, False)
+        try:
+            client = await stack.enter_async_context(self._new_client(is_legacy))
+        except Exception as error:
+            if self._opening.turned_away or never_connected(_first_of(error)):
+                raise
+            # Remembered at once, for a server that takes a while to come back.
+            _is_legacy[self._source] = not is_legacy
+            client = await stack.enter_async_context(self._new_client(not is_legacy))
+        _is_legacy[self._source] = client.protocol_version not in MODERN_PROTOCOL_VERSIONS
+        return client
+
+    def _new_client(self, is_legacy: bool) -> Client:
+        address, credentials = self._source.address, self._credentials
+        self._has_ended, self._opening.response = False, None
+        return Client(
+            over_http(address.url, credentials, on_state=self._note_state)
+            if address.url
+            else over_stdio(address, credentials, on_text=self._log, on_end=self._note_end),
+            mode="legacy" if is_legacy else "auto",
+            middleware=[keep_as_sent],
+            # A result that misses its schema is still that of a tool that has run.
+            validate_tool_results=False,
+            cache=None,
+            message_handler=self._hear,
+        )
 
     async def _close_unless_it_answers(self) -> None:
         while not self.closed.is_set():
@@ -121,90 +173,34 @@ class Connection:
                 if not self.users:  # Or it may only be busy with another call.
                     self.close()
 
-    async def _note_state(self, response: httpx2.Response) -> None:
-        if "mcp-session-id" in response.headers or "set-cookie" in response.headers:
-            self.keeps_state = self._source.session != "shared"
+    def _note_state(self) -> None:
+        self.keeps_state = self._source.session != "shared"
+
+    def _note_end(self) -> None:
+        self._has_ended = True
+        if self._settled.is_set() and not self.closed.is_set():
+            self._failure = _ENDED
+            self.closed.set()
 
     async def _hear(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._on_change()
 
-    @asynccontextmanager
-    async def _over_http(self) -> AsyncIterator[Any]:
-        url = self._source.address.url or ""
-        async with (
-            httpx2.AsyncClient(
-                headers=self._credentials,
-                verify=shared_tls(),
-                event_hooks={"response": [note_response, self._note_state]},
-                timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-                # None is kept open: one that the server had just closed would put a call in doubt.
-                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
-                trust_env=not is_this_machine(urlsplit(url).hostname or ""),
-            ) as http,
-            streamable_http_client(
-                url,
-                http_client=http,
-                max_sse_event_size=_MAX_EVENT_BYTES,
-                keep_open_on_network_error=True,
-            ) as streams,
-        ):
-            yield streams
-
-    @asynccontextmanager
-    async def _over_stdio(self) -> AsyncIterator[Any]:
-        """The SDK does not say when the program has ended, so its output is passed through here."""
-        address = self._source.address
-        program, *arguments = address.command
-        server = StdioServerParameters(
-            command=program, args=arguments, env=self._credentials, cwd=address.cwd
-        )
-        sender, receiver = anyio.create_memory_object_stream[Any]()
-
-        async def pass_on(output: Any) -> None:
-            with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for message in output:
-                    await sender.send(message)
-                self._failure = "Its process has ended."
-                self.closed.set()
-
-        async with (
-            self._logged_stderr() as errors,
-            stdio_client(server, errors) as (output, requests),
-            anyio.create_task_group() as tasks,
-        ):
-            tasks.start_soon(pass_on, output)
-            with receiver:
-                yield receiver, requests
-            tasks.cancel_scope.cancel()
-
-    @asynccontextmanager
-    async def _logged_stderr(self) -> AsyncIterator[Any]:
+    def _log(self, stream: str, line: str) -> None:
         """Each line becomes one of ours, so that a server cannot forge or break a log line."""
-        reading, writing = os.pipe()
-        lines = asyncio.StreamReader()
-        pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(lines), os.fdopen(reading, "rb")
-        )
-        logging = asyncio.create_task(self._log(lines))
-        try:
-            with os.fdopen(writing, "w") as file:
-                yield file
-        finally:
-            await asyncio.wait([logging], timeout=0.5)  # For its last words.
-            logging.cancel()
-            pipe.close()
+        if line := line.strip():
+            self._last_words = self._without_credentials(line, _MAX_LINE_CHARS)
+            log.info(f"mcp.{stream}", server=self._source.name, line=self._last_words)
 
-    async def _log(self, lines: asyncio.StreamReader) -> None:
-        while not lines.at_eof():
-            with suppress(ValueError):  # The reader has dropped a line of over 64 KiB.
-                if line := (await lines.readline()).decode(errors="replace").strip():
-                    self._last_words = self._without_credentials(line)
-                    log.info("mcp.stderr", server=self._source.name, line=self._last_words)
-
-    def _without_credentials(self, text: str) -> str:
+    def _without_credentials(self, text: str, limit: int) -> str:
         # The last word too, which is the token in "Bearer TOKEN". Short values are settings.
         values = [*self._credentials.values(), self._source.address.url or ""]
         values += [value.rpartition(" ")[2] for value in values]
         private = {"values": [value for value in values if len(value) >= 8]}
-        return shorten(redact(text, private), _MAX_LINE_CHARS)
+        return shorten(redact(text, private), limit)
+
+
+def _first_of(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

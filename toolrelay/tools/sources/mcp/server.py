@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import structlog
-from mcp import Client, types
+from mcp import Client
 
 from ....errors import ToolDefinitionError, ToolrelayError
 from ....text import shorten
@@ -16,12 +16,13 @@ from ...definition import Tool, tool
 from .calling import Caller
 from .connection import START_SECONDS, Connection, Unreachable
 from .connections import Connections
+from .failures import Delivery, current_delivery
+from .listing import Entries, Entry, list_tools
 from .naming import combine
 from .source import McpTools
 
 log = structlog.get_logger()
 
-MAX_TOOLS = 2_000
 _MAX_DESCRIPTION_CHARS = 20_000
 _MAX_PROBLEMS = 20
 _RELIST_SECONDS = 30
@@ -47,7 +48,7 @@ class Server:
         self._stale = asyncio.Event()
         self._connections = Connections(source, self._stale.set)
         self._caller = Caller(source, self._connections, self._stale.set)
-        self._listed: dict[str, types.Tool] | None = None
+        self._listed: Entries | None = None
         self._listing = Listing({}, [])
 
     async def serve(self, tell: Callable[[Listing], object]) -> None:
@@ -77,6 +78,7 @@ class Server:
     async def _follow(self, connection: Connection, update: Callable[[Listing], None]) -> str:
         """List its tools whenever they may have changed. Gives the reason why that has ended."""
         helpers: list[asyncio.Task[None]] = []
+        current_delivery.set(delivery := Delivery(("tools/list",)))
         try:
             client = await connection.client()
             helpers = [
@@ -86,7 +88,7 @@ class Server:
             while not connection.closed.is_set():
                 self._stale.clear()
                 async with asyncio.timeout(START_SECONDS):
-                    listed = await _list_tools(client)
+                    listed = await list_tools(client)
                 if listed != self._listed:
                     self._listed, self._listing = listed, await self._define_all(listed)
                 if not self._only_lists:
@@ -105,7 +107,7 @@ class Server:
                 # A server that is busy with a call may be slow to list, and must not be ended.
                 if connection.users == 1:
                     connection.close()
-                return f"Listing its tools failed: {connection.describe(error)}"
+                return f"Listing its tools failed: {connection.describe_briefly(error, delivery)}"
         finally:
             for helper in helpers:
                 helper.cancel()
@@ -123,8 +125,9 @@ class Server:
         await connection.closed.wait()
         self._stale.set()
 
-    async def _define_all(self, listed: dict[str, types.Tool]) -> Listing:
-        source, tools, problems = self._source, {}, []
+    async def _define_all(self, entries: Entries) -> Listing:
+        source, listed, tools = self._source, entries.by_name, {}
+        reasons = [f"It has no name: {start}" for start in entries.nameless]
         if unmatched := source.unmatched(listed):
             remedy = "Patterns go by the server's own names, without the prefix."
             log.warning("mcp.no_match", server=source.name, patterns=unmatched, remedy=remedy)
@@ -132,22 +135,27 @@ class Server:
             try:
                 tools[ours] = self._define(listed[theirs], ours)
             except ToolDefinitionError as error:
-                said = shorten(str(error), 500)
-                problems.append(f"A tool of the MCP server {source.name} is left out. {said}")
+                reasons.append(str(error))
+            except Exception as error:  # A schema can be any JSON at all.
+                reasons.append(f"Tool {ours!r}: its schema cannot be read: {error!r}")
             await asyncio.sleep(0)  # Checking many schemas must not hold up the calls.
-        return Listing(tools, problems[:_MAX_PROBLEMS])
+        left_out = f"A tool of the MCP server {source.name} is left out."
+        problems = [f"{left_out} {shorten(why, 500)}" for why in reasons[:_MAX_PROBLEMS]]
+        if more := len(reasons[_MAX_PROBLEMS:]):
+            problems.append(f"{more} more tools of the MCP server {source.name} are left out.")
+        return Listing(tools, problems)
 
-    def _define(self, listed: types.Tool, name: str) -> Tool[..., Any]:
+    def _define(self, listed: Entry, name: str) -> Tool[..., Any]:
+        if listed.flaw:
+            raise ToolDefinitionError(f"Tool {name!r}: {listed.flaw}")
         options = self._source.options_for(listed.name)
 
         async def call(toolrelay_context: ToolContext, **arguments: Any) -> Any:
             return await self._caller.call(listed.name, arguments, toolrelay_context, options)
 
-        said = (listed.description or "").strip() or (listed.title or "").strip() or name
-        description = shorten(said, _MAX_DESCRIPTION_CHARS)
-        return tool(
-            call, name=name, description=description, parameters=listed.input_schema, **options
-        )
+        description = shorten(listed.description or name, _MAX_DESCRIPTION_CHARS)
+        parameters: Any = listed.schema or {"type": "object"}
+        return tool(call, name=name, description=description, parameters=parameters, **options)
 
     def _log(self, listing: Listing, before: Listing | None) -> None:
         if listing.down:
@@ -177,18 +185,3 @@ async def _first_listing(source: McpTools) -> Listing:
     finally:
         serving.cancel()
         await asyncio.wait([serving])
-
-
-async def _list_tools(client: Client) -> dict[str, types.Tool]:
-    tools: dict[str, types.Tool] = {}
-    cursor = None
-    if client.server_capabilities.tools is None:  # It has only prompts or resources.
-        return tools
-    for _ in range(MAX_TOOLS):
-        page = await client.list_tools(cursor=cursor)
-        tools |= {each.name: each for each in page.tools}
-        if len(tools) > MAX_TOOLS:
-            break
-        if not (cursor := page.next_cursor):
-            return tools
-    raise ValueError(f"It lists over {MAX_TOOLS:,} tools, or its pages have no end")

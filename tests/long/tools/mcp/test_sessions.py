@@ -62,8 +62,8 @@ def call(stack, name, page=None, *, key="acme", **who):
 
 
 def pages(stack, name, *readers):
-    """What the model is told, apart from the data on its last line."""
-    return [call(stack, name, **who).content.rpartition("\n")[0] for who in readers]
+    """What the model is told, apart from the data that follows the text."""
+    return [call(stack, name, **who).content.partition("\n{")[0] for who in readers]
 
 
 def has_gone(pid):

@@ -4,13 +4,17 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator
+from json.encoder import c_make_encoder, encode_basestring_ascii  # type: ignore[attr-defined]
 from typing import Any
 
 import orjson
 from pydantic_core import to_json
 
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
-_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+# What `json.dumps(sort_keys=True, separators=(",", ":"))` would build anew for each value.
+_sorted = c_make_encoder(
+    None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", True, False, True
+)
 
 
 def to_bytes(value: object) -> bytes:
@@ -47,4 +51,4 @@ def levels(value: Any, *, max_depth: float = math.inf) -> Iterator[list[Any]]:
 
 def digest(*values: object) -> str:
     """A short name for these JSON values, whatever the order of their keys."""
-    return hashlib.sha256(_sorted(values).encode()).hexdigest()[:32]
+    return hashlib.sha256("".join(_sorted(values, 0)).encode()).hexdigest()[:32]

@@ -72,6 +72,7 @@ class Attempts:
         self._values = values
         self._files = files
         self._outcomes = Outcomes(scripts, values, files)
+        self._terms: dict[str, tuple[Policy, dict[str, object]]] = {}
         self._outlast_redis = partial(scripts.retry_until_available, unless=StorageUnavailable)
 
     async def read(
@@ -189,7 +190,6 @@ class Attempts:
     async def claim(self, claim: Claim) -> Grant | CallState:
         """Apply dedupe, approval and limits, in that order, and take a lease if all let it by."""
         policy = claim.policy
-        breaker = policy.breaker
         reply = await self._scripts.run_until_available(
             _CLAIM_CALL,
             id=claim.call_id,
@@ -198,19 +198,12 @@ class Attempts:
             waits=self._scripts.wanted_replicas or None,
             token=claim.token,
             worker=claim.worker,
-            version=policy.version if isinstance(policy, ToolSpec) else None,
-            timeout=ms(policy.timeout),
-            idempotent=policy.idempotent,
-            max_attempts=policy.max_attempts,
+            **self._terms_of(policy),
             **_keys(claim.keys),
-            refusal=encode_outcome(claim.refusal),
+            refusal=claim.refusal and encode_outcome(claim.refusal),
             approval=None
             if claim.preview is None
             else present(preview=claim.preview, validated=claim.validated_arguments),
-            approval_timeout=ms(policy.approval_timeout) if policy.approval else None,
-            limits=_limits(policy),
-            breaker=breaker and {**dict(breaker), "cooldown": ms(breaker.cooldown)},
-            delegates=policy.agent or None,
             completion=_completion(claim) if policy.deferred else None,
         )
         if (grant := reply.grant) is None:
@@ -227,6 +220,14 @@ class Attempts:
             completion_token=token,
             completion_url=url,
         )
+
+    def _terms_of(self, policy: Policy) -> dict[str, object]:
+        """Worked out once for each tool, and again whenever its policy is another."""
+        name = policy.name if isinstance(policy, ToolSpec) else ""
+        known = self._terms.get(name)
+        if known is None or known[0] is not policy:
+            known = self._terms[name] = policy, _terms(policy)
+        return known[1]
 
     async def renew(self, leases: Sequence[Lease]) -> Renewal:
         """Extend the leases of running tools and of lingering threads, and report progress."""
@@ -289,6 +290,21 @@ class Attempts:
         await self._scripts.run_until_available(
             "release_call", id=call_id, token=token, outcome=encoded
         )
+
+
+def _terms(policy: Policy) -> dict[str, object]:
+    """The part of a claim that is the same for all of a tool's calls."""
+    breaker = policy.breaker
+    return present(
+        version=policy.version if isinstance(policy, ToolSpec) else None,
+        timeout=ms(policy.timeout),
+        idempotent=policy.idempotent,
+        max_attempts=policy.max_attempts,
+        approval_timeout=ms(policy.approval_timeout) if policy.approval else None,
+        limits=_limits(policy),
+        breaker=breaker and {**dict(breaker), "cooldown": ms(breaker.cooldown)},
+        delegates=policy.agent or None,
+    )
 
 
 def _keys(keys: RepeatKeys) -> dict[str, object]:

@@ -1,4 +1,7 @@
-"""What passes between the ledger and a worker."""
+"""What passes between the ledger and a worker.
+
+Each call makes one of most of these, so they are not frozen, which would triple that cost.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NotRequired, TypedDict
@@ -49,7 +52,7 @@ class InlineAssignment(TypedDict):
     edited_earlier: NotRequired[bool]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Assignment:
     """A call that is ready for a worker, as read before the claim."""
 
@@ -83,7 +86,7 @@ class Assignment:
     workspace: Workspace
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Claim:
     """A worker's bid for a call whose arguments it has validated."""
 
@@ -106,7 +109,7 @@ class Claim:
     note: str = ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Grant:
     """The right to run the tool once."""
 
@@ -117,7 +120,7 @@ class Grant:
     completion_url: str | None = field(default=None, repr=False)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class CallState:
     """Where a call stands after a claim that was not granted, or after a finish."""
 

@@ -40,7 +40,7 @@ class Delegation(BaseModel):
     trace: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Outcome:
     """What a worker reports. The ledger decides whether it ends the call, and if it is in doubt.
 

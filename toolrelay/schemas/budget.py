@@ -4,25 +4,30 @@ Time is counted for the current thread, so a busy machine does not make good arg
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from time import monotonic, thread_time
 
 # Reading a thread's time is a system call, and most checks are over long before this.
 _UNCOUNTED_SECONDS = 0.002
 
 
-@dataclass(slots=True)
-class _Budget:
-    seconds: float
-    counts_from: float
-    deadline: float | None = None
-    """By the thread's time. It is set once `counts_from` has passed on the ordinary clock."""
+class time_limit:
+    """A context manager, within which `check_time` counts."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.counts_from = monotonic() + _UNCOUNTED_SECONDS
+        self.deadline: float | None = None
+        """By the thread's time. It is set once `counts_from` has passed on the ordinary clock."""
+
+    def __enter__(self) -> None:
+        self._token = _budget.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _budget.reset(self._token)
 
 
-_budget: ContextVar[_Budget | None] = ContextVar("validation_budget", default=None)
+_budget: ContextVar[time_limit | None] = ContextVar("validation_budget", default=None)
 
 
 class TooSlow(Exception):
@@ -39,15 +44,6 @@ class OutOfTime(TooSlow):
 def seconds_for(arguments: str) -> float:
     """One second, and another for each 100,000 characters, up to five."""
     return min(5, 1 + len(arguments) / 100_000)
-
-
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    token = _budget.set(_Budget(seconds, monotonic() + _UNCOUNTED_SECONDS))
-    try:
-        yield
-    finally:
-        _budget.reset(token)
 
 
 def check_time() -> float:

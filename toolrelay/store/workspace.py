@@ -7,7 +7,7 @@ from ..records import FileInfo
 from .names import Owner
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Workspace:
     """One attempt's directory on the worker's disk, which is made only if it is needed."""
 

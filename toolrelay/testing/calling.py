@@ -112,7 +112,7 @@ async def _call(
     def report(message: str, fraction: float | None) -> None:
         call.progress = Progress(message=message, fraction=fraction)
 
-    with exchange.in_use():
+    with exchange:
         arguments = steps.validate(tool, text, context=to_redact(values, secrets))
     if isinstance(arguments, Outcome):
         return _end(call, tool, arguments)

@@ -7,7 +7,6 @@ import stat
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -188,14 +187,12 @@ class Exchange:
         self.taken: dict[str, FileInfo] = {}
         self.returned: dict[File, FileInfo] = {}
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """pydantic validates and writes files inside this block, however deeply they are nested."""
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+        self._token = _current.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
 
     def add(self, file: File) -> FileInfo:
         if file not in self.returned:

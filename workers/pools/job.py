@@ -87,7 +87,7 @@ class LocalJob:
     def _validate(self) -> Answer | Later:
         call, tool = self._assignment, self._tool
         self._exchange = Exchange(call.workspace)
-        with self._exchange.in_use():
+        with self._exchange:
             arguments = steps.validate(tool, call.arguments, context=self._private)
             if isinstance(arguments, Outcome):
                 return arguments
@@ -124,7 +124,7 @@ class LocalJob:
             return replace(prepared, refusal=verdict)
         if verdict is None:
             return prepared
-        with self._exchange.in_use():
+        with self._exchange:
             bound = bind(self._tool, self._arguments, self._private)
         return replace(prepared, preview=verdict, bound=bound)
 

@@ -55,7 +55,7 @@ def from_result(
     workspace = exchange.workspace
     limit = max(workspace.max_file_bytes, max_bytes) if workspace.has_store else max_bytes
     try:
-        with exchange.in_use():
+        with exchange:
             try:
                 result = encode_result(value, limit)
             except Exception:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ...errors import ToolDefinitionError
-from ...jsontext import dumps
+from ...jsontext import to_bytes
 from ...schemas.budget import TooSlow, seconds_for, time_limit
 from ...schemas.converting import read_arguments
 from ...schemas.problems import Problem, refusal
@@ -69,7 +69,7 @@ class AnnotatedParameters:
             with time_limit(seconds_for(arguments)):
                 given, problems = read_arguments(self._place, arguments)
                 parsed = self._validator.validate_json(
-                    dumps(given), extra="forbid" if self._forbid_extra else None
+                    to_bytes(given), extra="forbid" if self._forbid_extra else None
                 )
         except ValidationError as invalid:
             raise refusal([*problems, *_problems(invalid, given)]) from None

@@ -6,7 +6,7 @@ from typing import Any
 from ...jsontext import dumps
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Arguments:
     """Validated arguments."""
 

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
 from typing import Any
 
-import httpx2
-import openai
-from pydantic_core import from_json, to_json
+from orchestrator.providers import Reply
+from orchestrator.providers.endpoint import Endpoint
+from toolrelay.config.models import Server
+from toolrelay.jsontext import to_bytes
 
 from ..tools import mirror
 from ..unused_tools import UNUSED
@@ -15,50 +15,59 @@ from ..workload import NO_OP, Workload
 
 Message = dict[str, Any]
 
+_CONNECTIONS = 256
+_SECONDS = 600
+
 
 class Model:
-    """The same cheap path as toolrelay's: the SDK's `post()` on its aiohttp transport."""
+    """Asks through toolrelay's own endpoint. Unlike toolrelay, it takes the reply on trust."""
 
     def __init__(self, url: str, workload: Workload = NO_OP) -> None:
-        self._url = f"{url}/chat/completions"
         tools = [mirror.definition, *(tool.definition for tool in UNUSED[: workload.unused_tools])]
-        self._stream = workload.stream
         self._request: dict[str, Any] = {"model": "scripted", "tools": tools}
-        if self._stream:
+        if workload.stream:
             self._request |= {"stream": True, "stream_options": {"include_usage": True}}
         said = workload.instructions
         self._system = [{"role": "system", "content": said}] if said else []
-        self._client = openai.AsyncOpenAI(
-            base_url=url, api_key="unused", max_retries=0, http_client=openai.DefaultAioHttpClient()
-        )
+        server = Server(url, "", "the model's URL", "no key")
+        self._endpoint = Endpoint(server, anthropic=False, connections=_CONNECTIONS)
 
     async def reply(self, messages: list[Message]) -> Message:
-        body = to_json({**self._request, "messages": [*self._system, *messages]})
-        response = await self._client.post(
-            self._url, cast_to=httpx2.Response, content=body, stream=self._stream
+        body = to_bytes({**self._request, "messages": [*self._system, *messages]})
+        reply = await self._endpoint.complete(
+            "/chat/completions", body, _SECONDS, joiner=_Joiner, read=_read, on_delta=None
         )
-        if self._stream:
-            async with aclosing(response):
-                return await _join(response)
-        message: Message = from_json(response.content)["choices"][0]["message"]
-        return message
+        return reply.message
 
     async def aclose(self) -> None:
-        await self._client.close()
+        await self._endpoint.close()
 
 
-async def _join(stream: httpx2.Response) -> Message:
-    text = ""
-    calls: list[Message] = []
-    async for event in httpx2.EventSource(stream):
-        for choice in () if event.data == "[DONE]" else from_json(event.data)["choices"]:
-            text += choice["delta"].get("content", "")
+def _read(body: Any) -> Reply:
+    return Reply(message=body["choices"][0]["message"])
+
+
+class _Joiner:
+    finished = False
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._calls: list[Message] = []
+
+    def add(self, event: Any) -> str:
+        for choice in event["choices"]:
+            self._text += choice["delta"].get("content", "")
             for piece in choice["delta"].get("tool_calls", ()):
-                if (index := piece.pop("index")) == len(calls):
-                    calls.append(piece)
+                if (index := piece.pop("index")) == len(self._calls):
+                    self._calls.append(piece)
                 else:
-                    calls[index]["function"]["arguments"] += piece["function"]["arguments"]
-    return {"role": "assistant", "content": text or None} | ({"tool_calls": calls} if calls else {})
+                    self._calls[index]["function"]["arguments"] += piece["function"]["arguments"]
+        return ""
+
+    def whole(self) -> Message:
+        calls = {"tool_calls": self._calls} if self._calls else {}
+        message = {"role": "assistant", "content": self._text or None, **calls}
+        return {"choices": [{"message": message}]}
 
 
 async def converse(

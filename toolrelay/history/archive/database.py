@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from pydantic_core import to_json
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from ...errors import ToolrelayError
+from ...jsontext import to_bytes
 
 WRITE_LOCK = 0x746F6F6C72656C61
 _POSTGRESQL_DEFAULTS = {
@@ -27,6 +27,7 @@ _SEVERAL_HOSTS = re.compile(
     r"(?P<before>\w[\w+]*://(?:[^@]*@)?+)(?P<hosts>[^/?]*,[^/?]*)(?P<after>.*)"
 )
 _SQLITE_STEPS_PER_CHECK = 1_000_000
+_SQLITE_ROWS_PER_INSERT = 100
 
 
 class Timeouts(NamedTuple):
@@ -163,17 +164,16 @@ def insert_all(
     rows: Sequence[Mapping[str, object]],
     on_conflict: str = "",
 ) -> None:
-    """As one parameter. Row by row, this thread would wait for the busy event loop at each."""
-    if not rows:
-        return
+    """Row by row, this thread would wait for the busy event loop at each, so it sends many."""
     names = [column.name for column in table.columns]
+    insert = f"INSERT INTO {table.name} ({', '.join(names)})"
     if connection.engine.name == "sqlite":
-        values = ", ".join(f"json_extract(value, '$.{name}')" for name in names)
-        source = f"SELECT {values} FROM json_each(:rows)"
-    else:
+        one_row = f"({', '.join('?' * len(names))})"
+        for start in range(0, len(rows), _SQLITE_ROWS_PER_INSERT):
+            some = rows[start : start + _SQLITE_ROWS_PER_INSERT]
+            statement = f"{insert} VALUES {', '.join([one_row] * len(some))} {on_conflict}"
+            connection.exec_driver_sql(statement, tuple(r.get(n) for r in some for n in names))
+    elif rows:
         records = f"json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
-        source = f"SELECT {', '.join(names)} FROM {records}"
-    statement = text(
-        f"INSERT INTO {table.name} ({', '.join(names)}) {source} WHERE true {on_conflict}"
-    )
-    connection.execute(statement, {"rows": to_json(rows).decode()})
+        statement = f"{insert} SELECT {', '.join(names)} FROM {records} {on_conflict}"
+        connection.execute(text(statement), {"rows": to_bytes(rows).decode()})

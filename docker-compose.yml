@@ -52,6 +52,8 @@ x-worker: &worker
   volumes: ["demo:/data", "store:/store"]
   depends_on:
     redis: { condition: service_healthy }
+  # A stopping worker exits as soon as its calls have ended. This only has to outlast their timeouts.
+  stop_grace_period: 24h
   healthcheck:
     # Each heartbeat that Redis accepts dates the file at the end of this worker's lease.
     test: find /tmp/listed -newermt now | grep -q .
@@ -158,16 +160,13 @@ services:
       interval: 10s
       start_period: 2m
 
-  # Each worker's stop period is longer than its drain, or Docker would kill it while it drains.
   worker:
     <<: *worker
-    command: toolrelay worker toolrelay.demo.tools --queues default --drain-timeout 30
-    stop_grace_period: 45s
+    command: toolrelay worker toolrelay.demo.tools --queues default
 
   worker-slow:
     <<: *worker
-    command: toolrelay worker toolrelay.demo.tools --queues slow --concurrency 4 --drain-timeout 600
-    stop_grace_period: 615s
+    command: toolrelay worker toolrelay.demo.tools --queues slow --concurrency 4
 
   scripted-model:
     <<: *toolrelay

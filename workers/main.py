@@ -45,7 +45,8 @@ def run_worker(
     queues: list[str] | None = None,
     concurrency: int | None = None,
     pool: str = "async",
-    drain_timeout: float = 30,
+    drain_timeout: float | None = None,
+    exit_when_idle: float | None = None,
     name: str | None = None,
     max_tasks_per_child: int | None = None,
     max_memory_per_child: int | None = None,
@@ -77,6 +78,7 @@ def run_worker(
         concurrency=concurrency,
         child_limits=ChildLimits(calls=max_tasks_per_child, memory_kib=max_memory_per_child),
         drain_timeout=drain_timeout,
+        exit_when_idle=exit_when_idle,
     )
 
     async def serve() -> int:

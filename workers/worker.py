@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,11 +34,13 @@ from .pools.interface import ChildLimits, Job, Pool
 from .pools.prefork import PreforkPool
 from .probe import with_probe
 from .processes import kill_own_programs
+from .stopping import Drain, Resident
 from .timing import LIFESPAN_EXIT_SECONDS, TAKE_UP_SECONDS, Timing
 
 log = structlog.get_logger()
 
 _STORAGE_CHECK_SECONDS = 2.0
+_IDLE_CHECK_SECONDS = 0.25
 _FAREWELL_SECONDS = 2.0
 """How long a leaving worker waits for each answer from Redis, which may be down."""
 
@@ -51,7 +54,8 @@ class Options:
     pool: str
     concurrency: int
     child_limits: ChildLimits
-    drain_timeout: float
+    drain_timeout: float | None
+    exit_when_idle: float | None
 
 
 class Worker:
@@ -67,20 +71,24 @@ class Worker:
         self._catalog = ledger.catalog
         self._storage = ledger.storage
         self._health_file = settings.health_file
-        self._drain_timeout = options.drain_timeout
+        self._drain = Drain(options.drain_timeout)
+        self._exit_when_idle = options.exit_when_idle
         self._timing = timing = Timing(settings.lease_seconds)
         self._offer = offer = Offer(toolbox, queues, max_result_bytes=settings.max_result_bytes)
         self._attempts: dict[AttemptRunner, asyncio.Task[None]] = {}
         self._slots_held = 0
         self._changed = asyncio.Event()
-        # Three steps on the way out: take no more calls, start the drain timeout, cut off the rest.
-        self._draining = asyncio.Event()
-        self._counting_down = asyncio.Event()
-        self._hurried = asyncio.Event()
-        self._code = 0
+        self._residents: list[Resident] = []
+        self._busy_at = 0.0
         self._stuck = 0
 
-        self._leases = Leases(ledger, companion, register=self._register, give_up=self._retire)
+        self._leases = Leases(
+            ledger,
+            companion,
+            register=self._register,
+            give_up=self._retire,
+            on_draining=self._on_drain_requested,
+        )
         self._worker_state = WorkerState(
             worker=name,
             specs=offer.specs,
@@ -139,8 +147,8 @@ class Worker:
         if mcp := self._offer.mcp:
             mcp.runtime.start()
         try:
-            await _first(self._start(), self._draining.wait())
-            await _first(self._follow_offer(), self._draining.wait())
+            await _first(self._start(), self._drain.begun.wait())
+            await _first(self._follow_offer(), self._leave_when_idle(), self._drain.begun.wait())
             await self._wind_down()
         finally:
             following.cancel()
@@ -150,8 +158,8 @@ class Worker:
                 kill_own_programs()
             self._leases.close()
             mark_listed(self._health_file, 0)
-        log.info("worker.stopped", worker=self._info.name, exit_code=self._code)
-        return self._code
+        log.info("worker.stopped", worker=self._info.name, exit_code=self._drain.exit_code)
+        return self._drain.exit_code
 
     def take(
         self,
@@ -176,26 +184,29 @@ class Worker:
         self._intake.wake()
 
     def drain(self, reason: str, code: int) -> None:
-        """Take no more calls, and give those that are running the drain timeout."""
+        """Take no more calls, and exit with `code`, which is 0 unless the worker is broken."""
         self._stop_taking_calls(reason, code)
-        self._counting_down.set()
+        self._drain.start_clock(faulty=code != 0)
 
     def on_signal(self, name: str) -> None:
-        if self._counting_down.is_set():
-            self._hurried.set()
+        self._drain.note_signal()
         self.drain(name, 0)
+
+    def _on_drain_requested(self) -> None:
+        if not self._drain.begun.is_set():
+            self.drain("requested", 0)
 
     def _retire(self, reason: str) -> None:
         """Exit to be restarted. The running calls are healthy, so they get all their time."""
         self._stop_taking_calls(reason, 1)
 
     def _stop_taking_calls(self, reason: str, code: int) -> None:
-        if not self._draining.is_set():
+        if not self._drain.begun.is_set():
             say = log.error if code else log.info
             say("worker.draining", reason=reason, calls=len(self._attempts))
-            self._code, self._worker_state.draining = code, True
-            self._leases.keep_listed(False)
-            self._draining.set()
+            self._worker_state.draining, self._info.state = True, "draining"
+            self._drain.exit_code = code
+            self._drain.begun.set()
 
     async def _start(self) -> None:
         if self._offer.mcp:
@@ -205,7 +216,7 @@ class Worker:
         await self._intake.consuming.wait()
         self.on_capacity()
         await self._register()
-        self._leases.keep_listed(not self._draining.is_set())
+        self._leases.keep_listed(True)
         info = self._info
         log.info(
             "worker.ready",
@@ -217,8 +228,22 @@ class Worker:
         )
 
     async def _follow_offer(self) -> None:
-        while await self._offer.changed.wait() and not self._draining.is_set():
+        while await self._offer.changed.wait() and not self._drain.begun.is_set():
             await self._register()
+
+    async def _leave_when_idle(self) -> None:
+        if (seconds := self._exit_when_idle) is None:
+            await self._drain.begun.wait()
+            return None
+        self._busy_at = time.monotonic()
+        while True:
+            await asyncio.sleep(_IDLE_CHECK_SECONDS)
+            if self._attempts or not all(resident.is_idle for resident in self._residents):
+                self._busy_at = time.monotonic()
+            elif time.monotonic() - self._busy_at >= seconds:
+                with suppress(Outdated):  # The next heartbeat meets it too.
+                    if await self._catalog.begin_drain(self._info, if_idle=True):
+                        return self.drain(f"idle for {seconds:g} s", 0)
 
     async def _follow_storage(self) -> None:
         """`toolrelay migrate` takes effect without a restart."""
@@ -239,7 +264,7 @@ class Worker:
             )
         except Outdated as error:
             self._retire(str(error))
-        if not self._draining.is_set():
+        else:
             mark_listed(self._health_file, self._timing.lease)
 
     async def _attempt(
@@ -254,6 +279,7 @@ class Worker:
             if attempt.has_slot:
                 job.kill()
         del self._attempts[attempt]
+        self._busy_at = time.monotonic()
         self._changed.set()
         if attempt.has_slot:
             free_slot()
@@ -273,17 +299,23 @@ class Worker:
         self._leases.report_slots(capacity=self._capacity, stuck=self._stuck)
 
     async def _wind_down(self) -> None:
-        time_up = asyncio.create_task(self._count_down())
-        leaving = asyncio.gather(self._deregister(), self._intake.close())
-        await _first(leaving, self._hurried.wait(), timeout=POP_SECONDS + _FAREWELL_SECONDS)
-        await _first(self._all_reported(), self._hurried.wait(), time_up)
+        time_up = self._drain.time_up.wait
+        announcing = asyncio.create_task(self._announce_drain())
+        await _first(asyncio.gather(*(each.wind_down() for each in self._residents)), time_up())
+        closing = asyncio.gather(asyncio.shield(announcing), self._intake.close())
+        await _first(closing, timeout=POP_SECONDS + _FAREWELL_SECONDS)
+        # A call that outlasts this has ended, and cannot be reported, as when Redis is down.
+        longest = max(spec.timeout for spec in self._offer.specs.values())
+        await _first(self._all_reported(), time_up(), timeout=longest + self._timing.give_up)
         for attempt in self._attempts:
             attempt.stop(Stop.SHUTDOWN)
         await _first(self._all_reported(), self._reports_stall())
+        announcing.cancel()
+        await _first(self._deregister(), timeout=_FAREWELL_SECONDS)
 
-    async def _count_down(self) -> None:
-        await self._counting_down.wait()
-        await asyncio.sleep(self._drain_timeout)
+    async def _announce_drain(self) -> None:
+        with suppress(Outdated):
+            await self._catalog.begin_drain(self._info)
 
     async def _reports_stall(self) -> None:
         """Returns when no attempt has ended for a while. Over a slow link, they end one by one."""
@@ -293,9 +325,9 @@ class Worker:
                 await asyncio.sleep(TURN_SECONDS)
 
     async def _deregister(self) -> None:
-        mark_listed(self._health_file, 0)
+        self._leases.keep_listed(False)
         with suppress(Unavailable, Outdated):  # The listing then lapses within a lease.
-            await self._catalog.deregister(self._info.name)
+            await self._catalog.deregister(self._info.name, self._info.started_at)
 
     async def _all_reported(self) -> None:
         while not all(attempt.lingering for attempt in self._attempts):

@@ -2,15 +2,14 @@
 services:
   worker:
     build: examples/document_desk
-    command: toolrelay worker charts.py payouts.py --drain-timeout 30
+    command: toolrelay worker charts.py payouts.py
     environment: { DESK_BANK: /data/bank.db }
 
   worker-ocr:
     extends: { file: docker-compose.yml, service: worker }
     build: examples/document_desk
     # Reading a page takes a whole core, so each worker reads one page at a time.
-    command: toolrelay worker reading.py --concurrency 1 --drain-timeout 120
-    stop_grace_period: 135s
+    command: toolrelay worker reading.py --concurrency 1
 
   worker-slow:
     deploy: { replicas: 0 }

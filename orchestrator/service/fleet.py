@@ -74,6 +74,15 @@ class Fleet:
     async def workers(self, caller: Caller) -> list[WorkerInfo]:
         return await self._ledger.catalog.workers()
 
+    @requires("operate")
+    async def drain_worker(self, caller: Caller, name: str) -> WorkerInfo:
+        catalog = self._ledger.catalog
+        worker = next((worker for worker in await catalog.workers() if worker.name == name), None)
+        if not (worker and await catalog.drain(name, by=caller.name, tenant=caller.tenant)):
+            raise NotFound("There is no such worker: `toolrelay workers` lists them.")
+        log.info("worker.drain_requested", worker=name, by=caller.name)
+        return worker.model_copy(update={"state": "draining"})
+
     @requires(*WATCHERS)
     async def totals(self, caller: Caller) -> Totals:
         return await self._ledger.stats.totals()

@@ -9,6 +9,7 @@ import os
 import re
 import secrets
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -202,10 +203,24 @@ class TestWithTheirOwnTools:
         run_id = start(client, "charge", order="stopped_order")
         container = holder(project, client, run_id, "stopped_order")
         with subprocess.Popen(["docker", "stop", container]):
-            wait_for(lambda: all(container not in w.name for w in client.workers()), interval=0.2)
+            wait_for(lambda: any(container in name for name in draining(client)), interval=0.2)
             on_the_volume(project, "touch stopped_order.go")
         assert client.wait(run_id).calls[0].result == "Stopped Order"
         assert inspect(container)["State"]["ExitCode"] == 0
+        project.up("--scale=worker=2")
+
+    def test_scaling_from_three_workers_to_one_cuts_no_slow_call_off(self, project, client):
+        project.up("--scale=worker=3")
+        runs = {f"scaled{n}": start(client, "charge", order=f"scaled{n}") for n in range(6)}
+        assert len({holder(project, client, id, order) for order, id in runs.items()}) == 3
+        with ThreadPoolExecutor() as threads:
+            scaling = threads.submit(project.compose, "up", "--detach", "--scale=worker=1")
+            wait_for(lambda: draining(client), interval=0.5)
+            time.sleep(50)  # Longer than any usual stop period.
+            on_the_volume(project, "touch " + " ".join(f"{order}.go" for order in runs))
+            scaling.result()
+        calls = [client.wait(id).calls[0] for id in runs.values()]
+        assert {(call.status, len(call.attempts)) for call in calls} == {("succeeded", 1)}
         project.up("--scale=worker=2")
 
     def test_a_killed_containers_idempotent_call_moves_to_another(self, project, client):
@@ -353,6 +368,10 @@ def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(project, tm
             assert [effects(theirs, order) for order in ("ended", "running", "held")] == [1, 1, 1]
     finally:
         theirs.remove()
+
+
+def draining(client):
+    return [worker.name for worker in client.workers() if worker.state == "draining"]
 
 
 def run_for_errors(command):

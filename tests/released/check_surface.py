@@ -18,6 +18,7 @@ PARTS = ("python", "commands", "modules", "settings", "routes", "metrics")
 
 # What the comparison reports, and CHANGELOG.md announces. Empty this at each release.
 ANNOUNCED = [
+    "commands > worker > --drain-timeout: default was '30', and is 'None'",
     "python > toolrelay > Dedupe > __init__ > per_customer: default was 'False', and is 'None'",
     "settings > TOOLRELAY_REDIS_WAIT_REPLICAS: default was '0', and is 'null'",
 ]

@@ -16,7 +16,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import ToolrelayError
-from .commands import acting, customers, files, local, processes, reading, running
+from .commands import acting, customers, files, local, processes, reading, running, workers
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
@@ -43,6 +43,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Customers": [customers.usage, customers.audit, customers.erase],
     "Operate": [
         reading.stats,
+        workers.workers,
         reading.doctor,
         acting.pause,
         acting.resume,
@@ -74,7 +75,10 @@ app = typer.Typer(
 )
 for _commands in _SECTIONS.values():
     for _command in _commands:
-        app.command()(_command)
+        if _command is workers.workers:
+            app.add_typer(workers.group, name="workers")
+        else:
+            app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:

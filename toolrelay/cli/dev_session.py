@@ -24,6 +24,8 @@ from .render.next_steps import curl_for, print_next_steps
 from .render.text import block, count, make_console
 
 _DATA = Path(".toolrelay")
+_DRAIN_SECONDS = 30
+"""So that workers with old code do not pile up behind long calls."""
 _STOP_SECONDS = 5
 _NO_MODEL = (
     "No model is set, and /v1/tool-calls needs none. For `toolrelay run`, put TOOLRELAY_MODEL and "
@@ -85,7 +87,9 @@ class _Session:
         self._tails[self._orchestrator] = LogTail(self._orchestrator.log_path)
 
     def _start_worker(self) -> None:
-        self._worker = self._fleet.launch_worker(self._modules, env=_from_env_file())
+        self._worker = self._fleet.launch_worker(
+            self._modules, env=_from_env_file(), drain_timeout=_DRAIN_SECONDS
+        )
         self._tails[self._worker] = LogTail(self._worker.log_path)
 
     def _reload(self, paths: set[Path]) -> None:

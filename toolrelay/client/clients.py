@@ -115,6 +115,7 @@ class Client:
     get_queue = _blocking(routes.get_queue)
     forget_queue = _blocking(routes.forget_queue)
     workers = _blocking(routes.workers)
+    drain_worker = _blocking(routes.drain_worker)
     doctor = _blocking(routes.doctor)
 
     def events(self, run_id: str, *, after: int = 0) -> Generator[Event, None, None]:
@@ -217,6 +218,7 @@ class AsyncClient:
     get_queue = _awaitable(routes.get_queue)
     forget_queue = _awaitable(routes.forget_queue)
     workers = _awaitable(routes.workers)
+    drain_worker = _awaitable(routes.drain_worker)
     doctor = _awaitable(routes.doctor)
 
     async def events(self, run_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:

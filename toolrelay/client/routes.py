@@ -255,8 +255,13 @@ def forget_queue(link: Link, name: str) -> Operation[None]:
 
 
 def workers(link: Link) -> Operation[list[WorkerInfo]]:
-    """The live workers."""
+    """The live workers, those that are draining included."""
     return (yield from link.get(_Workers, "/v1/workers")).workers
+
+
+def drain_worker(link: Link, name: str) -> Operation[WorkerInfo]:
+    """Give a worker no more calls. It finishes those that it has, and exits with 0."""
+    return link.post(WorkerInfo, f"/v1/workers/{segment(name)}/drain")
 
 
 def doctor(link: Link) -> Operation[list[Check]]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, RootModel
@@ -27,6 +28,12 @@ class ToolState(NamedTuple):
     held: int
 
 
+class Standing(NamedTuple):
+    """What a listed worker learns from its heartbeat."""
+
+    draining: bool
+
+
 class _Listing(WorkerInfo):
     """A worker as it is stored: `tools` is empty, and its offer names them."""
 
@@ -48,7 +55,8 @@ class _Changed(NamedTuple):
     queues: dict[str, str]
 
 
-_RENEW_WORKER = Script("renew_worker", bool)
+_RENEW_WORKER = Script("renew_worker", Standing | None)
+_DRAIN_WORKER = Script("drain_worker", bool)
 _READ_WORKERS = Script("read_workers", list[str])
 _READ_CATALOG_REVISION = Script("read_catalog_revision", int)
 _READ_CATALOG = Script("read_catalog", _Changed | None)
@@ -95,19 +103,33 @@ class Catalog:
             served=served,
             tools=[f"{spec.name}@{spec.version}" for spec in (*specs, PROBE)],
             started_at=worker.started_at.isoformat(),
+            draining=worker.state == "draining",
             capacity=capacity,
             take_up=ms(take_up),
         )
 
-    async def heartbeat(self, name: str, load: Load) -> bool:
-        """List a worker for one more lease. False if it had been dropped: register again."""
+    async def heartbeat(self, name: str, load: Load) -> Standing | None:
+        """List a worker for one more lease. None if it had been dropped: register again."""
         waits = self._scripts.wanted_replicas
         return await self._scripts.run_until_available(
             _RENEW_WORKER, name=name, **load._asdict(), waits=waits
         )
 
-    async def deregister(self, name: str) -> None:
-        await self._scripts.run("deregister_worker", name=name)
+    async def drain(self, name: str, *, by: str, tenant: str) -> bool:
+        """Have a worker drain and exit. False if there is no such worker."""
+        return await self._scripts.run(_DRAIN_WORKER, name=name, by=by, tenant=tenant)
+
+    async def begin_drain(self, worker: WorkerInfo, *, if_idle: bool = False) -> bool:
+        """A worker asks for no more calls. With `if_idle`, false if one has just been given it."""
+        started_at = worker.started_at.isoformat()
+        return await self._scripts.run_until_available(
+            _DRAIN_WORKER, name=worker.name, started_at=started_at, if_idle=if_idle
+        )
+
+    async def deregister(self, name: str, started_at: datetime | None = None) -> None:
+        await self._scripts.run(
+            "deregister_worker", name=name, started_at=started_at and started_at.isoformat()
+        )
 
     async def workers(self) -> list[WorkerInfo]:
         listings = decode_readable(_Listing, await self._scripts.run(_READ_WORKERS))
@@ -140,7 +162,8 @@ class Catalog:
     async def _rebuild(self, revision: int, workers: list[str], queues: dict[str, str]) -> None:
         """Where two give one name, a live worker wins over a memory, and a newer over an older."""
         scripts = self._scripts
-        live = sorted(decode_readable(_Listing, workers), key=lambda worker: worker.started_at)
+        live = [w for w in decode_readable(_Listing, workers) if w.state != "draining"]
+        live.sort(key=lambda worker: worker.started_at)
         served = {queue for worker in live for queue in worker.queues}
         unserved = [entry for queue, entry in queues.items() if queue not in served]
         remembered = sorted(decode_readable(_QueueOffer, unserved), key=lambda entry: entry.at)

@@ -47,13 +47,14 @@ class AuditEntry(BaseModel):
     at: datetime
     action: str = Field(
         description="`approve`, `deny`, `answer`, `complete`, `cancel`, `retry`, `resolve`, "
-        "`pause`, `resume` or `erase`."
+        "`pause`, `resume`, `drain` or `erase`."
     )
     by: str = Field(description="The key's name.")
     person: str | None = None
     tenant: str
     customer: str | None = None
     tool: str | None = None
+    worker: str | None = Field(default=None, description="For `drain`.")
     run_id: str | None = None
     call_id: str | None = None
     revision: int | None = None

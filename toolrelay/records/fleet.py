@@ -20,6 +20,7 @@ class ToolInfo(ToolSpec):
 
 class WorkerInfo(BaseModel):
     name: str
+    state: str = Field(default="active", description="`active`, or `draining` on its way out.")
     queues: list[str]
     pool: str
     concurrency: int
@@ -36,7 +37,7 @@ class QueueInfo(BaseModel):
     running: int
     demand: int = Field(description="Ready plus running: the figure to scale on.")
     oldest_seconds: float
-    workers: int
+    workers: int = Field(description="Not counting those that are draining.")
     capacity: int = Field(description="Its workers' slots, less those that are stuck.")
     stuck: int = Field(default=0, description="Slots held by tools that would not stop.")
 

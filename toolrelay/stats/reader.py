@@ -272,7 +272,7 @@ class Stats:
 
     async def queues(self) -> list[QueueInfo]:
         rows, listed = await self._scripts.run(_READ_QUEUES)
-        workers = decode_readable(WorkerInfo, listed)
+        workers = [w for w in decode_readable(WorkerInfo, listed) if w.state != "draining"]
         return [
             QueueInfo(
                 name=name,

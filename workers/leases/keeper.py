@@ -49,12 +49,14 @@ class Leases:
         *,
         register: Callable[[], Awaitable[None]],
         give_up: Callable[[str], None],
+        on_draining: Callable[[], None],
     ) -> None:
         self._ledger = ledger
         self._companion = companion
         self._table = companion.table
         self._register = register
         self._give_up = give_up
+        self._on_draining = on_draining
         self._interval = Timing(companion.brief.settings.lease_seconds).renewal
         self._held: dict[str, _Held] = {}
         self._sending: dict[str, asyncio.Future[None]] = {}
@@ -132,6 +134,8 @@ class Leases:
 
     def _act_on(self, news: News) -> None:
         self._unlisted |= news.unlisted
+        if news.draining:
+            self._on_draining()
         for token in news.revoked & self._held.keys():
             self._held[token].holder.on_revoked()
         for token in news.cancelled & self._held.keys():

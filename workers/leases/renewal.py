@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
+from toolrelay.ledger.catalog import Standing
 from toolrelay.ledger.work import Lease, Load
 
 from ..health import mark_listed
@@ -19,6 +20,8 @@ class News(NamedTuple):
     revoked: frozenset[str]
     unlisted: bool = False
     """The worker's listing had lapsed, and it must register again."""
+    draining: bool = False
+    """The ledger has the worker down as draining, perhaps at an operator's request."""
 
 
 def load_in(table: LeaseTable, *, busy: int) -> Load:
@@ -26,9 +29,9 @@ def load_in(table: LeaseTable, *, busy: int) -> Load:
 
 
 async def renew_all(ledger: Ledger, table: LeaseTable, settings: Settings, worker: str) -> News:
-    async def renew_listing() -> bool:
+    async def renew_listing() -> Standing | None:
         if not table["listed"]:
-            return True
+            return Standing(draining=False)
         listed = await ledger.catalog.heartbeat(worker, load_in(table, busy=len(rows)))
         if listed and table["listed"]:
             mark_listed(settings.health_file, settings.lease_seconds)
@@ -48,4 +51,9 @@ async def renew_all(ledger: Ledger, table: LeaseTable, settings: Settings, worke
     renewal, listed = await asyncio.gather(ledger.attempts.renew(leases), renew_listing())
     # The ledger calls any token revoked that it does not know, as when the claim is on its way.
     claiming = {row.token for row in rows if row.stage is Stage.CLAIMING}
-    return News(renewal.cancelled, renewal.revoked - claiming, unlisted=not listed)
+    return News(
+        renewal.cancelled,
+        renewal.revoked - claiming,
+        unlisted=not listed,
+        draining=bool(listed and listed.draining),
+    )

@@ -49,8 +49,14 @@ async def forget_queue(request: KeyedRequest, name: Segment) -> None:
 
 @router.get("/v1/workers", openapi_extra=needs(Fleet.workers))
 async def list_workers(request: KeyedRequest) -> WorkerList:
-    """The live workers."""
+    """The live workers, those that are draining included."""
     return WorkerList(workers=await request.service.fleet.workers(request.caller))
+
+
+@router.post("/v1/workers/{name}/drain", openapi_extra=needs(Fleet.drain_worker))
+async def drain_worker(request: KeyedRequest, name: Segment) -> WorkerInfo:
+    """Give a worker no more calls. It finishes those that it has, and exits with 0."""
+    return await request.service.fleet.drain_worker(request.caller, name)
 
 
 @router.post("/v1/doctor", openapi_extra=needs(Fleet.doctor))

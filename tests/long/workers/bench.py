@@ -90,6 +90,9 @@ class Bench:
     def listed(self):
         return [worker.name for worker in self.client.workers()]
 
+    def draining(self):
+        return [worker.name for worker in self.client.workers() if worker.state == "draining"]
+
 
 def log_lines(process, event=None):
     """Fails on any line that is not one of our JSON records."""

@@ -20,7 +20,7 @@ def test_sigterm_drains_until_a_second_signal_cuts_the_rest_off(bench, stack, po
     unclaimed, hook = bench.hold("pay", amount=2)
 
     worker.signal(signal.SIGTERM)
-    wait_for(lambda: worker.name not in bench.listed())
+    wait_for(lambda: worker.name in bench.draining())
     newcomer = bench.start("echo")
     hook.let_go()
     spot.let_go()

@@ -22,10 +22,10 @@ def test_every_setting_in_env_reaches_a_container():
     assert VARIABLES.keys() - passed == {"TOOLRELAY_URL", "TOOLRELAY_HEALTH_FILE"}
 
 
-def test_docker_waits_longer_than_a_worker_drains():
+def test_neither_docker_nor_a_drain_timeout_cuts_a_stopping_workers_calls_off():
     for name in ("worker", "worker-slow"):
-        drain = int(re.search(r"--drain-timeout (\d+)", SERVICES[name]["command"])[1])
-        assert int(SERVICES[name]["stop_grace_period"].removesuffix("s")) >= drain + 15
+        assert "--drain-timeout" not in SERVICES[name]["command"]
+        assert SERVICES[name]["stop_grace_period"] == "24h"
 
 
 def test_every_port_is_on_loopback():

@@ -122,7 +122,7 @@ def test_a_queues_tools_are_its_live_workers_or_else_the_last_known(desk):
     assert desk.catalog.read() is catalog
 
     desk.fire("worker", "w1")
-    assert [desk.catalog.heartbeat(name, Load(4)) for name in ("w1", "w2")] == [False, True]
+    assert [bool(desk.catalog.heartbeat(name, Load(4))) for name in ("w1", "w2")] == [False, True]
     with pytest.raises(Conflict, match="live worker"):
         desk.catalog.forget("default")
     desk.catalog.deregister("w2")

@@ -46,9 +46,17 @@ def worker(
         typer.Option(help="prefork is for tools that hold the GIL or must be killable."),
     ] = "async",
     drain_timeout: Annotated[
-        float,
-        typer.Option(min=0, metavar="SECONDS", help="How long calls may go on after SIGTERM."),
-    ] = 30,
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="How long calls may go on once it drains. By default, until their own timeouts.",
+        ),
+    ] = None,
+    exit_when_idle: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="Exit with 0 after this long with no work."),
+    ] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="What traces call this worker.")
     ] = None,
@@ -74,6 +82,7 @@ def worker(
         concurrency=concurrency,
         pool=pool,
         drain_timeout=drain_timeout,
+        exit_when_idle=exit_when_idle,
         name=name,
         max_tasks_per_child=max_tasks_per_child,
         max_memory_per_child=max_memory_per_child,

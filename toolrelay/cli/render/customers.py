@@ -29,7 +29,8 @@ def print_audit(console: Console, page: AuditPage) -> None:
     if not page.entries:
         print_hint("No entries match.")
     for entry in page.entries:
-        what = " ".join(filter(None, [entry.tool, entry.customer and f"for {entry.customer}"]))
+        subject = entry.tool or entry.worker
+        what = " ".join(filter(None, [subject, entry.customer and f"for {entry.customer}"]))
         when = f"{entry.at.astimezone():%Y-%m-%d %H:%M:%S}  "
         by = line(f"by {decider(entry.by, entry.person)}")
         print_line(

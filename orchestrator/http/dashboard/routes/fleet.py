@@ -165,3 +165,9 @@ async def resume(request: PageRequest, name: Segment) -> Response:
 async def _set_paused(request: PageRequest, name: str, *, paused: bool) -> Response:
     await request.service.tools.set_paused(request.caller, name, paused=paused)
     return redirect(url("tools", name))
+
+
+@router.post("/workers/{name}/drain")
+async def drain_worker(request: PageRequest, name: Segment) -> Response:
+    await request.service.fleet.drain_worker(request.caller, name)
+    return redirect(url())

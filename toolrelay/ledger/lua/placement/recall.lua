@@ -61,26 +61,32 @@ function Recall.overdue(call)
   return count
 end
 
--- Forget a worker that is leaving or has `vanished`, and its queue. Its running calls keep their leases.
--- Gives how many calls it took back.
-function Recall.drop_worker(name, vanished)
-  local worker, unread = State.worker(name), Messages.take_back(name)
-  if worker then
-    if vanished then
-      Isolation.note_crash(worker)
-    end
-    Slots.remove_worker(worker)
-  end
-  local untaken = Slots.untaken(name)
+-- Place again every call that a worker has not taken up, and delete its queue. Gives how many there were.
+function Recall.untaken(name, vanished)
+  local unread, untaken = Messages.take_back(name), Slots.untaken(name)
   for _, id in ipairs(untaken) do
     local call = placed_on(name, id)
     if call then
       place_again(call, vanished and not unread[id])
     end
   end
+  return #untaken
+end
+
+-- Forget a worker that is leaving or has `vanished`, and its queue. Its running calls keep their leases.
+-- Gives how many calls it took back.
+function Recall.drop_worker(name, vanished)
+  local worker = State.worker(name)
+  if worker then
+    if vanished then
+      Isolation.note_crash(worker)
+    end
+    Slots.remove_worker(worker)
+  end
+  local count = Recall.untaken(name, vanished)
   Db.call('UNLINK', Keys.slots .. name)
   Catalog.drop_worker(name)
-  return #untaken
+  return count
 end
 
 return Recall

@@ -71,6 +71,7 @@ WHO_MAY = {
     "GET /v1/queues/{name}": {"operate", "monitor"},
     "DELETE /v1/queues/{name}": {"operate"},
     "GET /v1/workers": {"operate", "monitor"},
+    "POST /v1/workers/{name}/drain": {"operate"},
     "POST /v1/doctor": {"operate"},
 }
 

@@ -36,6 +36,7 @@ NEEDS = {
     "POST /calls/{call_id}/retry": {"operate"},
     "POST /calls/{call_id}/resolve": {"operate"},
     "POST /tools/{name}/pause": {"operate"},
+    "POST /workers/{name}/drain": {"operate"},
     "POST /tools/{name}/resume": {"operate"},
 }
 ROUTES = [

@@ -1,11 +1,12 @@
 -- List a worker for one lease, and begin to give it calls.
 -- In:  name, worker (its listing), queues, offers, definitions; and for placement: pool, served (its
---      queues), tools (each as `TOOL@VERSION`), started_at, capacity, take_up
+--      queues), tools (each as `TOOL@VERSION`), started_at, draining, capacity, take_up
 
 local Batch = require('batch')
 local Catalog = require('catalog')
 local Db = require('db')
 local Deadlines = require('deadlines')
+local Draining = require('draining')
 local Keys = require('keys')
 local Pools = require('pools')
 local Recall = require('recall')
@@ -14,7 +15,9 @@ local State = require('state')
 
 return function(args)
   local known = State.worker(args.name)
-  if known and known.started_at ~= args.started_at then -- It has been restarted under the same name.
+  if known and known.started_at ~= args.started_at and args.draining then
+    return -- Its successor has taken the name.
+  elseif known and known.started_at ~= args.started_at then -- It has been restarted under the same name.
     Recall.drop_worker(args.name, true)
     known = nil
   elseif known then
@@ -29,5 +32,9 @@ return function(args)
 
   Db.call('HSET', Keys.workers, args.name, args.worker)
   Deadlines.set('worker', args.name, Batch.now + Batch.lease)
+  if args.draining or worker.draining then
+    args.queues = {} -- Its tools are not its queues' latest.
+    Draining.begin(worker)
+  end
   Catalog.publish(args)
 end

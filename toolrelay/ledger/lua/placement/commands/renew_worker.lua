@@ -1,6 +1,6 @@
 -- A worker's heartbeat: list it for one more lease, and correct the count of its slots.
 -- In:  name, capacity, busy (how many calls it has), stuck, waits (for how many replicas)
--- Out: whether it is still listed
+-- Out: whether it is to drain; nothing if it is no longer listed
 
 local Batch = require('batch')
 local Db = require('db')
@@ -43,5 +43,5 @@ return function(args)
   })
   Slots.recount(worker, worker.held > args.busy and is_held)
   Deadlines.ensure('slots', '', Batch.now + Batch.lease)
-  return true
+  return { worker.draining == true }
 end

@@ -1,4 +1,4 @@
--- The leases in one page of the deadlines. A draining worker is no longer listed, and shows only by these.
+-- The leases in one page of the deadlines. A draining worker of format 6 or earlier shows only by these.
 -- In:  after (a time), except at first
 -- Out: the workers that hold a lease; how many of the workers' leases have run out; how many runs an
 --      orchestrator holds; and the time to go on after, unless these were the last

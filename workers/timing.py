@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 LIFESPAN_EXIT_SECONDS = 5.0
+SESSION_CLOSE_SECONDS = 10.0
+SESSION_DRAIN_SECONDS = 600.0
+"""How long a draining worker goes on serving sessions that stay in use."""
 
 TAKE_UP_SECONDS = 1.5
 """For a worker to claim a call that is placed on it, or to report it with its next renewal."""

@@ -21,9 +21,18 @@ from ..store.files import Files
 from ..store.names import FILE_ID, MAX_FILES, Owner
 from ..store.values import Values, is_marked
 from ..store.workspace import Workspace
-from .codec import encode_outcome
+from .codec import encode_outcome, encode_session
 from .outcomes import OnWait, Outcomes
-from .work import Assignment, CallState, Claim, Grant, InlineAssignment, Lease, Renewal
+from .work import (
+    Assignment,
+    CallState,
+    Claim,
+    Grant,
+    InlineAssignment,
+    Lease,
+    Renewal,
+    SessionGrant,
+)
 
 log = structlog.get_logger()
 
@@ -39,6 +48,7 @@ class _Granted(NamedTuple):
     idempotency_key: str
     queued_ms: int
     completion_secret: str | None = None
+    session: SessionGrant | None = None
 
 
 class _State(NamedTuple):
@@ -137,6 +147,7 @@ class Attempts:
             trace=call.get("trace"),
             other_policy=Policy.model_validate_json(policy) if policy else None,
             workspace=workspace,
+            in_session="in_session" in call,
         )
 
     async def _own_files(self, run_id: str, arguments: str) -> dict[str, FileInfo]:
@@ -219,6 +230,7 @@ class Attempts:
             queued_ms=grant.queued_ms,
             completion_token=token,
             completion_url=url,
+            session=grant.session,
         )
 
     def _terms_of(self, policy: Policy) -> dict[str, object]:
@@ -304,6 +316,7 @@ def _terms(policy: Policy) -> dict[str, object]:
         limits=_limits(policy),
         breaker=breaker and {**dict(breaker), "cooldown": ms(breaker.cooldown)},
         delegates=policy.agent or None,
+        session=encode_session(policy),
     )
 
 

@@ -70,6 +70,7 @@ def encode_outcome(
         final=outcome.final or None,
         retry_after=ms(outcome.retry_after),
         deferred=outcome.deferred or None,
+        session=outcome.session,
         question=(asking := outcome.question)
         and present(text=asking.text, choices=asking.choices, timeout=ms(asking.timeout)),
     )
@@ -109,7 +110,13 @@ def _encode_tool(spec: ToolSpec) -> dict[str, object]:
         "return_direct": spec.return_direct,
         "screened": spec.approval or spec.dedupe,
         "policy": spec.model_dump_json(include=_POLICY_FIELDS, exclude_defaults=True),
+        **present(session=encode_session(spec)),
     }
+
+
+def encode_session(policy: Policy) -> dict[str, object] | None:
+    kind = policy.session
+    return None if kind is None else {**dict(kind), "idle": ms(kind.idle)}
 
 
 def decode_run(state: str, output: str | None, metadata: str | None) -> dict[str, Any]:

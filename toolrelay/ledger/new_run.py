@@ -68,6 +68,8 @@ class NewRun:
     trace: str | None = None
     previous_run_id: str | None = None
     forked_from: str | None = None
+    branch: str | None = None
+    """The fork or sub-agent that it is, or goes on from. Each has its own sessions."""
     files: Sequence[FileInfo] = ()
     """Given or inherited. Their folders must be held: see `Files.hold`."""
 
@@ -90,6 +92,7 @@ class NewRun:
             asked_digest=self.asked_digest,
             previous_run_id=self.previous_run_id,
             forked_from=self.forked_from,
+            branch=self.branch,
             retention=ms(retention),
             time_left=ms(self.run_timeout),
             token_limit=self.plan.max_total_tokens,

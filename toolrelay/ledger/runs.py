@@ -68,6 +68,7 @@ class StoredRun:
     toolset: str | None
     given_files: list[FileInfo]
     unplaced: Unplaced | None
+    branch: str | None
 
 
 class AbridgedRun(Run):
@@ -250,6 +251,7 @@ class Runs:
             toolset=fields.get("toolset"),
             given_files=decode_files(given),
             unplaced=fields.get("unplaced"),
+            branch=fields["id"] if fields.get("parent_call_id") else fields.get("branch"),
         )
 
     async def customer_of(self, run_id: str, *, tenant: Viewer) -> str | None:

@@ -50,6 +50,7 @@ class InlineAssignment(TypedDict):
     validated: NotRequired[str]
     edited: NotRequired[str]
     edited_earlier: NotRequired[bool]
+    in_session: NotRequired[bool]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -84,6 +85,8 @@ class Assignment:
     other_policy: Policy | None
     """The call's policy, where it was made for another version of the tool than this worker's."""
     workspace: Workspace
+    in_session: bool = False
+    """Its session is open here, so no other worker could run it."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -109,6 +112,14 @@ class Claim:
     note: str = ""
 
 
+class SessionGrant(NamedTuple):
+    id: str
+    is_new: bool = False
+    """The worker may not have heard of it yet. If not, a worker that lacks it has lost it."""
+    restarted: bool = False
+    """It is parallel, and this conversation's model relies on an earlier one."""
+
+
 @dataclass(slots=True, kw_only=True)
 class Grant:
     """The right to run the tool once."""
@@ -118,6 +129,7 @@ class Grant:
     queued_ms: int
     completion_token: str | None = field(default=None, repr=False)
     completion_url: str | None = field(default=None, repr=False)
+    session: SessionGrant | None = None
 
 
 @dataclass(slots=True, kw_only=True)

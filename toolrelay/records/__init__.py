@@ -21,6 +21,7 @@ from .files import FileInfo
 from .fleet import Check, QueueInfo, ToolInfo, ToolStats, WorkerInfo
 from .policy import BreakerPolicy, Policy, ToolSpec, read_rate, tool_definition
 from .runs import ModelRequest, Run, RunPage, RunStatus, RunSummary, Usage, is_at_rest
+from .sessions import SessionInfo, SessionPage
 from .transcript import Format, Message
 
 __all__ = [
@@ -53,6 +54,8 @@ __all__ = [
     "RunPage",
     "RunStatus",
     "RunSummary",
+    "SessionInfo",
+    "SessionPage",
     "ToolInfo",
     "ToolSpec",
     "ToolStats",

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from .calls import CallStatus
 from .files import FileInfo
 
+SessionState = Literal["unopened", "stateless", "gone"]
+
 
 class Asking(NamedTuple):
     """A question for a person."""
@@ -68,3 +70,5 @@ class Outcome:
     """With this or one of the next two, the call goes on elsewhere, and `content` is not used."""
     question: Asking | None = None
     child: Delegation | None = None
+    session: SessionState | None = None
+    """The call's session could not be opened, holds nothing that could be lost, or has gone."""

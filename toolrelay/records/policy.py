@@ -17,6 +17,16 @@ class BreakerPolicy(BaseModel):
     cooldown: float
 
 
+class SessionPolicy(BaseModel):
+    name: str
+    idle: float
+    per_worker: int
+    parallel: bool = Field(
+        default=False,
+        description="It is a customer's, as for an MCP server. Its calls may run side by side.",
+    )
+
+
 class Policy(BaseModel):
     """A tool's options, as far as the fleet must know them. Times are in seconds."""
 
@@ -37,6 +47,7 @@ class Policy(BaseModel):
     breaker: BreakerPolicy | None = None
     deferred: float | None = Field(default=None, description="How long its job may take.")
     agent: bool = Field(default=False, description="Each call is a run of its own.")
+    session: SessionPolicy | None = None
 
 
 def read_rate(rate_limit: str) -> tuple[int, float]:

@@ -9,6 +9,7 @@ from ..redaction import Secrets
 from ..text import shorten
 
 MAX_PROGRESS_CHARS = 500
+NO_SESSION: Any = object()
 
 
 class Flag(Protocol):
@@ -61,6 +62,7 @@ class ToolContext:
         call_id: str | None = None,
         approved_by: str | None = None,
         state: Any = None,
+        session: Any = NO_SESSION,
         run_id: str = "run_test",
         tool_call_id: str = "call_test",
         attempt: int = 1,
@@ -78,6 +80,7 @@ class ToolContext:
         self.call_id = call_id or f"{run_id}.{tool_call_id}"
         self.approved_by = approved_by
         self.state = state
+        self._session = session
         self.run_id = run_id
         self.tool_call_id = tool_call_id
         self.attempt = attempt
@@ -93,6 +96,15 @@ class ToolContext:
     def cancelled(self) -> bool:
         """Whether to stop: the call was cancelled, timed out, or is no longer this worker's."""
         return self._cancel is not None and self._cancel.is_set()
+
+    @property
+    def session(self) -> Any:
+        """What the tool's session yielded."""
+        if self._session is NO_SESSION:
+            raise AttributeError(
+                "Only a running tool with session=... has ctx.session. Approval hooks have none."
+            )
+        return self._session
 
     @property
     def completion_url(self) -> str:

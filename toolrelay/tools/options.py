@@ -24,6 +24,7 @@ from .option_types import (
     wrong,
 )
 from .parameters.signature import signature_of
+from .sessions import Session
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +125,7 @@ class Behaviour:
     approval: Approval | None
     render: Callable[[Any], str] | None
     max_result_chars: int
+    session: Session | None = None
 
 
 def check_name(name: object) -> str:

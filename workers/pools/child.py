@@ -7,7 +7,9 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from toolrelay.errors import ToolrelayError
@@ -25,7 +27,12 @@ from .runtime import Runtime
 _PROGRESS_SECONDS = 0.1
 
 
-def become_child(parent: socket.socket, runtime: Runtime, limits: ChildLimits) -> "Child":
+def become_child(
+    parent: socket.socket,
+    runtime: Runtime,
+    limits: ChildLimits,
+    new_job: Callable[[], LocalJob] | None = None,
+) -> "Child":
     # A group of its own, so that killing a tool also kills the programs that it started.
     os.setpgid(0, 0)
     # systemd sends SIGTERM to every process, and it is for the parent to say when the drain ends.
@@ -33,14 +40,21 @@ def become_child(parent: socket.socket, runtime: Runtime, limits: ChildLimits) -
     # Or a process that a tool forked would hide this one's death.
     os.register_at_fork(after_in_child=parent.close)
     leave_inherited_state()
-    return Child(parent, runtime, limits)
+    return Child(parent, runtime, limits, new_job or partial(LocalJob, runtime))
 
 
 class Child:
-    def __init__(self, parent: socket.socket, runtime: Runtime, limits: ChildLimits) -> None:
+    def __init__(
+        self,
+        parent: socket.socket,
+        runtime: Runtime,
+        limits: ChildLimits,
+        new_job: Callable[[], LocalJob],
+    ) -> None:
         self._parent = parent
         self._runtime = runtime
         self._limits = limits
+        self._new_job = new_job
         self._calls = 0
         self._sending = threading.Lock()
         self._done = threading.Event()
@@ -69,7 +83,7 @@ class Child:
             while (message := framing.read(stream)) is not Order.EXIT:
                 match message:
                     case Prepare(assignment, policy):
-                        job = LocalJob(self._runtime)
+                        job = self._new_job()
                         job.prepare(assignment, policy, _Relay(self))
                     case Grant():
                         self._calls += 1

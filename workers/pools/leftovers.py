@@ -40,6 +40,11 @@ class Leftovers:
         self._threads.add(work)
         work.add_done_callback(self._threads.discard)
 
+    def kill(self) -> None:
+        self._forget_ended_programs()
+        for program in self._programs.copy():
+            processes.kill_with_descendants(program.pid)
+
     async def end(self) -> None:
         """Kill the programs, and wait for them and for the threads, which cannot be killed."""
         killed: set[_Program] = set()

@@ -18,9 +18,9 @@ from toolrelay.tools.sources.mcp import McpTools
 from toolrelay.tools.sources.mcp.naming import combine
 from toolrelay.tools.sources.mcp.server import Listing, Server
 
+from .guard import Guard
 from .interface import Job, Listener
 from .job import LocalJob
-from .mcp_guard import Guard
 from .runtime import Runtime
 
 

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -30,6 +30,27 @@ log = structlog.get_logger()
 _SPARE_STARTS = 3
 
 
+@contextmanager
+def paused(
+    loops: Sequence[asyncio.AbstractEventLoop], never_if: Callable[[], bool] = bool
+) -> Iterator[None]:
+    """Make these loops stand still between two callbacks. Call it from another thread."""
+    standing, resume = threading.Semaphore(0), threading.Event()
+
+    def pause() -> None:
+        if not never_if():
+            standing.release()
+            resume.wait()
+
+    for loop in loops:
+        loop.call_soon_threadsafe(pause)
+        standing.acquire()
+    try:
+        yield
+    finally:
+        resume.set()
+
+
 class PreforkPool:
     name = "prefork"
 
@@ -52,7 +73,7 @@ class PreforkPool:
         self._loop = asyncio.get_running_loop()
         self._other_loops = other_loops
         self._started: asyncio.Future[None] = self._loop.create_future()
-        self._children: dict[_Child, asyncio.Task[None]] = {}
+        self._children: dict[ChildLink, asyncio.Task[None]] = {}
         self._stopping = False
         self._failed_starts = 0
 
@@ -72,15 +93,6 @@ class PreforkPool:
     def _forking(self) -> Iterator[Fork]:
         """On Celery's thread. Every event loop stands still, or one's lock could stay held."""
         ours, theirs = socket.socketpair()
-        paused, resume = threading.Semaphore(0), threading.Event()
-
-        def pause() -> None:
-            paused.release()
-            resume.wait()
-
-        def pause_unless_stopping() -> None:
-            if not self._stopping:  # Or else Celery waits here for the process to end.
-                pause()
 
         def in_child() -> OnCall:
             ours.close()
@@ -89,22 +101,16 @@ class PreforkPool:
         def in_parent(process: ChildProcess) -> None:
             self._loop.call_soon_threadsafe(self._adopt, ours, process)
 
-        self._loop.call_soon_threadsafe(pause_unless_stopping)
-        paused.acquire()
-        for loop in self._other_loops:
-            loop.call_soon_threadsafe(pause)
-            paused.acquire()
-        try:
+        # Once the pool is stopping, Celery waits here for the process to end.
+        control = paused([self._loop], never_if=lambda: self._stopping)
+        with control, paused(self._other_loops), theirs:
             yield Fork(in_child, in_parent)
-        finally:
-            theirs.close()
-            resume.set()
 
     def _adopt(self, end: socket.socket, process: ChildProcess) -> None:
-        child = _Child(process)
+        child = ChildLink(process)
         self._children[child] = asyncio.create_task(self._follow(child, end))
 
-    async def _follow(self, child: "_Child", end: socket.socket) -> None:
+    async def _follow(self, child: "ChildLink", end: socket.socket) -> None:
         reader, child.writer = await asyncio.open_unix_connection(sock=end)
         started: Started | None = None
         try:
@@ -154,7 +160,7 @@ class PreforkPool:
             self._started.set_exception(ToolrelayError(failure))
 
 
-class _Child:
+class ChildLink:
     """The `Job` of whichever call the child has."""
 
     def __init__(self, process: ChildProcess) -> None:
@@ -162,7 +168,9 @@ class _Child:
         self._process = process
         self._dead = False
         self._listener: Listener
-        self._answer_due = False
+        self.answered = asyncio.Event()
+        """Clear while it owes an answer."""
+        self.answered.set()
 
     def prepare(self, assignment: Assignment, policy: Policy, listener: Listener) -> None:
         self._listener = listener
@@ -195,7 +203,7 @@ class _Child:
         elif message is Notice.RETURNED:
             self._listener.returned()
         else:
-            self._answer_due = False
+            self.answered.set()
             self._listener.answer(message)
 
     def bury(self) -> None:
@@ -203,7 +211,7 @@ class _Child:
         self._dead = True
         if self.writer is not None:
             self.writer.close()
-        if self._answer_due:
+        if not self.answered.is_set():
             self.hear(Halt.PROCESS_DIED)
 
     def _kill_group(self) -> None:
@@ -215,5 +223,5 @@ class _Child:
         if self._dead:
             self._listener.answer(Halt.NEVER_BEGAN)
         else:
-            self._answer_due = True
+            self.answered.clear()
             self.send(message)

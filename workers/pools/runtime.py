@@ -6,7 +6,7 @@ import contextvars
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
@@ -31,6 +31,8 @@ class Runtime:
         self.toolbox = toolbox
         self.max_result_bytes = max_result_bytes
         self.states: dict[str, Any] = {}
+        self.before_leaving: Callable[[], Awaitable[None]] | None = None
+        """Closes whatever relies on the lifespans."""
         self.loop = ToolLoop()
         track_popen()
         self._thread = threading.Thread(target=self._run_loop, name="tool-loop", daemon=True)
@@ -106,6 +108,8 @@ class Runtime:
             async with self.toolbox.lifespan() as self.states:
                 entered.set_result(None)
                 await self._leaving.wait()
+                if self.before_leaving:
+                    await self.before_leaving()
         except Exception as error:
             if entered.done():
                 log.exception("worker.lifespan_failed")

@@ -50,6 +50,7 @@ class _Earlier(NamedTuple):
 class _Place(NamedTuple):
     conversation_id: str | None = None
     unplaced: Unplaced | None = None
+    branch: str | None = None
 
 
 def asker_of(caller: Caller, run: NewRun) -> list[Any]:
@@ -88,11 +89,13 @@ class Conversations:
             except _Unreadable:
                 # It stays out of the index, so that the next message finds the true conversation.
                 return replace(run, unplaced="unchecked", asked_digest=None)
-            place = _Place(found.conversation_id, found.unplaced or place.unplaced)
+            place = found._replace(unplaced=found.unplaced or place.unplaced)
             if place.conversation_id:
                 break
         conversation_id = place.conversation_id or run.conversation_id
-        return replace(run, conversation_id=conversation_id, unplaced=place.unplaced)
+        return replace(
+            run, conversation_id=conversation_id, unplaced=place.unplaced, branch=place.branch
+        )
 
     async def _find(self, tenant: str, asked: str, request: _Request, size: int) -> _Place:
         find = partial(self._ledger.runs.histories.find, asked, limit=_MAX_CANDIDATES)
@@ -110,7 +113,9 @@ class Conversations:
         if found.archive_down and not has_calls:
             return _Place()  # An opening such as "Hi" may be anyone's, and has done nothing.
         if match := await self._match(tenant, found, request, size):
-            return _Place(match.summary.conversation_id, match.unplaced and "ambiguous")
+            return _Place(
+                match.summary.conversation_id, match.unplaced and "ambiguous", match.branch
+            )
         if found.archive_down:
             raise _Unreadable
         return _Place(unplaced="ambiguous" if has_calls else None)

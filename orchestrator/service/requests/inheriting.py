@@ -38,7 +38,8 @@ class Inheritance(NamedTuple):
             "input_images": self.transcript.images(),
         }
         files = [*self.given_files, *chain(*self.transcript.files().values())]
-        return replace(run, plan=run.plan.model_copy(update=kept), files=files, **self.link)
+        link = {**self.link, "branch": run.id} if "forked_from" in self.link else self.link
+        return replace(run, plan=run.plan.model_copy(update=kept), files=files, **link)
 
 
 async def continuation(
@@ -59,7 +60,7 @@ async def continuation(
     whole = RunRequest.model_construct(**fields)
     link: dict[str, Any] = {"previous_run_id": run.id, "spoke": any(map(is_from_user, new))}
     if whole.conversation_id == run.conversation_id:
-        link["unplaced"] = earlier.unplaced and "ambiguous"
+        link["unplaced"], link["branch"] = earlier.unplaced and "ambiguous", earlier.branch
     return Inheritance(whole, earlier.transcript, link, earlier.given_files)
 
 

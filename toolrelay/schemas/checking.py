@@ -25,10 +25,11 @@ def check_arguments(schema: Schema, arguments: str) -> dict[str, Any]:
 def screen_arguments(schema: Schema, arguments: str) -> None:
     """For an orchestrator: raise `InvalidArguments` for what a short check finds.
 
-    Arguments that need longer pass, because the worker validates them before the tool runs.
+    Arguments that need longer pass, because the worker validates them before the tool runs. Only
+    the worker knows the dialect of a pattern that is not Python's.
     """
     with suppress(OutOfTime):
-        _check(schema, arguments, SCREENING_SECONDS)
+        _check(without_foreign_patterns(schema), arguments, SCREENING_SECONDS)
 
 
 def _check(schema: Schema, arguments: str, seconds: float) -> dict[str, Any]:
@@ -37,7 +38,6 @@ def _check(schema: Schema, arguments: str, seconds: float) -> dict[str, Any]:
 
     from .keywords import find_errors
 
-    schema = without_foreign_patterns(schema)
     problems: list[Problem] = []
     try:
         with time_limit(seconds):

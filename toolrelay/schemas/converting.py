@@ -11,6 +11,7 @@ from .problems import Location, Problem, refusal
 from .rewriting import KINDS
 from .shapes import EXACT, MOMENT, TIME_OF_DAY, Place
 
+_BLANK = (None, "")
 _NUMBER = re.compile(r"[+-]?(\d*)(\.\d*)?([eE][+-]?\d+)?")
 _DATE_AND_TIME = re.compile(r"(19|2\d)\d\d(0[1-9]|1[0-2])[0-3]\d([0-5]\d){2,3}")
 
@@ -60,7 +61,7 @@ class _Conversion:
         return value
 
     def _object(self, value: dict[str, Any], place: Place, location: Location) -> dict[str, Any]:
-        """Drop the keys that have no place, noting them, and each null that means "not given"."""
+        """Drop the keys that have no place, noting them, and each blank that means "not given"."""
         check_time()
         places, unknown, optional, listed = place.members(tuple(value))
         if unknown:
@@ -71,7 +72,7 @@ class _Conversion:
         return {
             key: self.convert(value[key], inner, (*location, key))
             for key, inner in places.items()
-            if not (value[key] is None and key in optional and "null" not in inner.kinds)
+            if not (value[key] in _BLANK and key in optional and inner.means_not_given(value[key]))
         }
 
 

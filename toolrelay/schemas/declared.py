@@ -5,7 +5,7 @@ import json
 from ..errors import ToolDefinitionError
 from ..jsontext import dumps
 from ..text import shorten
-from .patterns import without_foreign_patterns
+from .patterns import is_readable
 from .rewriting import Schema, alternatives, inline_references, walk
 from .shapes import member, top_shapes
 
@@ -22,7 +22,7 @@ def check_schema(given: object) -> Schema:
         )
     try:
         schema: Schema = json.loads(dumps(given))
-        draft_of(schema).check_schema(schema)
+        draft_of(schema).check_schema(schema, format_checker=None)  # type: ignore[call-arg]
     except SchemaError as error:
         raise ToolDefinitionError(
             f"parameters is not a valid JSON Schema: at {error.json_path}, "
@@ -32,6 +32,12 @@ def check_schema(given: object) -> Schema:
         raise ToolDefinitionError(f"parameters must hold only JSON values: {error}.") from None
 
     for node in walk(schema):
+        for pattern in (node.get("pattern", ""), *node.get("patternProperties", ())):
+            if not is_readable(pattern):
+                raise ToolDefinitionError(
+                    f"its schema has the pattern {shorten(pattern, 200)!r}, which is neither "
+                    "Python's nor JavaScript's."
+                )
         for keyword in ("$dynamicRef", "$recursiveRef", "$id"):
             if keyword in node and not (keyword == "$id" and node is schema):
                 raise ToolDefinitionError(
@@ -46,8 +52,6 @@ def check_schema(given: object) -> Schema:
             "its schema has a $ref that leads back to itself without passing through a property "
             "or an item. Break the cycle."
         ) from None
-    if without_foreign_patterns(schema) != schema:
-        raise ToolDefinitionError("its schema has a pattern that Python's re cannot read.")
     _check_required_are_allowed(schema)
     return {"type": "object", **schema}
 

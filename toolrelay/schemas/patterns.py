@@ -1,7 +1,7 @@
 """Matching a schema's regular expressions in bounded time.
 
 Python's `re` cannot be interrupted, and a Rust engine reads Python's patterns differently. The
-`regex` package takes the syntax of `re`, and a timeout.
+`regex` package takes the syntax of `re`, most of JavaScript's, and a timeout.
 """
 
 import re
@@ -14,6 +14,11 @@ from .rewriting import Schema, map_children
 
 MATCH_SECONDS = 0.05
 MATCH_SECONDS_PER_CHAR = 1e-6
+
+_JAVASCRIPT = re.compile(
+    r"\\u\{(?P<code>[\dA-Fa-f]{1,6})\}|\\k<(?P<group>\w+)>|\\c(?P<control>[A-Za-z])|\[\^\]|\\.",
+    re.DOTALL,
+)
 
 
 def matches(pattern: str | re.Pattern[str], text: str) -> bool:
@@ -40,18 +45,39 @@ def _compile(pattern: str | re.Pattern[str]) -> Any:
     import regex  # Slow to import, and most tools have no pattern.
 
     if isinstance(pattern, str):
-        return regex.compile(pattern)
+        return regex.compile(
+            _JAVASCRIPT.sub(_in_python, pattern) if is_foreign(pattern) else pattern
+        )
     return regex.compile(
         pattern.pattern, sum(getattr(regex, str(flag.name)) for flag in re.RegexFlag(pattern.flags))
     )
 
 
+def _in_python(found: re.Match[str]) -> str:
+    """What only JavaScript has, and the `regex` package lacks."""
+    if found["code"]:
+        return rf"\U{found['code']:0>8}"
+    if found["group"]:
+        return f"(?P={found['group']})"
+    if found["control"]:
+        return rf"\x{ord(found['control']) % 32:02x}"
+    return r"[\s\S]" if found[0] == "[^]" else found[0]
+
+
+def is_readable(pattern: str) -> bool:
+    """Whether `matches` can use it."""
+    try:
+        return not is_foreign(pattern) or bool(_compile(pattern))
+    except Exception:  # The `regex` package raises several kinds.
+        return False
+
+
 @lru_cache(maxsize=1024)
 def is_foreign(pattern: str) -> bool:
-    r"""Whether only pydantic can enforce it: `re` refuses `\p{L}`, and misreads `[[:alpha:]]`."""
+    r"""Whether it is of another dialect: `re` refuses `\p{L}`, and misreads `[[:alpha:]]`."""
     try:
         return bool(re.search(r"\[:\^?[a-z]+:\]", pattern)) or not re.compile(pattern)
-    except re.error:
+    except (re.error, OverflowError):
         return True
 
 

@@ -1,15 +1,20 @@
 """What a schema expects at each place in the arguments. Enough to convert by, not to validate."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from .patterns import is_foreign, matches
+from .patterns import is_foreign, is_readable, matches
 from .rewriting import KINDS, Schema, allows, alternatives, argument_names, conditional
 
 HINT = "toolrelay:hint"
 """A keyword for the Python type behind a schema, where it matters. It is never published."""
 EXACT, MOMENT, TIME_OF_DAY = "exact", "moment", "time of day"
 
+_NEVER_EMPTY = (
+    *("date", "date-time", "time", "duration", "email", "uri", "url", "hostname"),
+    *("ipv4", "ipv6", "ipvanyaddress", "uuid", "uuid1", "uuid4", "uuid7"),
+)
 _MAX_REMEMBERED = 64
 _MAX_REMEMBERED_CHARS = 2000
 
@@ -44,6 +49,14 @@ class Place:
     @classmethod
     def of_arguments(cls, schema: Schema) -> "Place":
         return cls(top_shapes(schema), schema, {})
+
+    def means_not_given(self, blank: str | None) -> bool:
+        """Models send null or "" for what they leave out. That is so if it cannot be a value."""
+        return "null" not in self.kinds if blank is None else self._refuses_empty_text
+
+    @cached_property
+    def _refuses_empty_text(self) -> bool:
+        return not any(map(_allows_empty_text, self._shapes["string"]))
 
     def item(self, index: int) -> "Place":
         index = min(index, self._leading)
@@ -112,6 +125,17 @@ def top_shapes(schema: Schema) -> list[Schema]:
         }
         for shape in shapes
     ]
+
+
+def _allows_empty_text(shape: Schema) -> bool:
+    pattern = shape.get("pattern", "")
+    return not (
+        (shape.get("format") in _NEVER_EMPTY and shape.get("default") != "")
+        or shape.get("minLength")
+        or shape.get(HINT) == EXACT
+        or "" not in shape.get("enum", [shape.get("const", "")])
+        or (pattern and is_readable(pattern) and not matches(pattern, ""))
+    )
 
 
 def _is_left_open(shape: Schema, name: str) -> bool:

@@ -1,6 +1,9 @@
 import json
 from dataclasses import dataclass
-from typing import Annotated, Any
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+from uuid import UUID
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from toolrelay import ToolContext, tool
 from toolrelay.errors import InvalidArguments
-from toolrelay.schemas.checking import check_arguments
+from toolrelay.schemas.checking import screen_arguments
 from toolrelay.testing import call_tool
 from toolrelay.tools.execution import steps
 
@@ -180,9 +183,57 @@ def test_a_pattern_that_only_pydantic_reads_is_left_to_the_worker(pattern):
         """Greet."""
 
     good = {"name": "zoe", "ages": {"zoe": 3}}
-    assert check_arguments(greet.spec.parameters, json.dumps(good)) == good
+    screen_arguments(greet.spec.parameters, json.dumps({**good, "name": "1"}))
     with pytest.raises(InvalidArguments, match="code"):
-        check_arguments(greet.spec.parameters, json.dumps({**good, "code": "b"}))
+        screen_arguments(greet.spec.parameters, json.dumps({**good, "code": "b"}))
     changes = [{}, {"name": "1"}, {"ages": {"1": 3}}]
     statuses = [call_tool(greet, {**good, **change}).status for change in changes]
     assert statuses == ["succeeded", "invalid", "invalid"]
+
+
+@dataclass
+class Period:
+    since: date | None = None
+
+
+@tool
+def search(
+    day: date | None = None,
+    limit: int = 10,
+    exact: bool = True,
+    order: Literal["new", "old"] = "new",
+    customer: UUID | None = None,
+    price: Decimal = Decimal(1),
+    within: timedelta | None = None,
+    tags: tuple[str, ...] = ("all",),
+    period: Period | None = None,
+    note: str | None = "none",
+    answer: Literal["yes", ""] = "yes",
+):
+    """Search."""
+    return locals()
+
+
+@pytest.mark.parametrize(
+    "name", ["day", "limit", "exact", "order", "customer", "within", "tags", "period"]
+)
+@pytest.mark.parametrize("subject", [search, tool(echo, parameters=search.spec.parameters)])
+def test_empty_text_for_an_optional_argument_that_cannot_be_empty_is_the_default(subject, name):
+    screen_arguments(subject.spec.parameters, json.dumps({name: ""}))
+    call = call_tool(subject, {name: ""})
+    assert (call.status, call.result) == ("succeeded", call_tool(subject).result)
+
+
+def test_empty_text_is_no_decimal():
+    assert call_tool(search, {"price": ""}).result["price"] == "1"
+
+
+def test_empty_text_is_kept_where_it_is_a_value_and_invalid_where_one_is_required():
+    result = call_tool(search, {"note": "", "answer": "", "period": {"since": ""}}).result
+    assert (result["note"], result["answer"], result["period"]) == ("", "", {"since": None})
+
+    @tool
+    def book(day: date | None):
+        """Book."""
+
+    assert call_tool(book, {"day": ""}).status == "invalid"

@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import structlog
 from mcp import Client
 
 from ....errors import ToolDefinitionError, ToolrelayError
+from ....schemas.mending import as_object, mend
 from ....text import shorten
 from ...context import ToolContext
 from ...definition import Tool, tool
@@ -154,8 +156,14 @@ class Server:
             return await self._caller.call(listed.name, arguments, toolrelay_context, options)
 
         description = shorten(listed.description or name, _MAX_DESCRIPTION_CHARS)
-        parameters: Any = listed.schema or {"type": "object"}
-        return tool(call, name=name, description=description, parameters=parameters, **options)
+        define = partial(tool, call, name=name, description=description, **options)
+        schema = as_object(listed.schema)
+        try:
+            return define(parameters=schema)
+        except ToolDefinitionError:
+            if not isinstance(schema, dict):
+                raise
+        return define(parameters=mend(schema))
 
     def _log(self, listing: Listing, before: Listing | None) -> None:
         if listing.down:

@@ -35,7 +35,7 @@ class Offer:
 
     @property
     def problems(self) -> list[str]:
-        return self.mcp.problems if self.mcp else []
+        return self._toolbox.problems + (self.mcp.problems if self.mcp else [])
 
     def _update(self) -> None:
         tools = self._toolbox.tools | (self.mcp.tools if self.mcp else {})

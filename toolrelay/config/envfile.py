@@ -56,12 +56,24 @@ def variables_for_tools() -> dict[str, str]:
     }
 
 
+def variables_in(path: Path) -> dict[str, str]:
+    """For another program. The file may be toolrelay's own too, whose settings hold its keys."""
+    return {
+        key: variable.value
+        for key, variable, _ in _lines_of(path)
+        if not key.upper().startswith(_PREFIX)
+    }
+
+
 def _lines() -> Iterator[tuple[str, Variable, str]]:
-    """Each name, its value, and the text of its line."""
     named = os.environ.get("TOOLRELAY_ENV_FILE")
     path = Path(named or ".env")
-    if not named and (not path.exists() or path.is_dir()):  # Some call their virtualenv `.env`.
-        return
+    if named or (path.exists() and not path.is_dir()):  # Some call their virtualenv `.env`.
+        yield from _lines_of(path)
+
+
+def _lines_of(path: Path) -> Iterator[tuple[str, Variable, str]]:
+    """Each name, its value, and the text of its line."""
     text = read_text(path, str(path))
     # python-dotenv's parser. Its `dotenv_values`, which pydantic-settings uses, skips a line that
     # it cannot read, and gives no line numbers.

@@ -33,6 +33,8 @@ class Toolbox:
     """Each with the names of the tools whose state it yields."""
     servers: list[McpTools] = field(default_factory=list)
     """Their tools are not in `tools`, since only a running server can list them."""
+    problems: list[str] = field(default_factory=list)
+    """Why some of a file's servers cannot be used."""
 
     @property
     def queues(self) -> set[str]:
@@ -60,11 +62,15 @@ def load_tools(modules: Sequence[str]) -> Toolbox:
     sources: dict[str, str] = {}
     lifespans: dict[Lifespan, list[str]] = {}
     servers: list[McpTools] = []
+    problems: list[str] = []
     for target in dict.fromkeys(modules):
         if _is_server_file(target):
             from .sources.mcp.file import read_servers
 
-            servers += read_servers(Path(target))
+            usable, left_out = read_servers(Path(target))
+            for problem in left_out:
+                log.error("mcp.server_left_out", detail=problem)
+            servers, problems = servers + usable, problems + left_out
             continue
         module = import_tools_module(target)
         held = [item for _, items in _variables(module) for item in items if type(item) is McpTools]
@@ -96,7 +102,7 @@ def load_tools(modules: Sequence[str]) -> Toolbox:
             tools[tool.name], sources[tool.name] = tool, source
             if lifespan := _own_lifespan(tool) or shared:
                 lifespans.setdefault(lifespan, []).append(tool.name)
-    return Toolbox(tools, lifespans, list(dict.fromkeys(servers)))
+    return Toolbox(tools, lifespans, list(dict.fromkeys(servers)), problems)
 
 
 def _is_server_file(target: str) -> bool:

@@ -9,6 +9,7 @@ from structlog.testing import capture_logs
 from toolrelay import ToolrelayError, mcp_tools
 from toolrelay.tools.loading import load_tools
 from toolrelay.tools.sources.mcp.naming import combine
+from toolrelay.workers.offer import Offer
 
 FILE = """{
   "globalShortcut": "",
@@ -90,7 +91,10 @@ def test_a_file_that_cannot_be_read_says_where(load, content, said):
         ({"toolrelay": {"include": "get_*"}}, "include must be a list"),
         ({"toolrelay": {"deferred": 60}}, "drop deferred"),
         ({"env": {"A": "${UNSET_VARIABLE}"}}, "env.A needs the environment variable UNSET_"),
-        ({"env": {"A": "${input:key}"}}, "env.A has a"),
+        ({"env": {"A": "${input:key}"}}, "env.A needs the environment variable INPUT_KEY"),
+        ({"env": {"A": "$UNSET_VARIABLE"}}, "env.A needs the environment variable UNSET_"),
+        ({"env": {"A": "${command:pick}"}}, "env.A has a"),
+        ({"envFile": "none.env"}, "envFile: Cannot read .*none.env"),
         ({"args": ["${secrets.key}"]}, "command cannot hold a run's secret"),
         ({"cwd": "nowhere"}, "nowhere, which is not a folder"),
         ({"sandboxEnabled": True}, "sandboxEnabled looks like a restriction"),
@@ -119,6 +123,78 @@ def test_a_mistake_names_its_server_and_its_field(load, entry, said):
 
 def document(entry, **top):
     return json.dumps({"mcpServers": {"fs": {"command": "sh", **entry}}, **top})
+
+
+@pytest.mark.parametrize(
+    ("written", "filled"),
+    [
+        ("$MY_TOKEN", "s3cret"),
+        ("Bearer $MY_TOKEN", "Bearer s3cret"),
+        ("%MY_TOKEN%", "s3cret"),
+        ("{env:MY_TOKEN}", "s3cret"),
+        ("$HOME/bin:/bin", "/home/ana/bin:/bin"),
+        ("~/notes", "/home/ana/notes"),
+        ("${input:api-key}", "typed"),
+        ("${input:zone}", "north"),
+        *[(text, text) for text in ("pa$MY_TOKEN", "$ecret", "$2b$10$ABC", "a~/b", "100%A%")],
+    ],
+)
+def test_a_variable_is_filled_in_however_it_is_written(load, monkeypatch, written, filled):
+    monkeypatch.setenv("HOME", "/home/ana")
+    monkeypatch.setenv("INPUT_API_KEY", "typed")
+    servers = {
+        "program": {"command": "sh", "env": {"A": written}},
+        "web": {"url": "http://127.0.0.1:1", "headers": {"A": written}},
+    }
+    found = load(json.dumps({"servers": servers, "inputs": [{"id": "zone", "default": "north"}]}))
+    assert [each.address.for_listing for each in found] == [{"A": filled}] * 2
+
+
+def test_arguments_are_filled_in_but_for_a_scripts_own_variables(load, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ana")
+    filled = {
+        "~/notes": "/home/ana/notes",
+        "--root=~": "--root=/home/ana",
+        "$HOME/notes": "/home/ana/notes",
+        "Authorization:${AUTH}": "Authorization:Bearer s3cret",
+        "exec server $MY_TOKEN": "exec server $MY_TOKEN",
+    }
+    [server] = load(document({"args": list(filled), "env": {"AUTH": "Bearer $MY_TOKEN"}}))
+    assert list(server.address.command[1:]) == list(filled.values())
+
+
+def test_an_env_file_gives_variables_but_none_of_toolrelays_settings(load, tmp_path):
+    lines = "A=file\nB='pa$HOME'\nexport C=${A}-${MY_TOKEN}\nTOOLRELAY_API_KEY=ours\n"
+    (tmp_path / "server.env").write_text(lines)
+    servers = {
+        "program": {"command": "sh", "envFile": "server.env", "env": {"A": "env"}},
+        "web": {"url": "http://127.0.0.1:1", "envFile": "server.env", "headers": {"A": "${A}"}},
+    }
+    program, web = load(json.dumps({"mcpServers": servers}))
+    assert program.address.for_listing == {"A": "env", "B": "pa$HOME", "C": "file-s3cret"}
+    assert web.address.for_listing == {"A": "file"}
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": "sh", "env": {"KEY": "${input:key}"}},
+        {"command": "no-such-program"},
+        {"url": "http://127.0.0.1:1/sse", "type": "sse"},
+        {"command": "sh", "sandboxEnabled": True},
+        "sh",
+    ],
+    ids=str,
+)
+def test_a_server_that_cannot_be_used_is_reported_and_stops_no_other(tmp_path, entry):
+    servers = {"odd": entry, "good": {"command": "sh"}}
+    (path := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    with capture_logs() as logs:
+        toolbox = load_tools([str(path)])
+    assert [server.name for server in toolbox.servers] == ["good"]
+    [problem] = Offer(toolbox, ["other"], max_result_bytes=1).problems
+    assert "MCP server 'odd'" in problem
+    assert [(each["log_level"], each["detail"]) for each in logs] == [("error", problem)]
 
 
 @pytest.mark.parametrize(

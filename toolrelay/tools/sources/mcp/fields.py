@@ -17,7 +17,10 @@ log = structlog.get_logger()
 
 SECTIONS = ("mcpServers", "servers")
 URLS = ("url", "serverUrl", "httpUrl")
-_READ = ("command", "args", "env", "cwd", "headers", "type", "disabled", "enabled", "toolrelay")
+_READ = (
+    *("command", "args", "env", "envFile", "cwd"),
+    *("headers", "type", "disabled", "enabled", "toolrelay"),
+)
 # Without `timeout`, which several apps have, each in its own unit.
 _OURS = {
     *Options.__annotations__,
@@ -87,8 +90,6 @@ def read_other_fields(entry: Mapping[str, Any], path: str, server: str) -> Restr
     for field, value in fields.items():
         if field in _OURS:
             raise ToolDefinitionError(f'{field} belongs inside "toolrelay": {{...}}.')
-        if field == "envFile":
-            raise ToolDefinitionError('envFile is not read. In env, write "NAME": "${NAME}".')
         if close := nearest(field, known, likeness=0.8):
             raise ToolDefinitionError(f"there is no field {field}. Did you mean {close}?")
         inner = value if isinstance(value, dict) and "auth" not in field.lower() else {}

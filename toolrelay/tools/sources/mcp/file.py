@@ -12,6 +12,7 @@ import json5
 from ....config.textfiles import read_text
 from ....errors import ToolDefinitionError, ToolrelayError
 from ...options import Approval, Breaker, Dedupe
+from .environment import Environment
 from .fields import SECTIONS, URLS, read_other_fields, read_top_level
 from .source import McpTools, mcp_tools
 
@@ -22,8 +23,8 @@ _BESIDE_OPTIONS = ("url", "headers", "command", "env", "cwd", "name")
 _CLASSES = {"approval": Approval, "dedupe": Dedupe, "breaker": Breaker}
 
 
-def read_servers(path: Path) -> list[McpTools]:
-    """A relative `cwd` starts from the file's folder."""
+def read_servers(path: Path) -> tuple[list[McpTools], list[str]]:
+    """The servers that can be used, and why each of the others cannot."""
     document = _parse(path)
     sections = [document[key] for key in SECTIONS if key in document]
     if len(sections) != 1 or not isinstance(sections[0], dict):
@@ -32,19 +33,21 @@ def read_servers(path: Path) -> list[McpTools]:
         usable, never = read_top_level(document, str(path))
     except ToolDefinitionError as error:
         raise ToolDefinitionError(f"{path}: {error}") from None
-    servers = []
+    servers, problems = [], []
     for name, entry in sections[0].items():
         if name in usable.never or not all(name in each for each in usable.only):
             continue
         try:
-            if server := _read_server(name, entry, path):
+            if server := _read_server(name, entry, path, document.get("inputs")):
                 servers.append(replace(server, exclude=[*server.exclude, *never]))
         except ToolDefinitionError as error:
             said = str(error).removeprefix(subject := f"MCP server {name!r}: ")
-            raise ToolDefinitionError(f"{path}: {subject}{said}") from None
+            problems.append(f"{path}: {subject}{said}")
+    if problems and not servers:
+        raise ToolDefinitionError("\n".join(problems))
     if not servers:
         raise ToolrelayError(f"{path} has no server that is enabled. Add one, like {_FORM}.")
-    return servers
+    return servers, [f"{problem} Its tools are left out." for problem in problems]
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -78,7 +81,7 @@ def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _read_server(name: str, entry: object, path: Path) -> McpTools | None:
+def _read_server(name: str, entry: object, path: Path, inputs: object) -> McpTools | None:
     """None for a server that is switched off."""
     if not isinstance(entry, dict):
         raise ToolDefinitionError('it must be an object, with "command" or "url".')
@@ -89,23 +92,32 @@ def _read_server(name: str, entry: object, path: Path) -> McpTools | None:
     if entry.get("disabled") or entry.get("enabled") is False:
         return None
     tools = read_other_fields(entry, str(path), name)
-    server = mcp_tools(name=name, **_read_arguments(entry, path.absolute().parent))
+    server = mcp_tools(name=name, **_read_arguments(entry, path.absolute().parent, inputs))
     return replace(server, allow_lists=tools.only, exclude=[*server.exclude, *tools.never])
 
 
-def _read_arguments(entry: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def _read_arguments(entry: Mapping[str, Any], folder: Path, inputs: object) -> dict[str, Any]:
     _check_type(entry)
     given = _read_options(entry.get("toolrelay", {}))
-    given["url"] = next((entry[field] for field in URLS if field in entry), None)
-    given["headers"] = entry.get("headers")
+    environment = Environment(entry, inputs, folder)
+    fill = environment.fill
+    if isinstance(env := entry.get("env", {}), dict):
+        environment.add({name: _as_text(value) for name, value in env.items() if value is not None})
+        env = environment.own if "command" in entry else env
+    if isinstance(headers := entry.get("headers"), dict):
+        headers = {name: fill(_as_text(value)) for name, value in headers.items()}
     if "command" in entry:
         words = entry["command"] if isinstance(entry["command"], list) else [entry["command"]]
-        given["command"] = [*words, *map(_as_text, _list(entry, "args"))]
-    env, cwd = entry.get("env"), entry.get("cwd") or None
-    if isinstance(env, dict):
-        env = {name: _as_text(value) for name, value in env.items() if value is not None}
+        words = [*words, *map(_as_text, _list(entry, "args"))]
+        given["command"] = [fill(word, is_argument=True) for word in words]
+    cwd = fill(entry.get("cwd") or None)
     is_relative = isinstance(cwd, str) and not cwd.startswith(("~", "$"))
-    return given | {"env": env, "cwd": folder / str(cwd) if is_relative else cwd}
+    return given | {
+        "url": next((fill(entry[field]) for field in URLS if field in entry), None),
+        "headers": headers,
+        "env": env,
+        "cwd": folder / cwd if is_relative else cwd,
+    }
 
 
 def _check_type(entry: Mapping[str, Any]) -> None:

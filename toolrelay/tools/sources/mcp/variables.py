@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,12 @@ from ...errors import Failure
 
 _PLACE = re.compile(r"\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
-_OF_EDITORS = {"workspaceFolder": Path.cwd, "userHome": Path.home}
+_OF_EDITORS: dict[str, Callable[[], object]] = {
+    **dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd"), Path.cwd),
+    **dict.fromkeys(("pathSeparator", "/"), lambda: os.sep),
+    "workspaceFolderBasename": lambda: Path.cwd().name,
+    "userHome": Path.home,
+}
 
 
 class Secret(NamedTuple):

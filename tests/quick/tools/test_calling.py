@@ -51,19 +51,17 @@ def test_the_rendering_stands_for_a_result_that_is_not_json():
     assert (call.status, call.content, call.result) == ("succeeded", "A row.", "A row.")
 
 
-def circular():
-    value = []
-    value.append({"again": value})
-    return value
+def test_render_finds_an_iterator_unread():
+    assert call_tool(returning(iter("ab"), render="+".join)).content == "a+b"
 
 
 @pytest.mark.parametrize(
     ("subject", "error_type"),
     [
         (returning(object()), "result_not_serializable"),
-        (returning("\ud800"), "result_not_serializable"),
-        (returning(circular()), "result_not_serializable"),
-        (returning({"rows": itertools.count()}), "result_not_serializable"),
+        (returning(1 / number for number in (1, 0)), "result_not_serializable"),
+        (returning({"rows": itertools.count()}), "result_too_large"),
+        (returning({"rows": range(10**12)}), "result_too_large"),
         (returning("é" * 600_000), "result_too_large"),
         (returning([[["x"] * 2000] * 2000] * 2000), "result_too_large"),
         (returning(1, render=lambda result: result), "render_failed"),

@@ -1,12 +1,25 @@
 """Nothing in a result is dropped or changed on its way to JSON."""
 
+import email
+import io
 import json
+import os
+import sqlite3
+import threading
+from collections import UserList, UserString
+from contextlib import closing
 from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from xml.etree import ElementTree
 
+import attrs
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy
 from pydantic import BaseModel, Field, field_serializer
 
 from toolrelay import tool
@@ -40,7 +53,128 @@ def indexed(*labels, by="index"):
     return [{by: label, "units": count} for label, count in zip(labels, (3, 4), strict=True)]
 
 
+class ObjectId:
+    def __str__(self):
+        return "65f1"
+
+
+class Money:
+    def __repr__(self):
+        return "Money(5, 'EUR')"
+
+
+class Record:
+    """A mapping by its methods alone."""
+
+    def keys(self):
+        return ["id"]
+
+    def __getitem__(self, key):
+        return {"id": 7}[key]
+
+
+class Page:
+    def __iter__(self):
+        yield from (1, 2)
+
+
+class Results(Page):
+    def __str__(self):
+        return "Two results"
+
+
+class Snapshot:
+    def to_dict(self):
+        return {"id": ObjectId()}
+
+
+class Client:
+    def __init__(self):
+        self.key = "s3cret"
+
+
+class Broken:
+    def __str__(self):
+        raise OSError("s3cret")
+
+
+@attrs.define
+class Login:
+    name: str
+    password: str = attrs.field(repr=False)
+
+
+def from_sqlite(query):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute(query).fetchall()
+
+
+def from_sqlalchemy(query):
+    with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as database:
+        return database.exec_driver_sql(query).all()
+
+
+def family(children):
+    parent = {}
+    parent["children"] = [{"parent": parent} for _ in range(children)]
+    return parent
+
+
+def nested(depth, inner):
+    return [nested(depth - 1, inner)] if depth else inner
+
+
+LATIN_1 = os.fsdecode(b"caf\xe9.txt")
+ESCAPED = r"caf\xe9.txt"
+
 CASES = {
+    "an id with a text of its own": ({"_id": ObjectId()}, {"_id": "65f1"}),
+    "such an id as a key": ({ObjectId(): 1}, {"65f1": 1}),
+    "such an id in a model": (Reading(more=ObjectId()), {"ratio": 0, "more": "65f1"}),
+    "such an id in a frame": (pd.DataFrame({"id": [ObjectId()]}), [{"id": "65f1"}]),
+    "such an id in an enum": ([Enum("Known", {"ROOT": ObjectId()}).ROOT], ["65f1"]),
+    "a value with only a repr": ([Money()], ["Money(5, 'EUR')"]),
+    "a Latin-1 file name": (["é", LATIN_1], ["é", ESCAPED]),
+    "such a name as a path": ([Path(LATIN_1)], [ESCAPED]),
+    "such a name as a key": ({LATIN_1: 3}, {ESCAPED: 3}),
+    "such a name in a model": (Reading(more=LATIN_1), {"ratio": 0, "more": ESCAPED}),
+    "half an emoji": (["a\ud83d"], [r"a\ud83d"]),
+    "sqlite's rows": (from_sqlite("SELECT 1 AS a, 'x' AS b"), [{"a": 1, "b": "x"}]),
+    "a join's columns": (from_sqlite("SELECT 1 AS id, 2 AS id"), [[["id", 1], ["id", 2]]]),
+    "SQLAlchemy's rows": (from_sqlalchemy("SELECT 1 AS a, 2 AS b"), [{"a": 1, "b": 2}]),
+    "a dict's views": (
+        [{"a": 1}.keys(), {"a": 1}.values(), {"a": 1}.items()],
+        [["a"], [1], [["a", 1]]],
+    ),
+    "a mapping by its methods": (Record(), {"id": 7}),
+    "iterables": ([range(2), Page(), UserList([3]), UserString("ab")], [[0, 1], [1, 2], [3], "ab"]),
+    "items with a summary": (Results(), {"text": "Two results", "items": [1, 2]}),
+    "iterators": ({"a": (n for n in (1, 2)), "b": map(str, [3])}, {"a": [1, 2], "b": ["3"]}),
+    "an iterator in a model": (Reading(more=iter([1, 2])), {"ratio": 0, "more": [1, 2]}),
+    "an object that converts itself": (Snapshot(), {"id": "65f1"}),
+    "declared attributes": (
+        [SimpleNamespace(a=1), Login("ana", "s3cret")],
+        [{"a": 1}, {"name": "ana"}],
+    ),
+    "an email": ([email.message_from_string("To: a\n\nHello")], ["To: a\n\nHello"]),
+    "XML": ([ElementTree.fromstring('<a b="c">d<e /></a>')], ['<a b="c">d<e /></a>']),
+    "a buffer that has been read": ([(buffer := io.StringIO("ab")), buffer.read()], ["ab", "ab"]),
+    "parts with no form": (
+        [1, threading.Lock(), Client(), KeyError("s3cret"), Broken()],
+        [
+            1,
+            "[Left out: a lock that has no JSON form]",
+            "[Left out: a Client that has no JSON form]",
+            "[Left out: a KeyError that has no JSON form]",
+            "[Left out: a Broken that raised OSError]",
+        ],
+    ),
+    "children that name their parent": (
+        family(50),
+        {"children": [{"parent": "[Left out: the dict that this is inside of]"}] * 50},
+    ),
+    "deep nesting": (nested(66, 1), nested(64, "[[1]]")),
     "years as the index": (units([2025, 2026]), indexed(2025, 2026)),
     "a range that does not start at 0": (units(range(1, 3)), indexed(1, 2)),
     "rows in another order": (units([1, 0]), indexed(1, 0)),
@@ -110,3 +244,8 @@ def test_the_caller_and_the_model_get_all_of_it(case):
     value, result = CASES[case]
     call = call_tool(tool(lambda: value, name="report", description="Report."))
     assert (call.status, call.result, json.loads(call.content)) == ("succeeded", result, result)
+
+
+def test_a_name_that_is_not_utf_8_reaches_the_model_as_it_reaches_the_caller():
+    call = call_tool(tool(lambda: LATIN_1, name="report", description="Report."))
+    assert (call.result, call.content) == (ESCAPED, ESCAPED)

@@ -16,6 +16,7 @@ from ..definition import Tool
 from ..errors import CutOff, Failure, ResultTooLarge, Retry, ToolError
 from ..files import Exchange, File
 from ..questions import MAX_CHOICE_CHARS, MAX_QUESTION_CHARS, Question
+from .plain import encodable
 from .results import Presented, encode_result
 
 MAX_MESSAGE_CHARS = 1_000
@@ -49,7 +50,7 @@ def from_result(
     if handed_on := _handed_on(tool, value, secrets):
         return handed_on
     error_type, render = "result_not_serializable", tool._behaviour.render
-    shown, note = value if isinstance(value, str) else None, ""
+    shown, note = encodable(value) if isinstance(value, str) else None, ""
     if isinstance(value, Presented):
         value, shown, note = value
     workspace = exchange.workspace
@@ -57,7 +58,8 @@ def from_result(
     try:
         with exchange:
             try:
-                result = encode_result(value, limit)
+                # `render` must find an iterator unread, and may be there to hide a row's fields.
+                result = encode_result(value, limit, strict=render is not None)
             except Exception:
                 if render is None:
                     raise
@@ -116,7 +118,7 @@ def with_files_copied(outcome: Outcome, exchange: Exchange, context: Private) ->
 
 def _as_file(value: object, result: str, secrets: Secrets) -> File:
     if isinstance(value, str):
-        return File(secrets.hide(value).encode(errors="replace"), "result.txt")
+        return File(encodable(secrets.hide(value)).encode(), "result.txt")
     if isinstance(value, bytes | bytearray | memoryview):
         return File(secrets.hide_in_bytes(bytes(value)), "result")
     return File(result.encode(), "result.json")
@@ -227,7 +229,7 @@ def _render(render: Callable[[Any], str], value: object) -> str:
     text: object = render(value)
     if not isinstance(text, str):
         raise TypeError(f"render must return a str, not {type(text).__name__}.")
-    return text
+    return encodable(text)
 
 
 def _text(error: BaseException) -> str:

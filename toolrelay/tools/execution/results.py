@@ -1,19 +1,18 @@
 """Turning what a tool returned into JSON, within a size."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import to_json
 
-from .frames import is_array
-from .plain import COLLECTIONS, plain, would_be_altered
+from .plain import COLLECTIONS, MAX_DEPTH, Converter, TooMuch, cells_of, would_be_altered
 
-MAX_RESULT_DEPTH = 64
+_CYCLE_CHARS = 200_000
+"""A result that contains itself only seems to have no end. It is tried up to this size."""
 _ORDINARY = 1e18  # Smaller numbers need no closer look.
 
 
@@ -32,15 +31,18 @@ class Presented(NamedTuple):
     """For the model to read first, however the result is rendered or cut."""
 
 
-def encode_result(value: object, max_bytes: int) -> str | None:
-    """None if it is too large."""
-    if (found := _survey(value, max_bytes)) is _Found.TOO_MUCH:
-        return None
-    encoded = None
+def encode_result(value: object, max_bytes: int, *, strict: bool = False) -> str | None:
+    """None if it is too large. If `strict`, a part of an unknown class raises."""
+    found, encoded = _survey(value, max_bytes), None
     if found is _Found.NOTHING:
-        with suppress(PydanticSerializationError):
+        with suppress(ValueError):
             encoded = to_json(value, inf_nan_mode="strings")
-    encoded = encoded or to_json(plain(value), inf_nan_mode="strings")
+    if encoded is None:
+        room = min(max_bytes, _CYCLE_CHARS) if found is _Found.TOO_MUCH else max_bytes
+        try:
+            encoded = to_json(Converter(room, strict=strict).plain(value), inf_nan_mode="strings")
+        except TooMuch:
+            return None
     return encoded.decode() if len(encoded) <= max_bytes else None
 
 
@@ -48,7 +50,7 @@ def _survey(value: object, budget: int) -> _Found:
     """Count a lower bound of the JSON's size, so that a huge result is never serialised."""
     level: list[Any] = [value]
     delicate = False
-    for _ in range(MAX_RESULT_DEPTH + 1):
+    for _ in range(MAX_DEPTH + 1):
         below: list[Any] = []
         for item in level:
             if item is None or isinstance(item, int | float):
@@ -56,10 +58,10 @@ def _survey(value: object, budget: int) -> _Found:
                     delicate = delicate or would_be_altered(item)
                 continue
             if isinstance(item, Iterator):  # pydantic would read it to its end, if it has one.
-                raise TypeError(f"A {type(item).__name__} is not a result. Return a list.")
+                delicate = True
             is_text = isinstance(item, str | bytes | bytearray | memoryview)
             parts = item if is_text else _parts(item)
-            budget -= len(parts) or _cells(item)
+            budget -= len(parts) or cells_of(item)
             if budget < 0:
                 return _Found.TOO_MUCH
             if not is_text:
@@ -70,11 +72,7 @@ def _survey(value: object, budget: int) -> _Found:
         if not below:
             return _Found.DELICATE_VALUES if delicate else _Found.NOTHING
         level = below
-    raise ValueError(f"The result contains itself, or is nested over {MAX_RESULT_DEPTH} deep.")
-
-
-def _cells(item: Any) -> int:
-    return math.prod(getattr(item, "shape", ())) if is_array(item) else 0
+    return _Found.DELICATE_VALUES
 
 
 def _parts(item: Any) -> Any:

@@ -1,5 +1,6 @@
 """The records that the ledger keeps, the API sends and the client returns."""
 
+from .builds import BuildInfo, BuildState, Deploy, Ejection
 from .calls import (
     CUT_OFF,
     FAILURES,
@@ -32,11 +33,15 @@ __all__ = [
     "AuditEntry",
     "AuditPage",
     "BreakerPolicy",
+    "BuildInfo",
+    "BuildState",
     "Call",
     "CallPage",
     "CallStatus",
     "Check",
     "Customer",
+    "Deploy",
+    "Ejection",
     "Erasure",
     "ErrorInfo",
     "Event",

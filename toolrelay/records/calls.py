@@ -59,6 +59,7 @@ class Attempt(BaseModel):
     """One try at a call."""
 
     worker: str
+    build: str | None = Field(default=None, description="The code that the worker ran.")
     queued_at: datetime
     started_at: datetime
     ended_at: datetime | None = None

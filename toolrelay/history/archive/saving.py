@@ -14,7 +14,7 @@ from ..copies import Copy
 from ..rows import CallRow, RunRow
 from . import tables
 from .database import insert_all
-from .tables import column_text
+from .tables import attempt_mark, column_text
 
 _FLUSH_CHARS = 4 * 2**20
 _RUNS_PER_EXPIRY = 500
@@ -128,6 +128,23 @@ def _call_columns(call: dict[str, Any]) -> dict[str, object]:
         "error_type": column_text(call["error"]["type"]) if "error" in call else None,
         "lookup_key": re.sub(r"(?<=.)~.*", "", call["id"].partition(".")[2]),
         "in_doubt": call.get("in_doubt") or None,
+        **_attempt_columns(call.get("attempts", ())),
+    }
+
+
+def _attempt_columns(attempts: Sequence[dict[str, Any]]) -> dict[str, object]:
+    places = [(attempt["worker"], attempt.get("build")) for attempt in attempts]
+    worker, build = last = places[-1] if places else (None, None)
+    marks = {
+        attempt_mark(*wanted)
+        for other in places
+        if other != last
+        for wanted in (other, (other[0], None), (None, other[1]))
+    }
+    return {
+        "worker": worker and column_text(worker),
+        "build": build and column_text(build),
+        "earlier": " ".join(sorted(marks)) or None,
     }
 
 

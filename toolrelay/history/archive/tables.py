@@ -7,7 +7,9 @@ import json
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
-REVISION = "5"
+from ...jsontext import digest
+
+REVISION = "6"
 VERSION_TABLE = "toolrelay_revision"
 
 metadata = MetaData()
@@ -58,6 +60,9 @@ calls = Table(
     Column("size", BigInteger, nullable=False),
     Column("record", Text, nullable=False),
     Column("in_doubt", Boolean),  # True or null.
+    Column("worker", Text),  # This and the next are those of its last attempt.
+    Column("build", Text),
+    Column("earlier", Text),  # Where its other attempts ran, if elsewhere: see `attempt_mark`.
 )
 
 pieces = Table(
@@ -111,6 +116,15 @@ def _periods(name: str) -> Table:
 
 minutes = _periods("toolrelay_minutes")
 hours = _periods("toolrelay_hours")
+
+attempt_counts = Table(
+    "toolrelay_attempt_counts",
+    metadata,
+    Column("span", Integer, primary_key=True),  # In seconds: a minute, an hour or a day.
+    Column("start", BigInteger, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in ("tool", "worker", "build")),
+    Column("record", Text, nullable=False),
+)
 
 USAGE_KEYS = ("day", "tenant", "customer", "model", "tool")
 USAGE_COUNTS = (
@@ -178,10 +192,18 @@ _index(calls, "key", "lookup_key")
 _index(calls, "failure", only_with="failed_tool")
 _index(calls, "failed_tool", "failed_tool", only_with="failed_tool")
 _index(calls, "error", "error_type", only_with="error_type")
+_index(calls, "worker", "worker", only_with="worker")
+_index(calls, "build", "build", only_with="build")
+_index(calls, "earlier", only_with="earlier")
 _index(runs, "history", "asked", "answer", only_with="asked")
 _index(runs, "parent", "parent_id", only_with="parent_id")
 for _name in ("tenant", "customer", "action", "run_id", "conversation"):
     _index(audit, _name, _name)
+
+
+def attempt_mark(worker: str | None, build: str | None) -> str:
+    """What `calls.earlier` holds for an attempt on this worker, of this build, or both."""
+    return digest(worker, build)[:16]
 
 
 def column_text(text: str) -> str:

@@ -82,10 +82,18 @@ local Keys = {
   definitions = 'tr:definitions',
   catalog_revision = 'tr:catalog-revision',
 
+  builds = 'tr:builds', -- hash by name; see builds/builds.lua
+  deploys = 'tr:deploys', -- list of { build, at, queues }, newest first
+  comparisons = 'tr:comparisons:', -- see builds/comparisons.lua
+  watch = 'tr:watch:', -- see ejection/watch.lua
+
   counted_tools = 'tr:counted-tools', -- set
   tool_counts = 'tr:tool-counts:', -- hash; see stats/stats.lua
   by_second = 'tr:by-second:', -- sorted sets of its snapshots
   by_minute = 'tr:by-minute:', -- only until the archive has them
+  attempt_counts = 'tr:attempt-counts:', -- see stats/attempt_counts.lua for this and the next two
+  attempt_minutes = 'tr:attempt-minutes',
+  build_counts = 'tr:build-counts:',
   counted_models = 'tr:counted-models',
   model_counts = 'tr:model-counts:',
   run_counts = 'tr:run-counts',

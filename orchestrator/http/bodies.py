@@ -31,15 +31,6 @@ async def read_object(request: Request) -> dict[str, Any]:
     return await offload(partial(_parse_body, content), size=len(content))
 
 
-async def read_value(request: Request) -> Any:
-    """The body's JSON of any kind, whatever its Content-Type. None for no body."""
-    content = await request.body()
-    value = await offload(partial(_parse, content or b"null"), size=len(content))
-    if flaw := await offload(partial(flaw_in_json, value), size=len(content)):
-        raise invalid("body", flaw)
-    return value
-
-
 def _parse(content: bytes) -> Any:
     try:
         # This parser refuses invalid UTF-8 and lone surrogates, and its errors quote nothing.

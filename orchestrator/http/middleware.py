@@ -50,13 +50,15 @@ class RequestGuard:
         try:
             headers = Headers(scope=scope)
             # A job is usually on another machine, and has a token in place of a key.
-            is_open = scope["path"] in _PROBES or scope["path"].startswith(COMPLETIONS_PATH)
+            is_report = scope["path"].startswith(COMPLETIONS_PATH)
+            is_open = is_report or scope["path"] in _PROBES
             if self._keyless and not is_open:
                 self._refuse_foreign(scope["client"][0], headers)
             elif scope["path"].rstrip("/") == "/mcp":  # MCP demands this with keys too.
                 self._refuse_foreign_origin(headers)
             if scope["path"] != UPLOAD_PATH:
-                if (length := headers.get("content-length")) is None:
+                # A report is refused by its route, which puts that in its call's trace.
+                if is_report or (length := headers.get("content-length")) is None:
                     receive = self._counted(receive)
                 elif int(length) > self._max_bytes:
                     raise self._too_large()

@@ -1,10 +1,11 @@
 """Ending a call from outside: with its job's report, or a person's answer."""
 
 import hmac
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolrelay.completion_tokens import digest_of, split_token
 from toolrelay.config.settings import Settings
@@ -14,13 +15,42 @@ from toolrelay.ledger.completions import Deferred
 from toolrelay.records import Call, CallStatus, FileInfo
 from toolrelay.records.outcome import Outcome
 from toolrelay.redaction import Secrets
+from toolrelay.store.media_types import BINARY, check_media_type, known_by_bytes
+from toolrelay.store.names import Owner
 from toolrelay.text import cut_for_model, shorten
 from toolrelay.tools.execution.outcomes import MAX_MESSAGE_CHARS, NO_TEXT
 
 from .caller import Caller, requires
 from .calls import logged
 from .errors import Conflict, InvalidRequest, NotFound, TooLarge
-from .files import take_files
+from .files import keep_upload, take_files
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """A file that a job has posted."""
+
+    content: bytes
+    name: str
+    declared_type: str | None
+
+    @property
+    def media_type(self) -> str | None:
+        """None if it is to be guessed."""
+        with suppress(ValueError):
+            declared = check_media_type(self.declared_type or "")
+            if declared not in (BINARY, "application/x-www-form-urlencoded"):
+                return known_by_bytes(self.content) or declared
+        return None
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        yield self.content
+
+
+class Posted(NamedTuple):
+    result: Any
+    attachments: Sequence[Attachment] = ()
+    """Each is the result, the value of one of its fields, or in a list there."""
 
 
 class Completions:
@@ -29,7 +59,7 @@ class Completions:
         self._ledger = ledger
 
     async def complete_by_token(
-        self, token: str, read_result: Callable[[], Awaitable[Any]]
+        self, token: str, read_result: Callable[[], Awaitable[Posted]]
     ) -> None:
         """The token stands in for a caller. The result is read only once the token is known."""
         secret, call_id = split_token(token)
@@ -39,7 +69,12 @@ class Completions:
         if call is None or not hmac.compare_digest(call.digest, digest_of(secret)):
             raise NotFound("No call has this completion token. Its run may have expired.")
         with suppress(Conflict):  # Its tool has asked a person, so nothing waits for the job.
-            await self._end(call, partial(self._succeeded, call, await read_result(), ()), by=None)
+            try:
+                result, files = await self._keep_files(call, await read_result())
+                await self._end(call, partial(self._succeeded, call, result, files), by=None)
+            except (InvalidRequest, TooLarge) as refusal:
+                await self._ledger.completions.refuse(call, str(refusal))
+                raise
 
     @requires("run", "operate")
     async def complete(
@@ -77,6 +112,25 @@ class Completions:
         caller.check_tool(call.tool)
         return call
 
+    async def _keep_files(self, call: Deferred, posted: Posted) -> tuple[Any, list[FileInfo]]:
+        """The result, with what stands for each of its files, and those files."""
+        if not posted.attachments:
+            return posted.result, []
+        owner = Owner.of_upload(call.owner.tenant, call.owner.customer)
+        kept = {
+            each: await keep_upload(self._ledger, owner, each.chunks(), each.name, each.media_type)
+            for each in posted.attachments
+        }
+
+        def shown(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: shown(part) for name, part in value.items()}
+            if isinstance(value, list):
+                return list(map(shown, value))
+            return kept[value].as_result() if isinstance(value, Attachment) else value
+
+        return shown(posted.result), list(kept.values())
+
     async def _end(
         self, call: Deferred, report: Callable[[Secrets], Outcome], *, by: str | None
     ) -> Call:
@@ -96,8 +150,8 @@ class Completions:
             )
         shown = secrets.hide(value) if isinstance(value, str) else result
         text = cut_for_model(shown, call.max_chars)
-        if files:
-            text += f"\n[Files: {'; '.join(map(str, files))}]"
+        if unnamed := [str(file) for file in files if file.id not in text]:
+            text += f"\n[Files: {'; '.join(unnamed)}]"
         return Outcome(
             status=CallStatus.SUCCEEDED,
             content=call.note + (text if text.strip() else NO_TEXT),

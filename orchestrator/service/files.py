@@ -32,43 +32,13 @@ class Files:
         customer: str | None,
         declared_size: int = 0,
     ) -> FileInfo:
-        customer = caller.customer_for(customer)
-        name, owner = safe_name(name), Owner.of_upload(caller.tenant, customer)
+        owner = Owner.of_upload(caller.tenant, caller.customer_for(customer))
         try:
             media_type = media_type and check_media_type(media_type)
         except ValueError as error:
             raise InvalidRequest("Content-Type", str(error)) from None
-        self._check_size(declared_size)
-        # First to this machine's disk, so that a slow caller holds nothing of the store's.
-        try:
-            with NamedTemporaryFile(prefix="toolrelay-upload-") as spool:
-                async for chunk in content:
-                    self._check_size(spool.tell() + len(chunk))
-                    await asyncio.to_thread(spool.write, chunk)
-                spool.flush()
-                start = os.pread(spool.fileno(), START_BYTES, 0)
-                file = FileInfo(
-                    id=owner.new_file_id(),
-                    name=name,
-                    media_type=media_type or guess_media_type(name, start),
-                    size=spool.tell(),
-                    customer=customer,
-                )
-                await self._ledger.files.upload(owner, file, Path(spool.name))
-        except OSError as error:
-            why = f"The orchestrator cannot write to its temporary folder ({error.strerror})."
-            raise Unavailable(why) from None
-        return file
-
-    def _check_size(self, size: int) -> None:
-        files = self._ledger.files
-        if size > files.max_bytes:
-            limit = (
-                "TOOLRELAY_MAX_FILE_BYTES"
-                if files.has_store
-                else "TOOLRELAY_MAX_RESULT_BYTES. For larger files, set TOOLRELAY_STORE_URL"
-            )
-            raise TooLarge(f"The file is over {files.max_bytes:,} bytes, which is {limit}.")
+        _check_size(self._ledger, declared_size)
+        return await keep_upload(self._ledger, owner, content, name, media_type)
 
     @requires(*READERS)
     async def find(self, caller: Caller, file_id: str) -> FileInfo:
@@ -81,6 +51,43 @@ class Files:
         """All of it, or these bytes, a few megabytes at a time."""
         async for chunk in self._ledger.files.chunks(await self.find(caller, file_id), span):
             yield chunk
+
+
+async def keep_upload(
+    ledger: Ledger, owner: Owner, content: AsyncIterable[bytes], name: str, media_type: str | None
+) -> FileInfo:
+    name = safe_name(name)
+    # First to this machine's disk, so that a slow caller holds nothing of the store's.
+    try:
+        with NamedTemporaryFile(prefix="toolrelay-upload-") as spool:
+            async for chunk in content:
+                _check_size(ledger, spool.tell() + len(chunk))
+                await asyncio.to_thread(spool.write, chunk)
+            spool.flush()
+            start = os.pread(spool.fileno(), START_BYTES, 0)
+            file = FileInfo(
+                id=owner.new_file_id(),
+                name=name,
+                media_type=media_type or guess_media_type(name, start),
+                size=spool.tell(),
+                customer=owner.customer,
+            )
+            await ledger.files.upload(owner, file, Path(spool.name))
+    except OSError as error:
+        why = f"The orchestrator cannot write to its temporary folder ({error.strerror})."
+        raise Unavailable(why) from None
+    return file
+
+
+def _check_size(ledger: Ledger, size: int) -> None:
+    files = ledger.files
+    if size > files.max_bytes:
+        limit = (
+            "TOOLRELAY_MAX_FILE_BYTES"
+            if files.has_store
+            else "TOOLRELAY_MAX_RESULT_BYTES. For larger files, set TOOLRELAY_STORE_URL"
+        )
+        raise TooLarge(f"The file is over {files.max_bytes:,} bytes, which is {limit}.")
 
 
 async def take_files(

@@ -65,6 +65,12 @@ class Completions:
         """
         return await self._end("complete_call", call.id, call.owner, outcome, as_sent, by=by)
 
+    async def refuse(self, call: Deferred, reason: str) -> None:
+        """Note in the trace that a report was refused. The call still waits."""
+        await self._history.change_call(
+            "refuse_report", call.id, call.owner.tenant, reason=reason, digest=digest(reason)
+        )
+
     async def answer(self, call_id: str, outcome: Outcome, *, by: str, person: str | None) -> Call:
         """The caller must have been found to see the call. Repeating an answer is harmless."""
         owner = await self._owner(call_id)

@@ -27,6 +27,7 @@ class EventType(OpenEnum):
     CALL_PROGRESS = "call.progress"
     CALL_RETRYING = "call.retrying"
     CALL_FINISHED = "call.finished"
+    CALL_REPORT_REFUSED = "call.report_refused"
     CALL_LATE_RESULT = "call.late_result"
     WEBHOOK_RETRYING = "webhook.retrying"
     WEBHOOK_DELIVERED = "webhook.delivered"

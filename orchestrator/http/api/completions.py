@@ -15,9 +15,9 @@ from ...service.completions import Completions
 from ...service.requests.inputs import Body, Name
 from ...service.service import Service
 from ..auth.access import KeyedRequest, keyed_router, needs
-from ..bodies import read_value
 from ..document import refusals
 from ..parameters import MAX_ANSWER_CHARS, Segment
+from .reports import read_report
 
 router = keyed_router("calls")
 token_router = APIRouter(tags=["calls"])
@@ -57,9 +57,12 @@ class Answer(Body):
     openapi_extra={"requestBody": {"content": {"application/json": {"schema": {}}}}},
 )
 async def complete_by_token(request: Request, token: Segment) -> None:
-    """A deferred call's `ctx.completion_url`. The whole body is the result. It needs no key."""
+    """A deferred call's `ctx.completion_url`. It needs no key.
+
+    The whole body is the result: JSON, a form, text or a file.
+    """
     service: Service = request.app.state.service
-    await service.completions.complete_by_token(token, partial(read_value, request))
+    await service.completions.complete_by_token(token, partial(read_report, request))
 
 
 @router.post(

@@ -13,6 +13,7 @@ from tests.quick.cli.terminal import Terminal
 from tests.receiver import receiver
 from tests.waiting import wait_for
 from toolrelay import APIError
+from toolrelay.config.settings import Settings
 from toolrelay.local.storage import storage_in
 from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
 
@@ -91,6 +92,63 @@ def test_a_job_posts_its_result_with_no_key_and_the_model_goes_on(stack, start_j
     run = stack.client.wait(call.run_id)
     assert run.calls[0].result == large
     assert run.output.endswith("[Cut: the first 200 of 3,000,012 characters.]")
+
+
+FORM = "application/x-www-form-urlencoded"
+
+
+@pytest.mark.parametrize(
+    ("media_type", "body", "result"),
+    [
+        (
+            FORM,
+            b"state=done&page=1&page=2&by=Zo%C3%AB",
+            {"state": "done", "page": ["1", "2"], "by": "Zoë"},
+        ),
+        (FORM, b"by=Zo%EB", {"by": r"Zo\xeb"}),
+        (FORM, b"It is done, and a=b", "It is done, and a=b"),
+        ("text/plain; charset=latin-1", b"Zo\xeb", "Zoë"),
+        ("application/xml", b'<job state="done"/>', '<job state="done"/>'),
+        ("application/json", rb'{"loss": NaN, "a": "\ud83d"}', {"loss": "NaN", "a": r"\ud83d"}),
+        ("application/json; charset=utf-16", '{"a": 1}'.encode("utf-16"), {"a": 1}),
+    ],
+    ids=range(7),
+)
+def test_a_jobs_body_is_the_result_in_any_format(stack, start_job, media_type, body, result):
+    call, url = start_job()
+    assert httpx2.post(url, content=body, headers={"Content-Type": media_type}).status_code == 204
+    assert stack.client.get_call(call.id).result == result
+
+
+@pytest.mark.parametrize("in_form", [True, False])
+def test_a_file_that_a_job_posts_is_a_file_of_the_result(stack, http, start_job, in_form):
+    (call, url), pdf = start_job(), b"%PDF-1.7\n\xff\x00"
+    sent = {"data": {"state": "done"}, "files": {"scan": pdf}} if in_form else {"content": pdf}
+    assert httpx2.post(url, **sent).status_code == 204
+    call = stack.client.get_call(call.id)
+    [file] = call.files
+    shown = file.as_result()
+    assert call.result == ({"state": "done", "scan": shown} if in_form else shown)
+    assert (file.media_type, file.id in call.content) == ("application/pdf", True)
+    assert http.get(f"/v1/files/{file.id}/content").content == pdf
+
+
+def test_a_refused_report_is_in_the_trace_and_the_call_still_waits(stack, start_job):
+    call, url = start_job()
+    refused = [
+        ({"Content-Type": "application/json"}, b'{"private": '),
+        ({"Content-Type": "multipart/form-data; boundary=a"}, b"private"),
+        ({"Content-Encoding": "gzip"}, b"private"),
+        ({}, bytes(Settings.model_fields["max_body_bytes"].default + 1)),
+    ]
+    statuses = [httpx2.post(url, headers=sent, content=body).status_code for sent, body in refused]
+    assert statuses == [422, 422, 422, 413]
+    trace = stack.client.trace(call.run_id)
+    reasons = [event.reason for event in trace if event.type == "call.report_refused"]
+    assert (len(reasons), "private" in str(reasons)) == (4, False)
+    assert "TOOLRELAY_MAX_BODY_BYTES" in reasons[3]
+    assert httpx2.post(url, content="Done").status_code == 204
+    assert stack.client.wait(call.run_id).output == "Done"
 
 
 def test_a_token_completes_only_its_own_call_and_is_no_key(stack, start_job):

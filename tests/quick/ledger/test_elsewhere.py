@@ -28,6 +28,17 @@ def late_results(desk, call_id):
     return [event.content for event in desk.events(call_id) if event.type == "call.late_result"]
 
 
+def test_a_refused_report_is_traced_once_and_the_timeout_tells_of_it(desk):
+    (call,) = desk.start(JOB)
+    desk.work(call, STARTED)
+    for reason in ["0", *map(str, range(20))]:
+        desk.completions.refuse(desk.completions.find(call, tenant=None), reason)
+    traced = [event.reason for event in desk.events(call) if event.type == "call.report_refused"]
+    assert (traced, desk.call(call).waiting_for) == (list("0123456789"), "completion")
+    desk.fire("call", call)
+    assert "its report was refused" in desk.call(call).error.message
+
+
 def test_a_deferred_call_waits_without_a_slot_and_its_first_report_wins(desk):
     (call,) = desk.start(JOB)
     with pytest.raises(Conflict, match="has started"):

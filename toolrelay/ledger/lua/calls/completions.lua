@@ -6,6 +6,7 @@
 --   max_chars        where the text for the model is cut
 --   note             any text that goes before it
 --   heard            a digest of each completion that it has had
+--   refused          a digest of each reason for which one was refused
 
 local Batch = require('batch')
 local Changes = require('changes')

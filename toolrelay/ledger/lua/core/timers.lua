@@ -59,7 +59,9 @@ local function wait_for_job(call)
   if ends_at > math.max(Batch.now, attempt.ended_at + wait) then -- A gap took some of its time.
     Deadlines.set('call', call.id, ends_at)
   else
-    Settle.cut_off(call, Settle.verdict('timed_out', 'completion_timeout', 'The job did not report in time.'), attempt)
+    local why = call.completion.refused and 'The job reported, but its report was refused. The trace says why.'
+    Settle.cut_off(call, Settle.verdict('timed_out', 'completion_timeout', why or 'The job did not report in time.'),
+      attempt)
   end
 end
 

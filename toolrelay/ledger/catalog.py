@@ -11,7 +11,7 @@ from pydantic import BaseModel, RootModel
 from ..jsontext import digest
 from ..records import ToolSpec, WorkerInfo
 from ..redis.replies import Script
-from ..redis.rows import decode_readable
+from ..redis.rows import decode_readable, decode_rows
 from ..redis.scripts import Scripts, ms
 from .offers import Offers
 from .snapshot import Offered, Snapshot
@@ -49,6 +49,11 @@ class _Offer(RootModel[dict[str, str]]):
     """From `TOOL@VERSION` to the digest of its definition."""
 
 
+class _WorkerRow(NamedTuple):
+    listing: str
+    running: int
+
+
 class _Changed(NamedTuple):
     revision: int
     workers: list[str]
@@ -57,7 +62,7 @@ class _Changed(NamedTuple):
 
 _RENEW_WORKER = Script("renew_worker", Standing | None)
 _DRAIN_WORKER = Script("drain_worker", bool)
-_READ_WORKERS = Script("read_workers", list[str])
+_READ_WORKERS = Script("read_workers", list[_WorkerRow])
 _READ_CATALOG_REVISION = Script("read_catalog_revision", int)
 _READ_CATALOG = Script("read_catalog", _Changed | None)
 _READ_TOOL_STATES = Script("read_tool_states", list[ToolState])
@@ -132,7 +137,7 @@ class Catalog:
         )
 
     async def workers(self) -> list[WorkerInfo]:
-        listings = decode_readable(_Listing, await self._scripts.run(_READ_WORKERS))
+        listings = decode_rows(_decode_worker, await self._scripts.run(_READ_WORKERS))
         digests = {listing.offer for listing in listings}
         offers = await _fetch(self._scripts, "offers", _Offer, digests, self._offers)
         names = {key: [tool.rpartition("@")[0] for tool in offers[key].root] for key in offers}
@@ -198,6 +203,10 @@ class Catalog:
         self, tool: str, *, paused: bool, by: str | None = None, tenant: str = "default"
     ) -> None:
         await self._scripts.run("pause_tool", tool=tool, paused=paused, by=by, tenant=tenant)
+
+
+def _decode_worker(row: _WorkerRow) -> _Listing:
+    return _Listing.model_validate_json(row.listing).model_copy(update={"running": row.running})
 
 
 def _by_queue(offers: Offers, specs: Sequence[ToolSpec], queues: Sequence[str]) -> dict[str, str]:

@@ -24,6 +24,8 @@ class WorkerInfo(BaseModel):
     queues: list[str]
     pool: str
     concurrency: int
+    running: int = Field(default=0, description="Its slots that hold a call.")
+    sessions: int = Field(default=0, description="The sessions that are open on it.")
     stuck: int = Field(default=0, description="Slots held by tools that would not stop.")
     tools: list[str]
     problems: list[str] = Field(default=[], description="Such as an MCP server that is down.")

@@ -13,9 +13,12 @@ from ..errors import ToolrelayError
 from ..spelling import nearest
 from .textfiles import read_text
 
+DEFAULT_URL = "http://127.0.0.1:8000"
+
 _PREFIX = "TOOLRELAY_"
 _FOR_COMPOSE = "TOOLRELAY_PORT"
 _FOR_DEMO_TOOLS = "TOOLRELAY_DEMO_DB"
+_NOT_SETTINGS = ("TOOLRELAY_ENV_FILE", _FOR_COMPOSE, _FOR_DEMO_TOOLS)
 _NAME = re.compile(r"[\w.-]+", re.ASCII)
 _SWALLOWED = re.compile(rf"\n\s*(export\s+)?{_PREFIX}\w+\s*=")
 
@@ -24,6 +27,19 @@ class Variable(NamedTuple):
     value: str
     place: str
     """The file and the line."""
+
+
+def read_variables(known: Collection[str]) -> tuple[dict[str, Variable], list[str]]:
+    """The environment wins over `.env`, except where it sets a variable to nothing."""
+    found, warnings = read_env_file(known)
+    for name, value in os.environ.items():
+        if name in known:
+            if value or name not in found:
+                found[name] = Variable(value, "the environment")
+        # Only a near miss, since Kubernetes adds variables that are named after each service.
+        elif name not in _NOT_SETTINGS and (near := _nearest(name, known, likeness=0.8)):
+            warnings.append(f"The variable {name} is not a setting. Did you mean {near}?")
+    return found, warnings
 
 
 def read_env_file(known: Collection[str]) -> tuple[dict[str, Variable], list[str]]:
@@ -58,11 +74,11 @@ def variables_for_tools() -> dict[str, str]:
 
 def variables_in(path: Path) -> dict[str, str]:
     """For another program. The file may be toolrelay's own too, whose settings hold its keys."""
-    return {
-        key: variable.value
-        for key, variable, _ in _lines_of(path)
-        if not key.upper().startswith(_PREFIX)
-    }
+    return {k: value for k, value in values_in(path).items() if not k.upper().startswith(_PREFIX)}
+
+
+def values_in(path: Path) -> dict[str, str]:
+    return {key: variable.value for key, variable, _ in _lines_of(path)}
 
 
 def _lines() -> Iterator[tuple[str, Variable, str]]:
@@ -87,9 +103,9 @@ def _lines_of(path: Path) -> Iterator[tuple[str, Variable, str]]:
         yield key, Variable(value, place), source
 
 
-def _nearest(name: str, known: Collection[str]) -> str | None:
+def _nearest(name: str, known: Collection[str], *, likeness: float = 0.6) -> str | None:
     if name.startswith(_PREFIX):
         # The prefix alone would make any two names look alike.
         stems = {variable.removeprefix(_PREFIX): variable for variable in known}
-        return stems.get(nearest(name.removeprefix(_PREFIX), stems) or "")
+        return stems.get(nearest(name.removeprefix(_PREFIX), stems, likeness=likeness) or "")
     return nearest(name, (each for each in known if each.startswith(_PREFIX)), likeness=0.9)

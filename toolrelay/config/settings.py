@@ -1,6 +1,5 @@
 """Settings, from the environment or `.env`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,7 +7,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..errors import ToolrelayError
-from .envfile import Variable, read_env_file
+from .envfile import DEFAULT_URL, read_variables
 
 CommaList = Annotated[list[str], NoDecode]
 ModelApi = Literal["chat", "responses", "anthropic"]
@@ -51,7 +50,7 @@ class Settings(BaseSettings):
     max_result_bytes: int = Field(default=2**20, ge=1024)
     max_file_bytes: int = Field(default=2**30, ge=1024)
 
-    url: str = "http://127.0.0.1:8000"
+    url: str = DEFAULT_URL
     public_url: str | None = Field(default=None, pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")
     api_key: SecretStr | None = None
     keys_file: Path | None = None
@@ -114,13 +113,7 @@ VARIABLES = {
 
 
 def load_settings() -> Settings:
-    """The environment wins over `.env`, except where it sets a variable to nothing."""
-    found, warnings = read_env_file(VARIABLES)
-    for variable in VARIABLES:
-        value = os.environ.get(variable)
-        if value or (value is not None and variable not in found):
-            found[variable] = Variable(value, "the environment")
-
+    found, warnings = read_variables(VARIABLES)
     given: dict[str, Any] = {VARIABLES[name]: value.strip() for name, (value, _) in found.items()}
     try:
         settings = Settings(**{name: value for name, value in given.items() if value})

@@ -79,6 +79,23 @@ def test_an_unknown_or_repeated_name_is_a_warning(load):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("TOOLRELAY_APIKEY", "TOOLRELAY_API_KEY"),
+        ("TOOLRELAY_KEY_FILE", "TOOLRELAY_KEYS_FILE"),
+        ("TOOLRELY_API_KEY", "TOOLRELAY_API_KEY"),
+        ("TOOLRELAY_SERVICE_HOST", None),
+        ("TOOLRELAY_PORT_8000_TCP", None),
+        ("TOOLRELAY_PORT", None),
+    ],
+)
+def test_a_near_miss_in_the_environment_is_a_warning(load, monkeypatch, name, meant):
+    monkeypatch.setenv(name, "x")
+    said = f"The variable {name} is not a setting. Did you mean {meant}?"
+    assert load_settings().warnings == ((said,) if meant else ())
+
+
 def test_the_environment_wins_unless_it_is_empty(load, monkeypatch):
     monkeypatch.setenv("TOOLRELAY_MODEL", "outer")
     monkeypatch.setenv("TOOLRELAY_API_KEY", "")

@@ -5,6 +5,7 @@ imported from `toolrelay.demo.tools`. Every other module is private.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -114,9 +115,15 @@ if not TYPE_CHECKING:
         # Imported on first use, so that `toolrelay --help` pays for none of it.
         if name in __all__:
             for home in (".errors", ".records", ".tools", ".client"):
+                if home == ".tools" and not find_spec(home, __name__):
+                    continue
                 if found := getattr(import_module(home, __name__), name, None):
                     globals()[name] = found
                     return found
+            raise ImportError(
+                f"toolrelay-client has only the client, and no {name}. To write tools, "
+                "uninstall it and install toolrelay."
+            )
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

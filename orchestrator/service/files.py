@@ -8,8 +8,9 @@ from tempfile import NamedTemporaryFile
 
 from toolrelay.ledger import Ledger
 from toolrelay.records import FileInfo, Viewer
+from toolrelay.records.files import safe_name
 from toolrelay.store.media_types import START_BYTES, check_media_type, guess_media_type
-from toolrelay.store.names import Owner, safe_name
+from toolrelay.store.names import Owner
 
 from .caller import READERS, Caller, requires
 from .errors import InvalidRequest, NotFound, TooLarge, Unavailable

@@ -10,8 +10,10 @@ import zipfile
 
 import pytest
 
+from tests.docs import python_blocks
 from tests.long.local.commands import GREETER, greet, running
 from tests.paths import ROOT
+from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -65,3 +67,39 @@ def test_dev_serves_a_users_file_called_workers(program, tmp_path):
         with dev.client() as client:
             assert greet(client).result == "Hello, Ada"
         assert dev.end(signal.SIGINT) == 0
+
+
+@pytest.fixture(scope="module")
+def web_application(clone, tmp_path_factory):
+    """The Python of an application with old libraries of its own, and toolrelay-client."""
+    run(sys.executable, "-m", "build", clone / "client")
+    (wheel,) = (clone / "client/dist").glob("*.whl")
+    venv = tmp_path_factory.mktemp("application")
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/pip", "install", "--quiet", "sqlalchemy==1.4.*", "celery==5.3.*", wheel)
+    return venv / "bin/python"
+
+
+def test_the_client_alone_runs_the_readmes_program(web_application, tmp_path):
+    def script(request):
+        refund = ToolCall("refund", {"order_id": "ORD-7", "cents": 2000})
+        return request.results[-1] if request.turn else refund
+
+    tool, program = python_blocks("README.md")[:2]
+    (shop := tmp_path / "shop.py").write_text(tool)
+    with LocalStack(shop, model=ScriptedModel(script)) as stack:
+        (tmp_path / ".env").write_text(f"TOOLRELAY_URL={stack.url}\n")
+        printed = subprocess.check_output([web_application, "-c", program], env={}, cwd=tmp_path)
+    assert b"Refunded 2000 cents of ORD-7 to ana." in printed
+
+
+def test_the_client_alone_has_every_record_and_says_where_tools_are(web_application, tmp_path):
+    program = """if True:
+        import pkgutil, toolrelay
+        for module in pkgutil.iter_modules([toolrelay.__path__[0] + "/client"]):
+            __import__(f"toolrelay.client.{module.name}")
+        from toolrelay import APIError, AsyncClient, Run, ToolInfo, ToolrelayError
+        from toolrelay import tool
+    """
+    done = subprocess.run([web_application, "-c", program], capture_output=True, cwd=tmp_path)
+    assert done.stderr.endswith(b"To write tools, uninstall it and install toolrelay.\n")

@@ -9,7 +9,7 @@ import httpx2
 
 from ..errors import ToolrelayError
 from ..records import FileInfo
-from ..store.names import safe_name
+from ..records.files import safe_name
 from .link import Link, Operation, segment
 
 _UPLOAD_CHUNK_BYTES = 2**20

@@ -17,7 +17,7 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from ..config.settings import load_settings
+from ..config.envfile import DEFAULT_URL, read_variables
 from ..errors import ToolrelayError
 from ..net.hosts import is_this_machine
 from .errors import APIError, error_from_response, no_answer_error
@@ -49,10 +49,10 @@ class Link:
         self, url: str | None, api_key: str | None, timeout: float, max_retries: int
     ) -> None:
         if url is None or api_key is None:
-            settings = load_settings()
-            url = settings.url if url is None else url
-            if api_key is None and settings.api_key:
-                api_key = settings.api_key.get_secret_value()
+            found, _ = read_variables(("TOOLRELAY_URL", "TOOLRELAY_API_KEY"))
+            given = {name: variable.value.strip() for name, variable in found.items()}
+            url = (given.get("TOOLRELAY_URL") or DEFAULT_URL) if url is None else url
+            api_key = given.get("TOOLRELAY_API_KEY") if api_key is None else api_key
         parsed = _parse_url(url)
         self._base = str(parsed).rstrip("/")
         self.address = str(parsed.copy_with(userinfo=b"")).rstrip("/")

@@ -1,5 +1,7 @@
 """A file that was uploaded, or that a tool returned."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
@@ -7,6 +9,7 @@ from pydantic import BaseModel, Field
 from .transcript import Message
 
 FILES_HEADING = "Files, which tools take by id:"
+_MAX_NAME_BYTES = 200
 
 
 class FileInfo(BaseModel):
@@ -35,3 +38,14 @@ def telling_of(files: Sequence[FileInfo], messages: list[Message]) -> list[Messa
         case [*earlier, {"role": "user", "content": list(parts)} as last]:
             return [*earlier, {**last, "content": [*parts, {"type": "text", "text": text}]}]
     return [*messages, {"role": "user", "content": text}]
+
+
+def safe_name(given: str) -> str:
+    """The last part of a path, as one short line that can be saved on any system."""
+    last = re.split(r"[/\\]", unicodedata.normalize("NFC", given[-4096:]))[-1]
+    name = "".join(c if c.isprintable() and c not in '<>:"|?*' else "_" for c in last).strip(" .")
+    stem, dot, suffix = name.rpartition(".")
+    if not dot or len(suffix) > 16:
+        stem, dot, suffix = name, "", ""
+    room = _MAX_NAME_BYTES - len(suffix.encode()) - 1
+    return stem.encode()[:room].decode(errors="ignore") + dot + suffix or "file"

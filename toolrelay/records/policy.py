@@ -7,9 +7,6 @@ from typing import Any
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from ..schemas.providers import portable
-from ..schemas.strict import strict_form
-
 
 class BreakerPolicy(BaseModel):
     failure_rate: float
@@ -80,4 +77,8 @@ def tool_definition(spec: ToolSpec) -> dict[str, Any]:
 
 @lru_cache(maxsize=4096)  # Every request to a model has the definitions of all its tools.
 def _for_providers(schema: bytes, strict: bool) -> dict[str, Any]:
+    # Here, because toolrelay-client has the records without the schemas.
+    from ..schemas.providers import portable
+    from ..schemas.strict import strict_form
+
     return (strict_form if strict else portable)(json.loads(schema))

@@ -1,4 +1,4 @@
-"""Where things are kept in the store, and what files are called.
+"""Where things are kept in the store.
 
 A path is `SCOPE/OWNER/NAME`. The scope is a digest of a tenant and a customer, and the owner is a
 run or an upload. A file's id spells its path, so finding a file takes no index.
@@ -6,7 +6,6 @@ run or an upload. A file's id spells its path, so finding a file takes no index.
 
 import re
 import secrets
-import unicodedata
 from typing import NamedTuple
 
 from ..jsontext import digest
@@ -16,7 +15,6 @@ MAX_FILES = 100
 
 # The letter is `u` for an upload, and for a result `f`, or `i` if the model is shown it.
 FILE_ID = re.compile(r"file_([ufi])([0-9a-f]{16})([0-9a-f]{20})([0-9a-f]{8})")
-_MAX_NAME_BYTES = 200
 
 
 class Owner(NamedTuple):
@@ -58,14 +56,3 @@ def folder_of(file_id: str) -> str:
 def is_shown(file_id: str) -> bool:
     """Whether a tool returned it as an `Image`, of a kind that models can see."""
     return file_id.startswith("file_i")
-
-
-def safe_name(given: str) -> str:
-    """The last part of a path, as one short line that can be saved on any system."""
-    last = re.split(r"[/\\]", unicodedata.normalize("NFC", given[-4096:]))[-1]
-    name = "".join(c if c.isprintable() and c not in '<>:"|?*' else "_" for c in last).strip(" .")
-    stem, dot, suffix = name.rpartition(".")
-    if not dot or len(suffix) > 16:
-        stem, dot, suffix = name, "", ""
-    room = _MAX_NAME_BYTES - len(suffix.encode()) - 1
-    return stem.encode()[:room].decode(errors="ignore") + dot + suffix or "file"

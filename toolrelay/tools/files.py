@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, Self
 from pydantic_core import core_schema
 
 from ..records import FileInfo
+from ..records.files import safe_name
 from ..store.media_types import (
     SHOWN_TO_MODELS,
     START_BYTES,
@@ -21,7 +22,6 @@ from ..store.media_types import (
     guess_media_type,
     known_by_bytes,
 )
-from ..store.names import safe_name
 from ..store.workspace import Workspace
 
 _COPY_BYTES = 2**20

@@ -13,8 +13,9 @@ from toolrelay.errors import ToolrelayError
 from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.records import FileInfo, RunStatus
+from toolrelay.records.files import safe_name
 from toolrelay.redis.errors import NotFound, Outdated, Unavailable
-from toolrelay.store.names import Owner, safe_name
+from toolrelay.store.names import Owner
 from toolrelay.store.values import GONE
 
 TEXT = "é\0" * 50_000

@@ -97,6 +97,8 @@ class Worker:
             leases=self._leases,
             timing=timing,
             scratch=companion.brief.scratch,
+            start=self._start_attempt,
+            batch_job=lambda job: self._pool.batch_job(job),
             on_lingering=self._on_lingering,
             on_hung=lambda tool: self._retire(f"a call of {tool} will not stop"),
         )
@@ -173,11 +175,12 @@ class Worker:
             done()
 
         self._slots_held += 1
-        job = self._offer.mcp.beside(job) if self._offer.mcp else job
-        attempt = AttemptRunner(call_id, inline, job, self._worker_state, free_slot)
-        self._attempts[attempt] = asyncio.create_task(
-            self._attempt(call_id, attempt, job, free_slot)
-        )
+        own = self._offer.mcp.beside(job) if self._offer.mcp else job
+        attempt = AttemptRunner(call_id, inline, own, self._worker_state, free_slot, job)
+        self._start_attempt(call_id, attempt)
+
+    def _start_attempt(self, call_id: str, attempt: AttemptRunner) -> None:
+        self._attempts[attempt] = asyncio.create_task(self._attempt(call_id, attempt))
 
     def on_capacity(self) -> None:
         self._report_slots()
@@ -267,9 +270,7 @@ class Worker:
         else:
             mark_listed(self._health_file, self._timing.lease)
 
-    async def _attempt(
-        self, call_id: str, attempt: AttemptRunner, job: Job, free_slot: Callable[[], None]
-    ) -> None:
+    async def _attempt(self, call_id: str, attempt: AttemptRunner) -> None:
         try:
             await attempt.run()
         except Outdated as error:  # The sweep sends the call again, for a newer worker.
@@ -277,16 +278,16 @@ class Worker:
         except Exception:  # The sweep recovers the call, as if this worker had died.
             log.exception("worker.attempt_failed", call_id=call_id)
             if attempt.has_slot:
-                job.kill()
+                attempt.kill()
         del self._attempts[attempt]
         self._busy_at = time.monotonic()
         self._changed.set()
         if attempt.has_slot:
-            free_slot()
+            attempt.free_slot()
 
     def _on_lingering(self) -> None:
         self._changed.set()
-        self._stuck = sum(attempt.lingering for attempt in self._attempts)
+        self._stuck = len({each.batch or each for each in self._attempts if each.lingering})
         self._report_slots()
         if self._stuck >= self._pool.concurrency:
             self.drain("every slot is held by a tool that will not stop", 1)

@@ -21,6 +21,7 @@ from ..store.files import Files
 from ..store.names import FILE_ID, MAX_FILES, Owner
 from ..store.values import Values, is_marked
 from ..store.workspace import Workspace
+from . import batches
 from .codec import encode_outcome, encode_session
 from .outcomes import OnWait, Outcomes
 from .work import (
@@ -83,6 +84,7 @@ class Attempts:
         self._files = files
         self._outcomes = Outcomes(scripts, values, files)
         self._terms: dict[str, tuple[Policy, dict[str, object]]] = {}
+        self.gather = partial(batches.gather, scripts)
         self._outlast_redis = partial(scripts.retry_until_available, unless=StorageUnavailable)
 
     async def read(
@@ -209,6 +211,7 @@ class Attempts:
             waits=self._scripts.wanted_replicas or None,
             token=claim.token,
             worker=claim.worker,
+            batch=claim.batch,
             **self._terms_of(policy),
             **_keys(claim.keys),
             refusal=claim.refusal and encode_outcome(claim.refusal),

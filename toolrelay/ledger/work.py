@@ -110,6 +110,8 @@ class Claim:
     max_result_chars: int = 20_000
     """This and the next are for the result of a deferred call, which no worker will see."""
     note: str = ""
+    batch: str | None = None
+    """The token of the batch that it is to run in."""
 
 
 class SessionGrant(NamedTuple):

@@ -14,6 +14,11 @@ class BreakerPolicy(BaseModel):
     cooldown: float
 
 
+class BatchPolicy(BaseModel):
+    max_size: int
+    max_wait: float
+
+
 class SessionPolicy(BaseModel):
     name: str
     idle: float
@@ -45,6 +50,7 @@ class Policy(BaseModel):
     deferred: float | None = Field(default=None, description="How long its job may take.")
     agent: bool = Field(default=False, description="Each call is a run of its own.")
     session: SessionPolicy | None = None
+    batch: BatchPolicy | None = None
 
 
 def read_rate(rate_limit: str) -> tuple[int, float]:

@@ -23,6 +23,7 @@ from ..store.workspace import Workspace
 from ..tools import File, Tool, ToolContext
 from ..tools.context import to_redact
 from ..tools.execution import steps
+from ..tools.execution.batches import invoke_batch, share_out
 from ..tools.execution.outcomes import timed_out
 from ..tools.files import Exchange
 
@@ -167,10 +168,14 @@ async def _attempt(
 ) -> Outcome:
     private = to_redact(context.values, context.secrets)
     invoke = partial(steps.invoke, tool, arguments, context)
+    if tool.spec.batch:
+        invoke = partial(invoke_batch, tool, [(arguments, context)])
     try:
         value = invoke() if steps.is_async(tool) else (await in_thread(invoke)).result()
         if inspect.isawaitable(value):
             value = await value
+        if tool.spec.batch and isinstance(value := share_out(value, 1)[0], BaseException):
+            raise value
     except BaseException as error:
         return steps.from_exception(tool, error, context=private)
     limit = exchange.workspace.max_file_bytes

@@ -23,6 +23,8 @@ class Private(TypedDict, total=False):
 
     values: Mapping[str, Any]
     secrets: Mapping[str, str]
+    hidden: Secrets
+    """The secrets again, where many calls share them and so need not each spell them out."""
 
 
 def to_redact(values: Mapping[str, Any], secrets: Mapping[str, str]) -> Private:
@@ -30,7 +32,7 @@ def to_redact(values: Mapping[str, Any], secrets: Mapping[str, str]) -> Private:
 
 
 def secrets_of(private: Private) -> Secrets:
-    return Secrets(private.get("secrets", {}).values())
+    return private.get("hidden") or Secrets(private.get("secrets", {}).values())
 
 
 class ToolContext:

@@ -15,6 +15,7 @@ from ..schemas.rewriting import UnusableSchema, argument_names, conditional
 from .celery_tasks import limits_of_task
 from .options import Behaviour, Options, check_name, check_options
 from .parameters.annotated import AnnotatedParameters
+from .parameters.batched import BatchedSignature
 from .parameters.docstrings import read_docstring
 from .parameters.given import SchemaParameters
 from .parameters.signature import Signature, innermost
@@ -46,6 +47,7 @@ class Tool(Generic[P, R]):
         self._behaviour = behaviour
         self._context_names = signature.context_names
         self._bound = signature.bound
+        self._defaults = signature.defaults
         self._needs_instance = signature.is_method
         self._is_async = _is_async(function)
 
@@ -130,6 +132,7 @@ def tool(
         max_concurrency_per_customer: The same for each customer, beside the fleet's limit.
         rate_limit_per_customer: Likewise.
         breaker: A `Breaker`.
+        batch: A `Batch`: the function gets many calls at once, with a list for each parameter.
         render: Turns the result into the text for the model.
         max_result_chars: Where that text is cut (20,000).
 
@@ -168,7 +171,7 @@ def _define(
             "the model needs to know what it does. Write a docstring, or pass description=."
         )
 
-    signature = Signature(function, scope)
+    signature = (BatchedSignature if options.get("batch") else Signature)(function, scope)
     parameters = (
         AnnotatedParameters(signature, described.parameters)
         if schema is None

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 from ..errors import ToolDefinitionError
 from ..records import BreakerPolicy, Policy
 from ..spelling import nearest
+from .batches import Batch, batch_policy
 from .context import ToolContext
 from .option_types import (
     DAY,
@@ -112,6 +113,7 @@ class Options(TypedDict, total=False):
     max_concurrency_per_customer: Count | None
     rate_limit_per_customer: Rate | None
     breaker: Breaker | None
+    batch: Batch | None
     render: Callable[[Any], str] | None
     max_result_chars: Count
 
@@ -189,6 +191,8 @@ def _policy(options: Options, *, dedupe: bool, approval: Approval | None) -> Pol
         if not isinstance(breaker, Breaker):
             raise wrong("breaker", "Breaker(failure_rate=, min_calls=, cooldown=)", breaker)
         given["breaker"] = BreakerPolicy(**vars(breaker))
+    if "batch" in given:
+        given["batch"] = batch_policy(options)
     if approval:
         given.update(approval=True, approval_timeout=approval.timeout)
     return Policy(dedupe=dedupe, **given)

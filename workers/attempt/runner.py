@@ -18,6 +18,7 @@ from ..leases.table import Stage
 from ..pools.interface import Halt, Job, Prepared
 from ..pools.job import log_fields
 from . import files
+from .batch import Batch
 from .edits import edit_note, with_edit_noted
 from .inbox import Inbox
 from .logs import log_state, log_unclaimed
@@ -52,12 +53,15 @@ class AttemptRunner:
         job: Job,
         worker: WorkerState,
         free_slot: Callable[[], None],
+        pools_job: Job,
     ) -> None:
         self.lingering = False
         """The ledger has heard all that it must, but the user's code runs on."""
         self.has_slot = True
         """False once its job has been given to other calls, while its result waits."""
-        self._free_slot = free_slot
+        self.batch: Batch | None = None
+        self.free_slot = free_slot
+        self._pools_job = pools_job
         self._call_id = call_id
         self._inline = inline
         self._job = job
@@ -88,6 +92,9 @@ class AttemptRunner:
     def stop(self, reason: Stop) -> None:
         self._inbox.stop(reason)
 
+    def kill(self) -> None:
+        self._job.kill()
+
     async def _read(self) -> Trigger:
         worker = self._worker
         if worker.draining:
@@ -102,7 +109,29 @@ class AttemptRunner:
         if spec is None:
             return Trigger.BETTER_ELSEWHERE
         self._policy = stricter(spec, call.other_policy)
+        return Trigger.LEADS_A_BATCH if spec.batch and not self.batch else Trigger.READY
+
+    async def _gather(self) -> Trigger:
+        worker, job = self._worker, self._pools_job
+        assert self._policy.batch is not None
+        others = await self._ledger.gather(
+            self._call_id,
+            self._policy.batch,
+            token=self._token,
+            worker=worker.worker,
+            is_leaving=lambda: worker.draining,
+        )
+        batch = Batch(self._token, worker.batch_job(job), self.free_slot)
+        self._join(batch)
+        for call_id in others:
+            other = AttemptRunner(call_id, None, job, worker, self.free_slot, job)
+            other._join(batch)
+            worker.start(call_id, other)
         return Trigger.READY
+
+    def _join(self, batch: Batch) -> None:
+        self.batch, self._job = batch, batch.add(self._call_id, self._inbox)
+        self.free_slot = partial(batch.leave, self._call_id)
 
     async def _prepare(self) -> Trigger:
         worker, inbox = self._worker, self._inbox
@@ -147,6 +176,8 @@ class AttemptRunner:
     async def _claim(self) -> Trigger:
         prepared = self._inbox.received
         assert isinstance(prepared, Prepared)
+        if self.batch and not await self.batch.wait_to_claim(self._call_id):
+            return Trigger.BETTER_ELSEWHERE
         self._prepared, self._inbox.received, self._stopped_for = prepared, None, None
         wanted = () if prepared.preview or prepared.refusal else prepared.files
         if wanted and await self._ledger.park_if_files_are_away(self._call_id, wanted[0]):
@@ -311,7 +342,7 @@ class AttemptRunner:
         """The outcome has to wait for the store, and needs only its lease for that."""
         if self.has_slot and self._worker.waiting_results.admit(self._token, outcome):
             self.has_slot = False
-            self._free_slot()
+            self.free_slot()
             await self._ledger.free_slot(self._call_id, self._token, outcome)
 
     def _note_duration(self) -> None:
@@ -332,11 +363,13 @@ class AttemptRunner:
             validated_arguments=prepared.bound,
             max_result_chars=prepared.max_result_chars,
             note=edit_note(prepared.edit, self._policy),
+            batch=self.batch.token if self.batch else None,
         )
 
 
 ACTIONS: dict[State, Callable[[AttemptRunner], Awaitable[Trigger]]] = {
     State.READING: AttemptRunner._read,
+    State.GATHERING: AttemptRunner._gather,
     State.PREPARING: AttemptRunner._prepare,
     State.STOPPING_HOOKS: AttemptRunner._stop_hooks,
     State.PUTTING_BACK: AttemptRunner._put_back,

@@ -12,6 +12,8 @@ from enum import StrEnum, auto
 class State(StrEnum):
     READING = auto()
     """Read the call that the message names."""
+    GATHERING = auto()
+    """Wait for the calls that join this one in a batch, and start their attempts."""
     PREPARING = auto()
     """Run the hooks."""
     STOPPING_HOOKS = auto()
@@ -52,6 +54,7 @@ class State(StrEnum):
 class Trigger(StrEnum):
     # From the ledger.
     READY = auto()
+    LEADS_A_BATCH = auto()
     GRANTED = auto()
     NOTHING_TO_RUN = auto()
     """The message was stale, or the claim was not granted."""
@@ -73,7 +76,7 @@ class Trigger(StrEnum):
     REVOKED = auto()
     SHUTDOWN = auto()
     BETTER_ELSEWHERE = auto()
-    """This worker is draining, lacks the tool, or could not run the hooks."""
+    """This worker is draining, lacks the tool, or could not run the hooks in time."""
 
 
 TRANSITIONS: dict[State, dict[Trigger, State]] = {
@@ -81,6 +84,10 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
         Trigger.READY: State.PREPARING,
         Trigger.NOTHING_TO_RUN: State.DONE,
         Trigger.BETTER_ELSEWHERE: State.PUTTING_BACK,
+        Trigger.LEADS_A_BATCH: State.GATHERING,
+    },
+    State.GATHERING: {
+        Trigger.READY: State.PREPARING,
     },
     State.PREPARING: {
         Trigger.PREPARED: State.CLAIMING,
@@ -110,6 +117,7 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     },
     State.CLAIMING: {
         Trigger.GRANTED: State.RUNNING,
+        Trigger.BETTER_ELSEWHERE: State.PUTTING_BACK,
         Trigger.NOTHING_TO_RUN: State.DONE,
     },
     State.RUNNING: {

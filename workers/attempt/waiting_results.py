@@ -6,8 +6,7 @@ so the worker stops making results that it has nowhere to put.
 
 from toolrelay.records.outcome import Outcome
 
-from ..leases.table import MAX_WAITING_RESULTS
-
+MAX_WAITING_RESULTS = 1000
 _MAX_CHARS = 128 * 2**20
 _MAX_FILE_BYTES = 2**30
 

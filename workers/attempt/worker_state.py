@@ -5,14 +5,19 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from toolrelay.ledger.attempts import Attempts
 from toolrelay.records import ToolSpec
 
 from ..leases.keeper import Leases
+from ..pools.interface import BatchJob, Job
 from ..timing import Timing
 from .inbox import YoungWaits
 from .waiting_results import WaitingResults
+
+if TYPE_CHECKING:
+    from .runner import AttemptRunner
 
 
 def _tokens() -> Iterator[str]:
@@ -35,6 +40,9 @@ class WorkerState:
     """An attempt has begun or ceased to linger."""
     on_hung: Callable[[str], None]
     """The named tool has lingered for `timing.give_up` seconds."""
+    start: Callable[[str, "AttemptRunner"], None]
+    """Run one more attempt, in a slot that is already held."""
+    batch_job: Callable[[Job], BatchJob]
     waiting_results: WaitingResults = field(default_factory=WaitingResults)
     young_waits: YoungWaits = field(default_factory=YoungWaits)
     tokens: Iterator[str] = field(default_factory=_tokens)

@@ -27,7 +27,7 @@ from toolrelay.telemetry.logs import configure_logging
 from .. import framing, processes
 from ..timing import Timing
 from .renewal import renew_all
-from .table import MAX_WAITING_RESULTS, LeaseTable
+from .table import LeaseTable
 
 log = structlog.get_logger()
 
@@ -66,8 +66,7 @@ class Companion:
 
         A fork is ready at once, and shares most of its memory with the worker.
         """
-        # Celery may hand out a slot again just before its last attempt has gone.
-        table = LeaseTable.create(rows=2 * slots + 32 + MAX_WAITING_RESULTS)
+        table = LeaseTable.create(rows=slots)
         scratch = f"{tempfile.gettempdir()}/toolrelay-files-{secrets.token_hex(8)}"
         return cls(Brief(settings, worker, os.getpid(), scratch), table, _fork)
 

@@ -21,9 +21,6 @@ Gauge = Literal["worker_seen", "renewed_at", "listed", "capacity", "stuck"]
 - `stuck`: how many of its slots are held by code that would not stop.
 """
 
-MAX_WAITING_RESULTS = 1000
-"""How many leases a worker may hold beyond its slots, for results that wait for the store."""
-
 _GAUGE = struct.Struct("d")
 _GAUGE_OFFSETS = {name: i * _GAUGE.size for i, name in enumerate(get_args(Gauge))}
 _HEADER_BYTES = len(_GAUGE_OFFSETS) * _GAUGE.size
@@ -75,6 +72,8 @@ class LeaseTable:
         """Fill a free row, and give its place."""
         if len(encoded := call_id.encode()) > _MAX_ID_BYTES:
             raise ValueError(f"A call's id must fit in {_MAX_ID_BYTES} bytes.")
+        if not self._free:
+            self._grow()
         place = self._free.pop()
         _ROW.pack_into(self._memory, place, Stage.FREE, 0, token.encode(), encoded)
         self._memory[place] = Stage.CLAIMING
@@ -91,6 +90,8 @@ class LeaseTable:
         self._free.append(place)
 
     def rows(self) -> list[Row]:
+        if os.fstat(self.descriptor).st_size > len(self._memory):
+            self._memory = mmap.mmap(self.descriptor, 0)
         found = []
         for place in range(_HEADER_BYTES, len(self._memory), _ROW.size):
             while self._memory[place] != Stage.FREE:
@@ -100,3 +101,10 @@ class LeaseTable:
                     found.append(Row(Stage(row[0]), row[1], row[2].decode(), row[3].decode()))
                     break
         return found
+
+    def _grow(self) -> None:
+        """Batches and waiting results have more leases than slots. `rows` finds the new ones."""
+        end = len(self._memory)
+        os.ftruncate(self.descriptor, 2 * end - _HEADER_BYTES)
+        self._memory = mmap.mmap(self.descriptor, 0)
+        self._free = list(reversed(range(end, len(self._memory), _ROW.size)))

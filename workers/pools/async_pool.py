@@ -11,8 +11,9 @@ from toolrelay.ledger.work import InlineAssignment
 from toolrelay.tools.loading import Toolbox
 
 from ..celery.in_process import InProcess
-from .interface import Owner
+from .interface import BatchJob, Job, Owner
 from .job import LocalJob
+from .local_batch import LocalBatch
 from .runtime import Runtime
 
 log = structlog.get_logger()
@@ -48,6 +49,9 @@ class AsyncPool:
     async def stop(self, timeout: float) -> None:
         if self.capacity:  # Or else the lifespans were never entered, or their loop is blocked.
             await asyncio.wait([asyncio.wrap_future(self._runtime.stop())], timeout=timeout)
+
+    def batch_job(self, job: Job) -> BatchJob:
+        return LocalBatch(self._runtime)
 
     def _take(
         self, call_id: str, inline: InlineAssignment | None, done: Callable[[], None]

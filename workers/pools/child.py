@@ -21,7 +21,8 @@ from .. import framing
 from .inherited import leave_inherited_state
 from .interface import Answer, ChildLimits, Prepared
 from .job import LocalJob
-from .link import CallReceived, Notice, Order, Prepare, Started
+from .link import CallReceived, InBatch, InvokeBatch, Notice, Order, Prepare, Started
+from .local_batch import LocalBatch
 from .runtime import Runtime
 
 _PROGRESS_SECONDS = 0.1
@@ -77,24 +78,37 @@ class Child:
         with self._sending, suppress(OSError):  # The parent is gone, which `_obey` deals with.
             self._parent.sendall(encoded)
 
+    def _send_in_batch(self, call_id: str, message: object) -> None:
+        self.send(InBatch(call_id, message))
+
     def _obey(self) -> NoReturn:
         try:
             stream = open(self._parent.fileno(), "rb", closefd=False)  # noqa: SIM115
+            batch = LocalBatch(self._runtime)
             while (message := framing.read(stream)) is not Order.EXIT:
                 match message:
                     case Prepare(assignment, policy):
                         job = self._new_job()
-                        job.prepare(assignment, policy, _Relay(self))
+                        job.prepare(assignment, policy, _Relay(self.send))
                     case Grant():
                         self._calls += 1
                         job.invoke(message)
                     case Order.INTERRUPT:
                         job.interrupt()
+                    case InBatch(call_id, Prepare(assignment, policy)):
+                        relay = _Relay(partial(self._send_in_batch, call_id))
+                        batch.prepare(assignment, policy, relay)
+                    case InvokeBatch(grants):
+                        self._calls += 1
+                        batch.invoke(grants)
+                    case InBatch(call_id, Order.INTERRUPT):
+                        batch.interrupt(call_id)
                     case Order.DONE if self._is_spent():
                         # Celery takes this child for busy until it dies, and sends it no call.
                         self.send(Notice.RETIRING)
                         break
                     case Order.DONE:
+                        batch = LocalBatch(self._runtime)
                         self._done.set()
             self._runtime.stop().result()
             flush_spans()
@@ -118,8 +132,8 @@ def _peak_memory_kib() -> int:
 class _Relay:
     """Passes on one job's answers, and its progress at a bounded rate."""
 
-    def __init__(self, child: Child) -> None:
-        self._child = child
+    def __init__(self, send: Callable[[object], None]) -> None:
+        self._send = send
         self._lock = threading.Lock()
         self._latest: Progress | None = None
         self._sent: Progress | None = None
@@ -131,10 +145,10 @@ class _Relay:
             self._send_progress()
             # A thread that the tool left behind must not report into the child's next call.
             self._over = not isinstance(answer, Prepared)
-            self._child.send(answer)
+            self._send(answer)
 
     def returned(self) -> None:
-        self._child.send(Notice.RETURNED)
+        self._send(Notice.RETURNED)
 
     def progress(self, progress: Progress) -> None:
         self._latest = progress
@@ -155,5 +169,5 @@ class _Relay:
         if latest is self._sent or self._over:
             return False
         self._sent = latest
-        self._child.send(latest)
+        self._send(latest)
         return True

@@ -1,6 +1,6 @@
 """What the two pools have in common, as the control loop sees them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
@@ -74,6 +74,18 @@ class Job(Protocol):
         """Stop it by force. False where that cannot be done."""
 
 
+class BatchJob(Protocol):
+    """Like `Job`, for the calls of a batch. Each is prepared, and they are invoked together."""
+
+    def prepare(self, assignment: Assignment, policy: Policy, listener: Listener) -> None: ...
+
+    def invoke(self, grants: Mapping[str, Grant]) -> None: ...
+
+    def interrupt(self, call_id: str) -> None: ...
+
+    def kill(self) -> bool: ...
+
+
 class Owner(Protocol):
     """The worker, as a pool sees it. To be called on the control loop."""
 
@@ -102,6 +114,9 @@ class Pool(Protocol):
     @property
     def capacity(self) -> int:
         """The slots that are in working order, busy or not."""
+
+    def batch_job(self, job: Job) -> BatchJob:
+        """Use the slot of one of this pool's jobs for a batch."""
 
     async def start(self) -> None:
         """Returns when calls can be run. Raises `ToolrelayError` if a `lifespan` does."""

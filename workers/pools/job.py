@@ -25,7 +25,7 @@ from toolrelay.tools.files import Exchange
 from .binding import bind, restore
 from .interface import Answer, Halt, Listener, Prepared
 from .leftovers import Leftovers
-from .runtime import Runtime
+from .runtime import Runtime, Work
 from .spans import close_tool_span, open_tool_span
 
 Later = Coroutine[Any, Any, Answer]
@@ -129,17 +129,19 @@ class LocalJob:
         return replace(prepared, preview=verdict, bound=bound)
 
     def _call(self) -> Answer | Later:
+        value = steps.invoke(self._tool, self._arguments, self._begin_attempt())
+        return self._await_result(value) if inspect.isawaitable(value) else self._result(value)
+
+    def _begin_attempt(self) -> ToolContext:
         self._invoked = True
         self._span = open_tool_span(self._assignment, self._grant)
-        context = self._context(
+        return self._context(
             attempt=self._grant.attempt,
             idempotency_key=self._grant.idempotency_key,
             completion_token=self._grant.completion_token,
             completion_url=self._grant.completion_url,
             on_progress=self._report,
         )
-        value = steps.invoke(self._tool, self._arguments, context)
-        return self._await_result(value) if inspect.isawaitable(value) else self._result(value)
 
     async def _await_result(self, awaitable: Any) -> Answer:
         answer = self._result(await awaitable)
@@ -147,7 +149,7 @@ class LocalJob:
 
     def _note_return(self) -> None:
         """Before the outcome is built, which can take long and is not the tool's time."""
-        if self._invoked and not self._interrupted:
+        if self._invoked and not (self._interrupted or self._returned):
             self._returned = True
             self._listener.returned()
 
@@ -190,7 +192,10 @@ class LocalJob:
         if steps.is_async(self._tool):
             self._runtime.loop.call_soon_threadsafe(self._run, step, gate, context=variables)
         else:
-            self._runtime.in_thread(partial(variables.run, self._run, step, gate))
+            self._start_thread(partial(variables.run, self._run, step, gate))
+
+    def _start_thread(self, work: Work) -> None:
+        self._runtime.in_thread(work)
 
     def _run(self, step: Step, gate: threading.Lock) -> None:
         if not gate.acquire(blocking=False):

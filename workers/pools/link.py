@@ -4,11 +4,14 @@ Celery's pipes will not do: nothing reads them while Celery reconnects, and they
 each way.
 """
 
+from collections.abc import Mapping
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from toolrelay.ledger.work import Assignment
-from toolrelay.records import Policy
+from toolrelay.ledger.work import Assignment, Grant
+from toolrelay.records import Policy, Progress
+
+from .interface import Listener
 
 
 class Started(NamedTuple):
@@ -31,6 +34,19 @@ class Prepare(NamedTuple):
     policy: Policy
 
 
+class InBatch(NamedTuple):
+    """From either: a message about one call of the child's batch."""
+
+    call_id: str
+    message: object
+
+
+class InvokeBatch(NamedTuple):
+    """From the parent."""
+
+    grants: Mapping[str, Grant]
+
+
 class Notice(Enum):
     """From a child."""
 
@@ -46,3 +62,15 @@ class Order(Enum):
     INTERRUPT = auto()
     DONE = auto()
     EXIT = auto()
+
+
+def tell(listener: Listener, message: Any) -> bool:
+    """Pass on what a child has said about a call. True if that was an answer."""
+    if isinstance(message, Progress):
+        listener.progress(message)
+    elif message is Notice.RETURNED:
+        listener.returned()
+    else:
+        listener.answer(message)
+        return True
+    return False

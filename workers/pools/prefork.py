@@ -14,15 +14,16 @@ import structlog
 
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger.work import Assignment, Grant
-from toolrelay.records import Policy, Progress
+from toolrelay.records import Policy
 from toolrelay.tools.loading import Toolbox
 
 from .. import framing
 from ..celery.forking import ChildProcess, Fork, Forking, OnCall
 from ..timing import LIFESPAN_EXIT_SECONDS
 from .child import become_child
-from .interface import ChildLimits, Halt, Listener, Owner
-from .link import CallReceived, Notice, Order, Prepare, Started
+from .forked_batch import ForkedBatch
+from .interface import BatchJob, ChildLimits, Halt, Job, Listener, Owner
+from .link import CallReceived, InBatch, Notice, Order, Prepare, Started, tell
 from .runtime import Runtime
 
 log = structlog.get_logger()
@@ -79,6 +80,10 @@ class PreforkPool:
 
     async def start(self) -> None:
         await self._started
+
+    def batch_job(self, job: Job) -> BatchJob:
+        assert isinstance(job, ChildLink)
+        return job.start_batch()
 
     async def stop(self, timeout: float) -> None:
         self._stopping = True
@@ -168,6 +173,7 @@ class ChildLink:
         self._process = process
         self._dead = False
         self._listener: Listener
+        self._batch = ForkedBatch(self, dead=False)
         self.answered = asyncio.Event()
         """Clear while it owes an answer."""
         self.answered.set()
@@ -198,13 +204,14 @@ class ChildLink:
             self.writer.write(framing.encode(message))
 
     def hear(self, message: Any) -> None:
-        if isinstance(message, Progress):
-            self._listener.progress(message)
-        elif message is Notice.RETURNED:
-            self._listener.returned()
-        else:
+        if isinstance(message, InBatch):
+            self._batch.hear(message)
+        elif tell(self._listener, message):
             self.answered.set()
-            self._listener.answer(message)
+
+    def start_batch(self) -> BatchJob:
+        self._batch = ForkedBatch(self, dead=self._dead)
+        return self._batch
 
     def bury(self) -> None:
         self._kill_group()  # What it started must not overlap a retry.
@@ -213,6 +220,7 @@ class ChildLink:
             self.writer.close()
         if not self.answered.is_set():
             self.hear(Halt.PROCESS_DIED)
+        self._batch.bury()
 
     def _kill_group(self) -> None:
         for kill in (os.killpg, os.kill):  # A child that is just starting has no group yet.

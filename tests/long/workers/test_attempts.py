@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import kombu.pools
 import psutil
 import pytest
 import redis
@@ -148,6 +149,7 @@ def test_a_full_worker_answers_pings_takes_no_more_and_repeats_nothing(bench, st
 
 
 def test_celery_lists_and_counts_the_calls_under_way(bench, stack, worker):
+    kombu.pools.reset()  # Other tests cut the connections that it keeps.
     name = f"celery@{worker.name}"
     control = create_app(Settings(redis_url=SecretStr(stack.redis_url))).control
     inspect = control.inspect([name], timeout=30)

@@ -27,10 +27,15 @@ class Signature:
         # A top-level function sees only its module, whatever its caller's variables are named.
         self._scope = dict(scope) if "." in getattr(written, "__qualname__", "") else {}
         parameters = parameters[self.is_method :]
-        self.context_names = [item.name for item in parameters if self._takes_context(item)]
         self.bound = _bound_keywords(function)
         """The keywords that `functools.partial` has fixed. They stay among the `parameters`."""
+        self.context_names = [item.name for item in parameters if self._takes_context(item)]
         self.parameters = [item for item in parameters if item.name not in self.context_names]
+        self.defaults = {
+            item.name: item.default
+            for item in self.parameters
+            if item.default is not item.empty and item.name not in self.bound
+        }
         for item in parameters:
             if item.kind is item.POSITIONAL_ONLY:
                 raise ToolDefinitionError(
@@ -50,11 +55,17 @@ class Signature:
 
     def _takes_context(self, parameter: inspect.Parameter) -> bool:
         try:
-            return _is_context(self.annotation(parameter))
+            annotation = self.annotation(parameter)
         except ToolDefinitionError:
             if "ToolContext" in str(parameter.annotation):
                 raise
             return False  # Matters only if the schema is to be made from it.
+        if get_origin(annotation) is list and get_args(annotation) == (ToolContext,):
+            raise ToolDefinitionError(
+                f"only a tool with batch= gets a list of contexts. Add that, or write "
+                f"`{parameter.name}: ToolContext`."
+            )
+        return _is_context(annotation)
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:

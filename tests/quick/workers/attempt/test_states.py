@@ -20,6 +20,10 @@ STORIES = {
         "ready shutdown better_elsewhere reported",
         "preparing stopping_hooks putting_back",
     ),
+    "a call whose batch starts without it": (
+        "leads_a_batch ready prepared better_elsewhere reported",
+        "gathering preparing claiming putting_back",
+    ),
     "a call that a limit holds": ("ready prepared nothing_to_run", "preparing claiming"),
 }
 STORIES_OF_A_RUNNING_TOOL = {

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,6 +11,23 @@ from .settings import ModelApi, Settings
 
 OPENAI_URL = "https://api.openai.com/v1"
 ANTHROPIC_URL = "https://api.anthropic.com"
+# OpenTelemetry's name for each provider, by the end of its hosts.
+_PROVIDERS = {
+    "openai.com": "openai",
+    "openai.azure.com": "azure.ai.openai",
+    "cognitiveservices.azure.com": "azure.ai.openai",
+    "ai.azure.com": "azure.ai.inference",
+    "anthropic.com": "anthropic",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+    "googleapis.com": "gcp.vertex_ai",
+    "cohere.ai": "cohere",
+    "cohere.com": "cohere",
+    "deepseek.com": "deepseek",
+    "groq.com": "groq",
+    "mistral.ai": "mistral_ai",
+    "perplexity.ai": "perplexity",
+    "x.ai": "x_ai",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +45,19 @@ class Server:
         url = urlsplit(self.url.strip())
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
 
+    @property
+    def provider(self) -> str | None:
+        """None for a host that is not a known provider's, such as your own."""
+        return _provider_at(self.url)
+
+
+@lru_cache(maxsize=256)
+def _provider_at(url: str) -> str | None:
+    host = f".{urlsplit(url.strip()).hostname}"
+    if host.startswith(".bedrock"):
+        return "aws.bedrock"
+    return next((name for end, name in _PROVIDERS.items() if host.endswith(f".{end}")), None)
+
 
 @dataclass(frozen=True, slots=True)
 class Price:
@@ -36,8 +67,13 @@ class Price:
     cached_input: Decimal
     cache_write: Decimal
     output: Decimal
+    above: int = 0
+    """These prices are for a request whose prompt has more tokens than this."""
+    long_prompt: "Price | None" = None
 
     def cost(self, usage: Usage) -> Decimal:
+        if self.long_prompt and usage.prompt_tokens > self.long_prompt.above:
+            return self.long_prompt.cost(usage)
         uncached = max(usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
         # Some servers count reasoning only in the total, and charge for it as output.
         written = max(usage.completion_tokens, usage.total_tokens - usage.prompt_tokens)
@@ -68,6 +104,11 @@ class ModelConfig:
     rate_limit: str | None = None
     price: Price | None = None
     images: bool = True
+
+    @property
+    def provider(self) -> str:
+        """An unknown server goes by the name of the provider whose API it imitates."""
+        return self.server.provider or ("anthropic" if self.api == "anthropic" else "openai")
 
 
 def default_server(settings: Settings, api: ModelApi) -> Server:

@@ -18,6 +18,7 @@ from .toml_files import quote_name, read_section, validate_table
 
 _FORM = "give each model a table such as [models.smart]"
 _MAX_NAME_CHARS = 256
+_CACHE_WRITE_FACTOR = Decimal("1.25")  # What both OpenAI and Anthropic charge.
 _SET_BY_RUNS = ("model", "messages", "input", "tools", "tool_choice", "stream", "n")
 # Some keys would pass for a variable's name, and must not be quoted.
 _PLAINLY_A_NAME = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,15})+")
@@ -30,11 +31,19 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class _Price(_Table):
+class _Rates(_Table):
     input: _Amount
     output: _Amount
     cached_input: _Amount | None = None
     cache_write: _Amount | None = None
+
+
+class _LongPrompt(_Rates):
+    above: int = Field(ge=1)
+
+
+class _Price(_Rates):
+    long_prompt: _LongPrompt | None = None
 
 
 class _Entry(_Table):
@@ -63,11 +72,17 @@ class _Entry(_Table):
     price: _Price | None = Field(
         default=None,
         description="a table of prices per million tokens: `input` and `output`, and optionally "
-        "`cached_input` and `cache_write`, each a number of 0 or more",
+        "`cached_input` and `cache_write`, each a number of 0 or more. A `long_prompt` table has "
+        "the same, and `above`, the number of tokens above which they apply",
     )
     images: bool = Field(default=True, description="true or false, without quotes")
 
-    @field_validator("api", "model", "base_url", "api_key_env", "rate_limit", mode="before")
+    @field_validator("api", "rate_limit", mode="before")
+    @classmethod
+    def _fold(cls, value: object) -> object:
+        return "".join(value.lower().split()) if isinstance(value, str) else value
+
+    @field_validator("model", "base_url", "api_key_env", mode="before")
     @classmethod
     def _trim(cls, value: object) -> object:
         return value.strip() if isinstance(value, str) else value
@@ -163,9 +178,13 @@ def _config(name: str, entry: _Entry, server: Server, settings: Settings) -> Mod
     )
 
 
-def _price(given: _Price) -> Price:
-    unless_given = {"cached_input": given.input, "cache_write": given.input}
-    return Price(**unless_given | given.model_dump(exclude_none=True))
+def _price(given: _Rates) -> Price:
+    unless_given: dict[str, Any]
+    unless_given = {"cached_input": given.input, "cache_write": given.input * _CACHE_WRITE_FACTOR}
+    fields = unless_given | given.model_dump(exclude_none=True)
+    if isinstance(given, _Price) and given.long_prompt:
+        fields["long_prompt"] = _price(given.long_prompt)
+    return Price(**fields)
 
 
 def _check_undotted(name: str, table: dict[str, Any], where: str) -> None:

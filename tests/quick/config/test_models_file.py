@@ -45,8 +45,21 @@ def load(tmp_path, monkeypatch):
         "\ufeff" + FILE,
         FILE.strip(),
         FILE.replace('"responses"', '" responses" # new'),
+        FILE.replace('"responses"', '"Responses"'),
+        FILE.replace('"responses"', '"RESPONSES"'),
+        FILE.replace('"500/m"', '"500 / m"'),
+        FILE.replace('"500/m"', '"500/M"'),
     ],
-    ids=["CRLF", "a byte order mark", "no last newline", "spaces and a comment"],
+    ids=[
+        "CRLF",
+        "BOM",
+        "no last newline",
+        "a comment",
+        "a capital",
+        "capitals",
+        "spaces",
+        "a unit",
+    ],
 )
 def test_it_reads_the_same_however_it_was_saved(load, content):
     assert load(content) == load(FILE)
@@ -89,6 +102,20 @@ def test_a_cost_is_exact(load):
         prompt_tokens=1000, cached_tokens=600, cache_write_tokens=100, completion_tokens=1
     )
     assert f"{load(FILE)['smart'].price.cost(usage):f}" == "0.000978"
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [
+        (Usage(prompt_tokens=1000, completion_tokens=10), "0.00208"),
+        (Usage(prompt_tokens=1001, completion_tokens=10), "0.004124"),
+        (Usage(prompt_tokens=2000, cached_tokens=1500), "0.0026"),
+        (Usage(prompt_tokens=2000, cache_write_tokens=2000), "0.01"),
+    ],
+)
+def test_a_long_prompt_has_its_own_prices_for_the_whole_request(load, usage, cost):
+    tier = ", long_prompt = { above = 1000, input = 4, cached_input = 0.4, output = 12 } }"
+    assert f"{load(FILE.replace(' }', tier))['smart'].price.cost(usage):f}" == cost
 
 
 def test_the_example_in_the_manual_is_a_models_file(load, monkeypatch):

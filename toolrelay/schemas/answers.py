@@ -1,6 +1,8 @@
 """A run's `output_schema`: checking the schema itself, and holding an answer against it."""
 
 import re
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ..text import shorten
@@ -11,6 +13,10 @@ from .rewriting import Schema, UnusableSchema, resolve, walk
 
 _MAX_PROBLEMS = 5
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_END_OF_THINKING = re.compile(
+    r"[<\[◁]/(?:\w+:)?(?:think|thinking|thought|reasoning)[>\]▷]", re.IGNORECASE
+)
+_MAX_THOUGHTS = 8
 
 
 def flaw_in_schema(schema: Schema) -> str | None:
@@ -43,18 +49,32 @@ def flaw_in_schema(schema: Schema) -> str | None:
 
 
 def read_answer(schema: Schema, text: str) -> tuple[str, list[str]]:
-    """The answer's JSON, without a code fence around it, and what is wrong with it."""
-    text = text.strip()
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1].strip()
+    """The answer's JSON, without reasoning before it or a code fence, and what is wrong with it."""
     try:
-        value = parse(text, depth=0)
+        text, value = _json_in(text)
     except ValueError as error:
         return text, [f"it is not one JSON value with nothing around it ({error})"]
     try:
         return text, _problems(schema, value, seconds_for(text))
     except (RecursionError, TooSlow):
         return text, ["it takes too long to check"]
+
+
+def _json_in(text: str) -> tuple[str, Any]:
+    """Only the closing tag marks reasoning: some servers put the opening one in the prompt."""
+    ends = [tag.end() for tag in islice(_END_OF_THINKING.finditer(text), _MAX_THOUGHTS)]
+    *earlier, last = (0, *ends)
+    for start in earlier:  # The tag may be inside one of the answer's strings.
+        with suppress(ValueError):
+            return _parsed(text[start:])
+    return _parsed(text[last:])
+
+
+def _parsed(text: str) -> tuple[str, Any]:
+    text = text.strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1].strip()
+    return text, parse(text, depth=0)
 
 
 def _problems(schema: Schema, value: Any, seconds: float) -> list[str]:

@@ -12,8 +12,12 @@ from ..jsontext import dumps
 from .rewriting import Schema, alternatives, any_of, conditional, map_children
 
 _NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "not", "enum", "const", "$ref")
-_PYTHON_ONLY = re.compile(r"\\.|\(\?P<", re.DOTALL)
-_ECMA = {r"\A": "^", r"\Z": "$", "(?P<": "(?<"}
+_ESCAPE = re.compile(r"\\.", re.DOTALL)
+_ANCHORS = {r"\A": "^", r"\Z": "$"}
+_CLASS = re.compile(r"\[\^?(\]?[^\]]*)\]")
+_SET_OPERATION = re.compile(r"[\[\]]|--|&&|\|\||~~")
+# A named or atomic group, a flag, a comment, a condition, or a possessive repeat.
+_EXTENSION = re.compile(r"\(\?(?![:=!]|<[=!])|[*+?}]\+")
 
 
 def portable(schema: Schema) -> Schema:
@@ -71,12 +75,33 @@ def _adapt(schema: Schema) -> Schema:
     if is_array and schema.get("items", True) is True:
         schema["items"] = {}
     if "pattern" in schema:
-        schema["pattern"] = _PYTHON_ONLY.sub(lambda it: _ECMA.get(it[0], it[0]), schema["pattern"])
+        schema["pattern"] = _ESCAPE.sub(lambda it: _ANCHORS.get(it[0], it[0]), schema["pattern"])
+        if not _is_portable(schema["pattern"]):
+            schema = describe(schema, ["pattern"])
+    if not all(map(_is_portable, schema.get("patternProperties", ()))):
+        # The last two would forbid the names that the patterns allow.
+        moved = ("patternProperties", "additionalProperties", "unevaluatedProperties")
+        schema = {**describe(schema, moved), "additionalProperties": True}
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         # Draft 4 has a flag here, where later drafts have the number.
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
             schema[exclusive] = schema.pop(bound)
     return schema
+
+
+def _is_portable(pattern: str) -> bool:
+    """OpenAI compiles a pattern as Python does, and other providers as JavaScript does."""
+    plain = _ESCAPE.sub("x", pattern)
+    if (
+        not {r"\N", r"\U", r"\a"}.isdisjoint(_ESCAPE.findall(pattern))
+        or any(map(_SET_OPERATION.search, _CLASS.findall(plain)))
+        or _EXTENSION.search(_CLASS.sub("x", plain))
+    ):
+        return False
+    try:
+        return bool(re.compile(pattern))
+    except (re.error, OverflowError):
+        return False
 
 
 def _tuple_as_list(schema: Schema) -> Schema:

@@ -16,7 +16,7 @@ EXPENSE = re.compile(r"Item: (.+)\s+Total: (\d+)\.(\d\d)")
 
 
 def script(request: ScriptedRequest) -> str | list[ToolCall]:
-    if request.turn == 0:
+    if not request.results:
         documents = FILE_ID.findall(request.question)
         return [ToolCall("render_pages", {"document": id}) for id in documents[:1]] or answer(
             request, "Send me a claim as a PDF."

@@ -46,7 +46,7 @@ async def run_engine(
             "signals": signals.listen,
             "runs": runner.take_runs,
             "leases": runner.renew_leases,
-            "sweep": partial(sweep_forever, settings, ledger, ready),
+            "sweep": partial(sweep_forever, settings, ledger, models, ready),
         }
         archiver = Archiver(ledger, ledger.archive)
         chores: dict[str, tuple[Chore, float]] = {

@@ -1,16 +1,17 @@
 """What the model is asked in a run's next turn. It depends only on what is stored with the run."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from toolrelay.jsontext import dumps
 from toolrelay.ledger.transcripts.messages import Transcript
 from toolrelay.records import Message, ToolSpec
 
 from ..providers import Prompt
+from ..providers.params import REASONING_PARAMS
 from .images import Parts
 
 # Said in words, since some servers stop calling tools when they are given a `response_format`.
-# The tools come last, or a small model fills in the schema at once with values that it invents.
 _ABOUT_THE_ANSWER = (
     "Your final answer must be JSON, with no other text, that fits this JSON Schema: {}\n"
     "Do not guess. First call any tools that you need, and answer only once you have their results."
@@ -26,12 +27,20 @@ def limit_reached(transcript: Transcript) -> str | None:
 
 
 def prompt_for(
-    transcript: Transcript, tools: Mapping[str, ToolSpec], images: Parts, *, max_calls: int
+    transcript: Transcript,
+    tools: Mapping[str, ToolSpec],
+    images: Parts,
+    *,
+    max_calls: int,
+    conversation: tuple[str, str],
+    defaults: Mapping[str, Any],
 ) -> Prompt:
+    """`conversation` is its tenant and its id, and `defaults` are the model's parameters."""
     plan, history = transcript.plan, transcript.history()
     assert plan.model is not None
     schema = plan.output_schema
-    said = [plan.instructions, None if schema is None else _ABOUT_THE_ANSWER.format(dumps(schema))]
+    tells = schema is not None and not (tools and _may_skip_its_tools(transcript, defaults))
+    said = [plan.instructions, _ABOUT_THE_ANSWER.format(dumps(schema)) if tells else None]
     system = [{"role": "system", "content": "\n\n".join(filter(None, said))}] if any(said) else []
 
     # A choice that stayed forced would never let the model answer.
@@ -53,6 +62,23 @@ def prompt_for(
         answer_schema=schema
         if only_answers and schema and schema.get("type") == "object"
         else None,
+        conversation=":".join(conversation),
+    )
+
+
+def _may_skip_its_tools(transcript: Transcript, defaults: Mapping[str, Any]) -> bool:
+    """A small model that sees the schema before it has called a tool fills it in with a guess.
+
+    A model that is told to reason does not, and its reasoning is lost when the system message
+    changes.
+    """
+    plan = transcript.plan
+    params = {**defaults, **plan.model_params}
+    return (
+        plan.tool_choice in (None, "auto")
+        and not transcript.corrections()
+        and not any(params.get(name) not in (None, "none") for name in REASONING_PARAMS)
+        and not any(message.get("role") == "tool" for message in transcript.history())
     )
 
 

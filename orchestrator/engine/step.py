@@ -28,6 +28,7 @@ from ..providers import Model, ModelError, Models, Prompt, Reply, judge_failure
 from ..providers.estimates import unreported_tokens
 from ..providers.failures import ErrorType
 from ..providers.model import Exchange
+from ..providers.records import Adjustment
 from ..telemetry.spans import close_run_span, in_chat_span
 from .agents import missing_tool, with_answer_for_parent
 from .decisions import act_on, answer_schema, ending_before_asking
@@ -69,7 +70,14 @@ class Stepper:
             log.info("run.lease_lost")
             return None
 
-        prompt = prompt_for(run.transcript, toolset.tools, images, max_calls=self._max_calls)
+        prompt = prompt_for(
+            run.transcript,
+            toolset.tools,
+            images,
+            max_calls=self._max_calls,
+            conversation=(run.owner.tenant, run.conversation_id),
+            defaults=model.config.model_params,
+        )
         started, was_proven = time.monotonic(), model.has_answered
         outcome, adjustments = await self._ask(run, model, prompt)
         if isinstance(outcome, Reply):
@@ -92,6 +100,7 @@ class Stepper:
             duration_ms=round((time.monotonic() - started) * 1000),
             usage=outcome.usage,
             finish_reason=outcome.finish_reason,
+            adjustments=sorted(adjustments - {Adjustment.FALLBACK}) if adjustments else (),
         )
         log.info("model.responded", duration_ms=response.duration_ms, calls=len(outcome.calls))
         turn, ending = await _decide(outcome, run, toolset, catalog)
@@ -129,7 +138,13 @@ class Stepper:
         chain = self._models.policy.chain(run.transcript.plan.model or name)
         others = [other for other in chain if other != name and other not in tries.spent]
         attempt = tries.failed.get(name, 0) + 1
-        failure = judge_failure(error, attempt, max_attempts=self._max_attempts, others=others)
+        failure = judge_failure(
+            error,
+            attempt,
+            max_attempts=self._max_attempts,
+            others=others,
+            as_fallback=name != chain[0],
+        )
         event = "model.failed" if failure.is_final else "model.retrying"
         log.warning(event, model=name, attempt=attempt, error_type=error.type, delay=failure.delay)
         return failure
@@ -164,7 +179,7 @@ class Stepper:
             log_calls(turn)
         if ending:
             log.info("run.finished", status=ending.status, stop_reason=ending.stop_reason)
-            await close_run_span(self._runs, run.id)
+            await close_run_span(self._runs, self._models, run.id)
 
 
 def _with_estimate(reply: Reply, run: ClaimedRun, prompt: Prompt) -> Reply:

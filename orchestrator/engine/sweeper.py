@@ -11,12 +11,15 @@ from toolrelay.ledger import Ledger
 from toolrelay.records import FAILURES, Event, EventType
 from toolrelay.redis.errors import Unavailable
 
+from ..providers import Models
 from ..telemetry.spans import close_run_span
 
 log = structlog.get_logger()
 
 
-async def sweep_forever(settings: Settings, ledger: Ledger, runs_ready: asyncio.Event) -> None:
+async def sweep_forever(
+    settings: Settings, ledger: Ledger, models: Models, runs_ready: asyncio.Event
+) -> None:
     # The ledger takes a pause of a third of a lease for an outage, so stay well under that.
     interval = min(0.1, settings.lease_seconds / 10)
     reachable, damaged, address = True, None, ledger.address
@@ -37,7 +40,7 @@ async def sweep_forever(settings: Settings, ledger: Ledger, runs_ready: asyncio.
         for run_id, event in sweep.events:
             _log(run_id, event)
         ended = [run_id for run_id, event in sweep.events if event.type == EventType.RUN_FINISHED]
-        await asyncio.gather(*(close_run_span(ledger.runs, run_id) for run_id in ended))
+        await asyncio.gather(*(close_run_span(ledger.runs, models, run_id) for run_id in ended))
         if damaged is not None and sweep.damaged > damaged:
             await _log_damage(ledger, sweep.damaged - damaged)
         damaged = sweep.damaged

@@ -13,7 +13,7 @@ from .anthropic.stream import MessageJoiner
 from .chat import body as chat_body
 from .chat import reply as chat_reply
 from .chat.stream import CompletionJoiner
-from .records import Prompt, Reply, Request
+from .records import Adjustments, Prompt, Reply, Request
 from .responses import body as responses_body
 from .responses import reply as responses_reply
 from .responses.stream import ResponseJoiner
@@ -27,7 +27,7 @@ class _ReadReply(Protocol):
 @dataclass(frozen=True, slots=True)
 class Api:
     path: str
-    build_body: Callable[[Prompt, ModelConfig], tuple[dict[str, Any], str]]
+    build_body: Callable[[Prompt, ModelConfig, Adjustments], tuple[dict[str, Any], str]]
     """Gives the body, and its `Request.prefix`."""
     read_reply: _ReadReply
     joiner: Callable[[], Joiner]

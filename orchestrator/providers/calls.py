@@ -4,10 +4,16 @@ import json
 import re
 import secrets
 import string
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from .records import RequestedCall
+from toolrelay.records import Message
+from toolrelay.schemas.renaming import GivenTwice, Renaming
+
+from .history import calls_in
+from .records import Reply, RequestedCall
 from .untrusted import as_json, as_object, as_str, echoed, excerpt, flaw, well_formed
 
 # Some gateways pack a reasoning signature into the id, so ids get far more room than they need.
@@ -49,6 +55,39 @@ def read_calls(
         }
         read.append((RequestedCall(call_id, name, arguments, problem), replayed))
     return read
+
+
+def with_aliases(message: Message, renamings: Mapping[str, Renaming]) -> Message:
+    """A stored message, with its calls' arguments under the names that the model was given."""
+    calls = calls_in(message)
+    for index, call in enumerate(calls):
+        function = as_object(call.get("function"))
+        if renaming := renamings.get(as_str(function.get("name"))):
+            with suppress(ValueError, TypeError, RecursionError):  # A caller may have written it.
+                arguments = renaming.for_model(as_str(function.get("arguments")))
+                calls[index] = _with_arguments(call, arguments)
+    return {**message, "tool_calls": calls} if calls else message
+
+
+def with_real_names(reply: Reply, renamings: Mapping[str, Renaming]) -> Reply:
+    """Only the reply's native form keeps the names that the model was given."""
+    calls, stored = list(reply.calls), calls_in(reply.message)
+    for index, call in enumerate(calls):
+        if call.problem or not (renaming := renamings.get(call.name)):
+            continue
+        try:
+            arguments = renaming.for_tool(call.arguments)
+        except GivenTwice as name:
+            problem = f"The call was not run: it gives {name} under both its names. Use only one."
+            calls[index] = replace(call, problem=problem)
+        else:
+            calls[index] = replace(call, arguments=arguments)
+            stored[index] = _with_arguments(stored[index], arguments)
+    return replace(reply, calls=calls, message={**reply.message, "tool_calls": stored})
+
+
+def _with_arguments(call: dict[str, Any], arguments: str) -> dict[str, Any]:
+    return {**call, "function": {**call["function"], "arguments": arguments}}
 
 
 def _usable(call_id: str) -> bool:

@@ -23,6 +23,7 @@ from toolrelay.net.certificates import certificate_error
 from toolrelay.net.hosts import unproxied
 
 from .failures import MAX_REPLY_BYTES, ErrorType, ModelError, Refused, too_large, unreadable
+from .keep_alive import KeepAliveClient
 from .records import Reply
 from .refusals import explain, quote
 from .server_events import EventSplitter
@@ -53,7 +54,7 @@ class Endpoint:
         # A redirect to another host drops `Authorization`, but would take `x-api-key` along.
         self._follows_redirects = not anthropic
         # The default transport takes more CPU a request, and more still as its pool grows.
-        self._http = openai.DefaultAioHttpClient(
+        self._http = KeepAliveClient(
             auth=(url.username, url.password) if url.userinfo else None,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=connections),
@@ -229,6 +230,7 @@ async def _read_stream(
         async for piece in pieces:
             for name, data in splitter.feed(piece):
                 if data == b"[DONE]":
+                    joiner.finished = True
                     return joiner.whole()
                 if name == b"error":
                     raise Refused(_parse(data) if data.startswith(b"{") else _decode(data))

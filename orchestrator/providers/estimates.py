@@ -1,12 +1,45 @@
-"""A guess at the tokens that a server did not report. It serves limits, and is never billed."""
+"""Guesses at how many tokens a text has. They serve limits and checks, and are never billed."""
+
+import re
+from itertools import islice
 
 from toolrelay.records import tool_definition
 
+from .failures import ErrorType, ModelError
+from .history import text_of
 from .records import Prompt, Reply
 
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1000
 _ATTACHMENTS = ("image_url", "input_audio", "file")
+
+_OLLAMA_PORT, _OLLAMA_FINGERPRINT = 11434, "fp_ollama"
+_SMALLEST_CUT = 1000
+_CONTEXT_SIZES = frozenset(2**power for power in range(11, 18))
+_AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\ud7af]{1,3}|[^\W\d_]{1,16}|\d{1,3}")
+
+
+def raise_if_prompt_was_cut(prompt: Prompt, reply: Reply, port: int) -> None:
+    """Ollama drops what does not fit its context, and shows that only in its count of tokens.
+
+    Another server's low count may only leave out what it had cached. So it is believed only if it
+    is exactly a usual size of context, as when Ollama is behind a gateway.
+    """
+    read = reply.usage.prompt_tokens
+    is_ollama = reply.fingerprint == _OLLAMA_FINGERPRINT or port == _OLLAMA_PORT
+    if not (read >= _SMALLEST_CUT if is_ollama else read in _CONTEXT_SIZES):
+        return
+    # A chat template may leave out parts of the model's own replies.
+    texts = [text_of(m.get("content")) for m in prompt.messages if m.get("role") != "assistant"]
+    words = _AT_LEAST_A_TOKEN.finditer(" ".join([*texts, *(t.description for t in prompt.tools)]))
+    margin = 1.1 if is_ollama else 1.5
+    if next(islice(words, int((read + reply.usage.cached_tokens) * margin), None), None):
+        raise ModelError(
+            ErrorType.CONTEXT_LENGTH,
+            f"The model's server read only {read:,} tokens of a longer prompt, and dropped the "
+            "rest: raise its context length (OLLAMA_CONTEXT_LENGTH for Ollama), shorten the input "
+            "or offer fewer tools.",
+        )
 
 
 def unreported_tokens(prompt: Prompt, reply: Reply) -> int:

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from toolrelay.errors import ToolrelayError
 
-from .records import Adjustment, Reply
+from .records import Reply
 from .untrusted import as_object
 
 MAX_REPLY_BYTES = 8 * 2**20
@@ -57,8 +57,10 @@ class ModelError(ToolrelayError):
         self.fallback_may_help = type in (*_OUTAGES, ErrorType.TIMEOUT, ErrorType.QUOTA)
         self.has_answered = False
         """Whether this model has ever answered this process. If not, its URL may be wrong."""
-        self.adjustment: Adjustment | None = None
-        """A change to the request that the server's words call for."""
+        self.complaint = ""
+        """The server's words, if another request may pass. They may quote the prompt."""
+        self.detail = ""
+        """The status, and a short quote of what the server said."""
         self.reply: Reply | None = None
         """For an empty reply: the reply, whose tokens count."""
 

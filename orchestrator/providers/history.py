@@ -24,7 +24,8 @@ Item = dict[str, Any]
 
 _NO_REPLY = "(No reply was given.)"
 _NOT_RUN = "This call was not run: there were too many calls at once."
-_ID_THAT_ALL_ACCEPT = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+MISTRALS_ID = re.compile(r"[A-Za-z0-9]{9}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,9 +121,10 @@ def translate_history(
 
 
 class CallIds:
-    """Gives one server's calls ids that any other accepts: short, plain, and used only once."""
+    """Gives one server's calls ids that another accepts: short, plain, and used only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, form: re.Pattern[str] = _USUAL_ID) -> None:
+        self._form = form
         self._used: set[str] = set()
         self._renamed: dict[str, list[str]] = {}
 
@@ -145,7 +147,7 @@ class CallIds:
 
     def _fit(self, given: str) -> str:
         fitted = given
-        while fitted in self._used or not _ID_THAT_ALL_ACCEPT.fullmatch(fitted):
+        while fitted in self._used or not self._form.fullmatch(fitted):
             fitted = hashlib.sha256(encode([fitted, len(self._used)])).hexdigest()[:9]
         self._used.add(fitted)
         self._renamed.setdefault(given, []).append(fitted)

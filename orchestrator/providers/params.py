@@ -10,7 +10,8 @@ from .schemas import without_keywords
 from .untrusted import as_list, as_object, as_str
 
 _OURS = frozenset({"model", "messages", "tools", "tool_choice", "stream"})
-_CAPS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+CAPS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+REASONING_PARAMS = ("reasoning_effort", "reasoning", "thinking")
 # Each API has a form of these, or does without. Any other is taken to be one provider's own.
 _COMMON = frozenset(
     {
@@ -45,8 +46,8 @@ def chosen_params(prompt: Prompt, config: ModelConfig, *, as_fallback: bool) -> 
     own, defaults = prompt.params, config.model_params
     if as_fallback:
         own = {name: value for name, value in own.items() if name in _COMMON}
-    if any(name in own for name in _CAPS):
-        defaults = {name: value for name, value in defaults.items() if name not in _CAPS}
+    if any(name in own for name in CAPS):
+        defaults = {name: value for name, value in defaults.items() if name not in CAPS}
     params = {
         name: value
         for name, value in (defaults | own).items()
@@ -63,11 +64,11 @@ def chosen_params(prompt: Prompt, config: ModelConfig, *, as_fallback: bool) -> 
 
 def token_cap(params: Mapping[str, Any]) -> Any:
     """The most tokens that a reply may have, under any API's name for it."""
-    return next((params[name] for name in _CAPS if name in params), None)
+    return next((params[name] for name in CAPS if name in params), None)
 
 
 def without_cap(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in params.items() if name not in _CAPS}
+    return {name: value for name, value in params.items() if name not in CAPS}
 
 
 def named_tools(choice: object) -> list[str]:
@@ -76,3 +77,11 @@ def named_tools(choice: object) -> list[str]:
     listed = as_list(as_object(fields.get("allowed_tools")).get("tools")) or [fields]
     names = (as_str(as_object(as_object(tool).get("function")).get("name")) for tool in listed)
     return [name for name in names if name]
+
+
+def forces_a_call(choice: str | dict[str, Any] | None) -> list[str] | None:
+    """The tools of which one must be called, with none named if any will do. Otherwise None."""
+    match choice:
+        case "required" | {"type": "function"} | {"allowed_tools": {"mode": "required"}}:
+            return named_tools(choice)
+    return None

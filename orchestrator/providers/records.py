@@ -7,6 +7,10 @@ from typing import Any
 
 from toolrelay.config.settings import ModelApi
 from toolrelay.records import Message, ToolSpec, Usage
+from toolrelay.schemas.renaming import Renaming
+
+Adjustments = frozenset[str]
+"""Each is an `Adjustment`, or one with its subject, such as `no_field:temperature`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,8 @@ class Prompt:
     """The ids of the calls whose result is an error."""
     answer_schema: dict[str, Any] | None = None
     """For a turn that may only answer: a schema that the server should enforce, if it can."""
+    conversation: str = ""
+    """Names the conversation, and no other tenant's."""
 
 
 class Adjustment(StrEnum):
@@ -46,6 +52,54 @@ class Adjustment(StrEnum):
     """The server refused to enforce the answer's schema, which the model has in words too."""
     NO_LOOSE_PATTERNS = "no_loose_patterns"
     """The server refused a `pattern` without both `^` and `$`, so those go in words."""
+    NO_ALLOWED_TOOLS = "no_allowed_tools"
+    """Only the allowed tools are offered."""
+    NO_TOOL_CHOICE = "no_tool_choice"
+    """The field is left out, and what it demands is said in words."""
+    NO_FIELD = "no_field"
+    """Its subject is a parameter, which is left out."""
+    ONE_SAMPLER = "one_sampler"
+    """`top_p` is left out where there is a `temperature`."""
+    CAP_NAMED = "cap_named"
+    """Its subject is the one name under which the cap on tokens is sent."""
+    MAX_TOKENS = "max_tokens"
+    """Its subject is the highest cap that the server takes."""
+    NO_MESSAGE_FIELD = "no_message_field"
+    """Its subject is a field of earlier messages or their calls, which is left out."""
+    SIGNED_CALLS = "signed_calls"
+    """A call with no thought signature gets Gemini's stand-in for one."""
+    REASONING_CONTENT = "reasoning_content"
+    """An earlier reply with no `reasoning_content` gets an empty one."""
+    SHORT_IDS = "short_ids"
+    """The ids of calls are nine letters and digits."""
+    NO_USER_AFTER_TOOL = "no_user_after_tool"
+    """A short reply goes between a turn's results and the message that has their images."""
+    NO_DEVELOPER_ROLE = "no_developer_role"
+    FILES_AS_TEXT = "files_as_text"
+    """A text file in a message is sent as text."""
+    PLAIN_NAMES = "plain_names"
+    """Arguments such as `$top` get other names, as they always do on Messages."""
+    NO_STRICT = "no_strict"
+    NO_KEYWORD = "no_keyword"
+    """Its subject is a keyword of JSON Schema, which goes in words."""
+    SCHEMA_IN_WORDS = "schema_in_words"
+    """Its subject is a tool's name and version."""
+    MAX_IMAGES = "max_images"
+    """Its subject is how many images are sent, the newest first."""
+    MAX_SIDE = "max_side"
+    """Its subject is the most pixels that an image may have on one side."""
+    NO_IMAGE = "no_image"
+    """Its subject is a digest of an image, which is left out."""
+
+    def of(self, subject: object) -> str:
+        return f"{self}:{subject}"
+
+    def subjects(self, adjustments: Adjustments) -> set[str]:
+        start = self.of("")
+        return {each.removeprefix(start) for each in adjustments if each.startswith(start)}
+
+    def least(self, adjustments: Adjustments) -> int | None:
+        return min(map(int, self.subjects(adjustments)), default=None)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,7 +108,9 @@ class Request:
     body: dict[str, Any]
     prefix: str
     """A digest of all that must be unchanged for the reply's native form to be sent back."""
-    adjustments: frozenset[Adjustment]
+    adjustments: Adjustments
+    renamings: Mapping[str, Renaming]
+    """By tool, for those whose arguments the model knows by other names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,3 +146,5 @@ class Reply:
     response_id: str | None = None
     response_model: str | None = None
     """What the server calls the model that answered."""
+    fingerprint: str = ""
+    """What the server says of its own software."""

@@ -11,59 +11,69 @@ from toolrelay.config.models import Server
 from toolrelay.net.retry_after import read_retry_after
 
 from .failures import MAX_RETRY_AFTER, ErrorType, ModelError, Refused, UnusableCall
-from .records import Adjustment
 from .untrusted import as_json, as_list, as_object, as_str, excerpt
 
 _QUOTED_CHARS = 400
 _READ_CHARS = 2000
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
+def any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.I)
 
 
-_NO_CREDIT = _any_of(
+_NO_CREDIT = any_of(
     r"insufficient[ _](quota|balance|credit|funds)",
     r"credit balance",
     r"billing_(error|hard_limit|not_active)",
     r"reached your specified .{0,20}usage limits",
+    r"spend(ing)?[ _](limit|cap)",
+    r"(usage_limit|monthly[ _]\w{0,12}[ _]?limit)[ _](reached|exceeded)",
+    r"budget(_| has been )exceeded",
+    r"\bkey limit exceeded",
+    r"used all available credits",
 )
-_TOO_LONG = _any_of(
+_TOO_LONG = any_of(
     r"context[ _](length|window|size|limit)",
     r"(prompt|input) is too long",
     r"maximum number of tokens",
+    r"reduce the length of the (messages|prompt|input)",
+    r"maximum (prompt|input|model) length",
+    r"exceeded model token limit",
 )
-_NO_SUCH_MODEL = _any_of(
+_NO_SUCH_MODEL = any_of(
     r"(invalid|unknown|no such)[ _]model\b",
     r"not a valid model",
     r"\bmodel\b.{0,120}\b(not found|not exist)",
 )
-_WRONG_KEY = _any_of(r"invalid[ _]api[ _]key", r"api key not valid", r"authentication_error")
-_UNUSABLE_CALL = _any_of(r"tool_use_failed", r"tool[ _]choice is none, but")
-_FILTERED = _any_of(r"content_(filter|policy)", r"content filtering", r"invalid_prompt")
-_OVER_RATE = _any_of(r"rate_limit", r"tokens per min")
-_TOO_MANY_TOOLS = _any_of(
+_WRONG_KEY = any_of(r"invalid[ _]api[ _]key", r"api key not valid", r"authentication_error")
+_UNUSABLE_CALL = any_of(r"tool_use_failed", r"tool[ _]choice is none, but")
+# Such a code is final under any status. A message's words count only where the request is at fault.
+_POLICY_CODE = any_of(r"_policy(_violation)?\b", r"content_filter", r"invalid_prompt")
+_FILTERED = any_of(
+    r"content_(filter|policy)",
+    r"content filtering",
+    r"requires moderation",
+    r"(input|prompt|content|request) (was|has been) flagged",
+    r"violates usage guidelines",
+)
+_OVER_RATE = any_of(r"rate_limit", r"tokens per min")
+TOO_MANY_TOOLS = any_of(
     r"\b(tools|functions)\W{1,5}(array too long|maximum number of items)",
     r"too many (tools|functions)",
     r"(at most|more than|maximum of|maximum number of) (\d+ )?(tools|function)",
     r"maximum tools",
 )
-_CALLS_FOR = {
-    Adjustment.TO_RESPONSES: _any_of(
-        r"\b(use|in|via|to|try|requires?)\b.{0,20}v1/responses", r"use the responses api"
-    ),
-    Adjustment.NO_NATIVES: _any_of(
-        r"encrypted[ _]content",
-        r"signature.{0,20}thinking",
-        r"thinking.{0,60}(signature|cannot be modified)",
-        r"item with id .{0,200} not found",
-        r"required ('reasoning'|following) item",
-    ),
-    Adjustment.NO_FORCED_CHOICE: _any_of(
-        r"tool_choice.{0,80}(not (supported|compatible)|forces)", r"forced tool"
-    ),
-    Adjustment.NO_LOOSE_PATTERNS: _any_of(r"pattern must start with '\^'"),  # llama.cpp
-}
+ASKS_FOR_RESPONSES = any_of(
+    r"\b(use|in|via|to|try|requires?)\b.{0,20}v1/responses", r"use the responses api"
+)
+# Local servers and gateways answer these with a 500, though no later try would pass.
+_REQUESTS_FAULT = any_of(
+    r"image input is not supported|required for image input|too many images",
+    r"failed to (load|decode) image|image: unknown format",
+    r"json schema conversion failed|roles must alternate|missing a thought_signature",
+)
+TOO_LARGE = "request_too_large"
+"""The complaint for a request of too many bytes, which often comes with no words."""
 # For an error inside an HTTP 200, which may have only a name.
 _STATUS_BY_LABEL = {
     "rate_limit": 429,
@@ -72,8 +82,11 @@ _STATUS_BY_LABEL = {
     "request_too_large": 413,
     "overloaded": 529,
     "invalid_": 400,
-    "content_policy": 400,
+    "_policy": 400,
     "content_filter": 400,
+    "data_residency": 400,
+    "image": 400,
+    "unsupported": 400,
 }
 _WAIT_IN_WORDS = re.compile(r"(?:try again|retry) (?:in|after) (\d[\d.hms]*(?: [a-z]+)?)", re.I)
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|h|m|s)", re.I)
@@ -114,29 +127,28 @@ def explain(refused: Refused, server: Server, secrets: Iterable[str], now: datet
     errors = _errors(refused.body)
     said = ": ".join(filter(None, map(_message, errors)))
     labels = " ".join(
-        as_str(as_object(error).get(name))[:100]
+        as_str(as_object(fields).get(name))[:100]
         for error in errors
-        for name in ("code", "type", "status")
+        for fields in (error, as_object(error).get("details"))
+        for name in ("code", "type", "status", "error_code")
     )
     words = f"{labels} {said[:_READ_CHARS]}"
     status = refused.status or _inner_status(as_object(errors[0]), labels)
-    kind = _classify(status, words)
+    kind = _classify(status, labels, words)
     wait = retry_after(refused.headers, now)
     if wait is None:
         wait = _wait_in_body(errors, words, now)
 
     cause, remedy = _WORDING[kind]
     remedy = remedy.format(key=server.key_source, url=server.url_source)
-    adjustment = None
-    if kind in (ErrorType.BAD_REQUEST, ErrorType.NOT_FOUND):
-        adjustment = next((a for a, asks in _CALLS_FOR.items() if asks.search(words)), None)
+    is_refusal = kind in (ErrorType.BAD_REQUEST, ErrorType.NOT_FOUND)
     never_fits = kind is ErrorType.RATE_LIMITED and (status == 413 or "Request too large" in said)
     if never_fits:
         cause = "This one request is larger than the model's rate limit allows"
         remedy = "raise the account's limit, shorten the input or offer fewer tools"
-    elif adjustment is Adjustment.TO_RESPONSES:
+    elif is_refusal and ASKS_FOR_RESPONSES.search(words):
         remedy = 'set TOOLRELAY_MODEL_API=responses, or `api = "responses"` in the models file'
-    elif kind is ErrorType.BAD_REQUEST and _TOO_MANY_TOOLS.search(words):
+    elif kind is ErrorType.BAD_REQUEST and TOO_MANY_TOOLS.search(words):
         cause = "The run offers more tools than the model's server takes"
         remedy = "offer fewer, by giving names or patterns in the run's `tools`"
     elif kind in (ErrorType.RATE_LIMITED, ErrorType.SERVER_ERROR) and (wait or 0) > MAX_RETRY_AFTER:
@@ -147,17 +159,28 @@ def explain(refused: Refused, server: Server, secrets: Iterable[str], now: datet
     quoted = f": {text}" if text and status != 401 and not text.startswith("<") else ""
     failure = UnusableCall if kind is ErrorType.BAD_REPLY else ModelError
     error = failure(kind, f"{cause} (HTTP {status}{quoted}): {remedy}.", wait)
-    error.adjustment = adjustment
+    error.detail = f"HTTP {status}{quoted}"
+    if is_refusal:
+        params = [as_str(as_object(each).get("param"))[:200] for each in errors]
+        named = "".join(f"'{param}' " for param in params if param)
+        error.complaint = _hidden(f"{named}{said[:_READ_CHARS]} {labels}", secrets)
+    elif kind is ErrorType.CONTEXT_LENGTH and status == 413:
+        error.complaint = TOO_LARGE
     error.waiting_may_help &= not never_fits
     return error
 
 
 def quote(text: str, secrets: Iterable[str]) -> str:
     """Someone else's words as one short line, with no secret in it."""
-    for secret in secrets:  # Before the cut, which could leave the start of a key.
-        text = text.replace(secret, "***")
+    text = _hidden(text, secrets)  # Before the cut, which could leave the start of a key.
     line = "".join(c if c.isprintable() else " " for c in excerpt(text.strip(), _QUOTED_CHARS))
     return " ".join(line.split()).rstrip(".")
+
+
+def _hidden(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    return text
 
 
 def _errors(body: object) -> list[Any]:
@@ -189,7 +212,9 @@ def _inner_status(fields: Mapping[str, object], labels: str) -> int:
     return next((status for label, status in _STATUS_BY_LABEL.items() if label in labels), 500)
 
 
-def _classify(status: int, words: str) -> ErrorType:
+def _classify(status: int, labels: str, words: str) -> ErrorType:
+    if _POLICY_CODE.search(labels) or (status == 403 and _FILTERED.search(words)):
+        return ErrorType.CONTENT_FILTER
     if status == 402 or _NO_CREDIT.search(words):
         return ErrorType.QUOTA
     if status == 429 or (status == 413 and _OVER_RATE.search(words)):
@@ -202,7 +227,7 @@ def _classify(status: int, words: str) -> ErrorType:
         return ErrorType.BAD_REPLY
     if status == 413 or _TOO_LONG.search(words):
         return ErrorType.CONTEXT_LENGTH
-    if status >= 500 or status in (408, 409, 425):
+    if (status >= 500 and not _REQUESTS_FAULT.search(words)) or status in (408, 409, 425):
         return ErrorType.SERVER_ERROR
     if status < 400 or status in (404, 405) or _NO_SUCH_MODEL.search(words):
         return ErrorType.NOT_FOUND

@@ -13,7 +13,6 @@ from toolrelay.records import ToolSpec
 from .endpoint import Endpoint
 from .failures import ErrorType, ModelError
 from .model import Model
-from .records import Prompt
 from .untrusted import as_list, as_object, as_str, well_formed
 
 _CHECK_SECONDS = 20
@@ -75,18 +74,19 @@ class Models:
         names = (as_str(as_object(model).get("id")) for model in as_list(listed.get("data")))
         return [well_formed(name) for name in names if name]
 
-    async def check(self, name: str | None, tools: Sequence[ToolSpec] = ()) -> None:
-        """Make one request with these tools, without retries, and raise ModelError if it fails."""
+    async def check(self, name: str | None, tools: Sequence[ToolSpec] = ()) -> dict[str, str]:
+        """Ask with these tools, without retries: see `Model.check`."""
         if name is None:
             await self.names()
-            return
+            return {}
         # Only a completion proves the key, the quota and the name: many servers list their
         # models to anyone, or not at all.
-        messages = [{"role": "user", "content": "Reply with OK."}]
-        prompt = Prompt(name, messages, tools, None, {}, False, max_calls=1, taken_ids=())
-        outcome, _ = await self.get(name).try_once(prompt, seconds=self._check_seconds)
-        if isinstance(outcome, ModelError) and outcome.reply is None:
-            raise outcome
+        return await self.get(name).check(tools, self._check_seconds)
+
+    def provider(self, name: str | None) -> str | None:
+        """Who serves this model, if it is known here."""
+        config = self._listed[name].config if name in self._listed else self._template
+        return config.provider if config and name else None
 
     async def close(self) -> None:
         for endpoint in self._endpoints.values():

@@ -34,11 +34,14 @@ _WHOLE = frozenset(
     | {"complete", "completed", "done", "finish", "finished", "normal", "success"}
     | {"tool_call", "tool_calls", "tool_use", "function_call"}
 )
+# The first that matches counts: Gemini reports a bad call as "function_call_filter: MALFORMED...".
 _NOT_WHOLE = {
+    Finish.BAD_CALL: re.compile(
+        "malformed|(unexpected|too_many|invalid)_(tool|function)_call|schema_enforcement"
+    ),
     Finish.FILTERED: re.compile(
         "filter|safety|recitation|blocklist|prohibited|spii|sensitive|refusal|guardrail|toxic"
     ),
-    Finish.BAD_CALL: re.compile("malformed|unexpected_tool_call|schema_enforcement"),
     Finish.LENGTH: re.compile("length|max_.*tokens|context_window|token_limit"),
     Finish.GAVE_UP: re.compile("error|abort|cancel|failed|insufficient_system_resource"),
 }
@@ -46,6 +49,8 @@ _STOP_REASONS = {Finish.LENGTH: "length", Finish.UNKNOWN: "unknown_finish_reason
 
 
 def finish_reason(sent: object) -> str:
+    if not sent:
+        return ""
     return "".join(filter(str.isprintable, excerpt(as_str(sent), 50))).strip().lower()
 
 
@@ -70,7 +75,8 @@ def make_reply(
     finish = meaning(reason)
     _raise_if_failed(finish, reason)
     asked = [] if prompt.tool_choice == "none" else calls
-    if asked and reached_cap(usage, request):  # Some servers report such a reply as whole.
+    # Some servers report such a reply as whole, or give no reason at all.
+    if (asked or not reason) and reached_cap(usage, request):
         finish = Finish.LENGTH
     cut_off = _STOP_REASONS.get(finish)
     kept = [] if cut_off else read_calls(asked[: prompt.max_calls], prompt.taken_ids)
@@ -89,6 +95,7 @@ def make_reply(
         finish_reason=reason or None,
         response_id=excerpt(as_str(body.get("id")), _MAX_LABEL_CHARS) or None,
         response_model=excerpt(as_str(body.get("model")), _MAX_LABEL_CHARS) or None,
+        fingerprint=as_str(body.get("system_fingerprint")),
     )
 
 

@@ -18,7 +18,12 @@ _FIRST_DELAY, _MAX_DELAY = 0.5, 30
 
 
 def judge_failure(
-    error: ModelError, attempt: int, *, max_attempts: int | None, others: Sequence[str]
+    error: ModelError,
+    attempt: int,
+    *,
+    max_attempts: int | None,
+    others: Sequence[str],
+    as_fallback: bool = False,
 ) -> Failure:
     """`attempt` counts this turn's requests to this model. `others` could still be asked."""
     # A wrong URL should show in seconds, and not be waited out as if it were an outage.
@@ -26,13 +31,16 @@ def judge_failure(
     if unproven:
         max_attempts = max_attempts or _UNPROVEN_ATTEMPTS
     outage = not unproven and (error.waiting_may_help or error.type == ErrorType.TIMEOUT)
+    delay = retry_delay(error, attempt, max_attempts)
+    # Without the fallback the run would have waited for its own model, so it still may.
+    moves_on = error.fallback_may_help or (as_fallback and delay is None)
     return Failure(
         error=ErrorInfo(type=error.type, message=error.message),
         outage=outage,
         retry_after=error.retry_after if error.waiting_may_help else None,
-        delay=retry_delay(error, attempt, max_attempts),
-        stay=not error.fallback_may_help,
-        falls_back=error.fallback_may_help and bool(others),
+        delay=delay,
+        stay=not moves_on,
+        falls_back=moves_on and bool(others),
     )
 
 

@@ -4,38 +4,98 @@ from collections.abc import Collection
 from typing import Any
 
 from toolrelay.records import ToolSpec, tool_definition
-from toolrelay.schemas.providers import describe
+from toolrelay.schemas.providers import describe, portable
+from toolrelay.schemas.renaming import Renaming
 from toolrelay.schemas.rewriting import Schema, map_children
+from toolrelay.schemas.strict import strict_form
 
-_MAX_FUNCTIONS = 8192
-_functions: dict[tuple[int, frozenset[str]], tuple[ToolSpec, dict[str, Any]]] = {}
-"""By the identity of a tool, which each entry keeps alive. A run's turns share its tools."""
+from .records import Adjustment, Adjustments
+
+_MAX_CACHED = 8192
+_SCALARS = ("string", "integer", "number", "boolean")
+
+# Both are by the identity of a tool, which each entry keeps alive. A run's turns share its tools.
+_functions: dict[tuple[object, ...], tuple[ToolSpec, dict[str, Any]]] = {}
+_renamings: dict[int, tuple[ToolSpec, Renaming | None]] = {}
 
 
-def function_of(tool: ToolSpec, strip: frozenset[str]) -> dict[str, Any]:
+def function_of(
+    tool: ToolSpec, strip: frozenset[str], adjustments: Adjustments, *, anthropic: bool = False
+) -> dict[str, Any]:
     """The tool's name, description and parameters, and `strict` if it is."""
-    key = id(tool), strip
+    key = id(tool), strip, adjustments, anthropic
     if key not in _functions:
-        if len(_functions) >= _MAX_FUNCTIONS:
+        if len(_functions) >= _MAX_CACHED:
             _functions.clear()
-        _functions[key] = tool, _function_of(tool, strip)
+        _functions[key] = tool, _function_of(tool, strip, adjustments, anthropic)
     return _functions[key][1].copy()
 
 
-def _function_of(tool: ToolSpec, strip: Collection[str]) -> dict[str, Any]:
-    function: dict[str, Any] = tool_definition(tool)["function"]
-    if strip:
-        function["parameters"] = without_keywords(function["parameters"], strip)
-        if "strict" in strip:
-            function.pop("strict", None)
-    return function
+def renaming_of(tool: ToolSpec) -> Renaming | None:
+    """None if every provider takes the names of this tool's arguments."""
+    if id(tool) not in _renamings:
+        if len(_renamings) >= _MAX_CACHED:
+            _renamings.clear()
+        _renamings[id(tool)] = tool, Renaming(portable(tool.parameters)) or None
+    return _renamings[id(tool)][1]
 
 
-def with_loose_patterns_in_words(schema: Schema) -> Schema:
+def edition(tool: ToolSpec) -> str:
+    return f"{tool.name}@{tool.version}"
+
+
+def _function_of(
+    tool: ToolSpec, strip: Collection[str], adjustments: Adjustments, anthropic: bool
+) -> dict[str, Any]:
+    in_words = Adjustment.SCHEMA_IN_WORDS.of(edition(tool)) in adjustments
+    if in_words or Adjustment.NO_STRICT in adjustments:
+        tool_as_sent = tool.model_copy(update={"strict": False})
+    else:
+        tool_as_sent = tool
+    function: dict[str, Any] = tool_definition(tool_as_sent)["function"]
+    schema = function["parameters"]
+    if tool_as_sent.strict and anthropic:  # It allows few unions, and takes optional parameters.
+        schema = strict_form(tool.parameters, require_all=False)
+    if (anthropic or Adjustment.PLAIN_NAMES in adjustments) and (renaming := renaming_of(tool)):
+        schema = renaming.schema(schema)
+    if in_words:
+        schema = _in_words(schema)
+    if Adjustment.NO_LOOSE_PATTERNS in adjustments:
+        schema = _with_loose_patterns_in_words(schema)
+    if keywords := Adjustment.NO_KEYWORD.subjects(adjustments):
+        schema = _with_keywords_in_words(schema, sorted(keywords))
+    if "strict" in strip:
+        function.pop("strict", None)
+    return {**function, "parameters": without_keywords(schema, strip) if strip else schema}
+
+
+def _in_words(schema: Schema) -> Schema:
+    """Only the arguments' names and plain types stay as keywords."""
+
+    def keeping(part: Schema, *kept: str) -> Schema:
+        return describe(part, [name for name in part if name not in ("description", *kept)])
+
+    properties = {
+        name: keeping(inner, "type") if inner.get("type") in _SCALARS else keeping(inner)
+        for name, inner in schema["properties"].items()
+        if isinstance(inner, dict)
+    }
+    plain = keeping({**schema, "properties": properties}, "type", "properties", "required")
+    if "required" in plain:
+        plain["required"] = [name for name in plain["required"] if name in properties]
+    return plain
+
+
+def _with_loose_patterns_in_words(schema: Schema) -> Schema:
     pattern = schema.get("pattern")
     is_loose = isinstance(pattern, str) and not (pattern.startswith("^") and pattern.endswith("$"))
     kept = describe(schema, ["pattern"] if is_loose else [])
-    return map_children(kept, with_loose_patterns_in_words)
+    return map_children(kept, _with_loose_patterns_in_words)
+
+
+def _with_keywords_in_words(schema: Schema, keywords: list[str]) -> Schema:
+    kept = describe(schema, keywords)
+    return map_children(kept, lambda child: _with_keywords_in_words(child, keywords))
 
 
 def without_keywords(schema: Schema, keywords: Collection[str]) -> Schema:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from toolrelay.config.models import ModelConfig, Server
 from toolrelay.config.settings import ModelApi
 
-from .records import Adjustment, Prompt, Request
+from .records import Prompt, Request
 from .request import build_request
 
 
@@ -23,7 +23,7 @@ class Sent(BaseModel):
     model_params: dict[str, Any] = {}
     strip_fields: list[str] = []
     images: bool = True
-    adjustments: list[Adjustment] = []
+    adjustments: list[str] = []
 
     def rebuild(self, prompt: Prompt) -> Request:
         config = ModelConfig(
@@ -38,7 +38,7 @@ class Sent(BaseModel):
         return build_request(prompt, config, self.adjustments)
 
 
-def describe(config: ModelConfig, adjustments: Collection[Adjustment]) -> str:
+def describe(config: ModelConfig, adjustments: Collection[str]) -> str:
     """A `Sent` as JSON. It holds no key."""
     return Sent(
         name=config.name,

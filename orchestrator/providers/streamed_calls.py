@@ -135,10 +135,13 @@ def _with_strays_settled(calls: list[StreamedCall]) -> list[StreamedCall]:
         return calls
     named = [call for call in calls if call.name or call.id]
     lost = "".join(text for call in strays if not _is_blank(text := call.arguments()))
-    if _is_within(_letters(lost), _letters("".join(call.arguments() for call in named))):
+    blank = [call for call in named if _is_blank(call.arguments())]
+    # They may only be the pieces of calls whose arguments came whole in another part.
+    given_whole = "".join(call.arguments() for call in named if not any(call.pieces))
+    if not lost or (not blank and _is_within(_letters(lost), _letters(given_whole))):
         return named
-    for call in named:
-        call.disputed |= _is_blank(call.arguments())
+    for call in blank:
+        call.disputed = True
     return calls
 
 

@@ -12,7 +12,7 @@ class Joiner(Protocol):
     """Joins the events of a stream into the body that a plain request would have got."""
 
     finished: bool
-    """The last event has come, so there is no need to wait for the server to hang up."""
+    """The last event or `[DONE]` has come, so there is no need to wait for a hang-up."""
 
     def add(self, event: object) -> str:
         """Take one event, and return the text that it adds to the answer."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from itertools import chain
 
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
@@ -79,20 +80,25 @@ class Doctor:
             notes.append(Check(name="tools", status="warning", detail=detail))
         names: dict[str, str | None] = {f"model {name}": name for name in self._models.listed}
         checks = (
-            self._check_model(title, name, tools[:_USUAL_MAX_TOOLS])
+            self._check_model(title, name, tools)
             for title, name in (names or {"model": self._models.default}).items()
         )
-        return [*await asyncio.gather(*checks), *notes]
+        return [*chain.from_iterable(await asyncio.gather(*checks)), *notes]
 
-    async def _check_model(self, title: str, name: str | None, tools: list[ToolSpec]) -> Check:
+    async def _check_model(
+        self, title: str, name: str | None, tools: list[ToolSpec]
+    ) -> list[Check]:
         started = time.monotonic()
+        mended: dict[str, str] = {}
         try:
-            await self._models.check(name, tools)
+            for start in range(0, len(tools) if name and tools else 1, _USUAL_MAX_TOOLS):
+                mended |= await self._models.check(name, tools[start : start + _USUAL_MAX_TOOLS])
         except ToolrelayError as error:
             # Callers with their own loop need no model.
             status = "failed" if self._models.configured else "warning"
-            return Check(name=title, status=status, detail=str(error))
-        return Check(name=title, status="ok", detail=f"Answered in {_since(started)}.")
+            return [Check(name=title, status=status, detail=str(error))]
+        answered = Check(name=title, status="ok", detail=f"Answered in {_since(started)}.")
+        return [answered, *(_mended(title, tool, said) for tool, said in mended.items())]
 
     async def _check_queue(self, queue: QueueInfo) -> Check:
         name = f"queue {queue.name}"
@@ -183,6 +189,15 @@ def _waits(model: ModelState) -> Check:
     why = model.error.message if model.error else "It is at its limits, or has just come back."
     detail = f"Runs that wait for it: {model.waiting:,}. {why}"
     return Check(name=f"waiting for {model.name}", status="warning", detail=detail)
+
+
+def _mended(model: str, tool: str, said: str) -> Check:
+    return Check(
+        name=f"tool {tool} on {model}",
+        status="warning",
+        detail=f"The model's server refuses the tool {tool} as it is written ({said}). It is sent "
+        "in a simpler form, and its arguments are still checked against its own schema.",
+    )
 
 
 def _stuck(worker: WorkerInfo) -> Check:

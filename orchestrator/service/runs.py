@@ -1,5 +1,7 @@
 """Reading, listing and cancelling runs."""
 
+from functools import partial
+
 import structlog
 
 from toolrelay.ledger import Ledger
@@ -10,6 +12,7 @@ from toolrelay.records.filters import RunFilter
 from ..engine.images import load_images
 from ..engine.prompts import prompt_for
 from ..offload import offload
+from ..providers import Models
 from ..providers.sent import Sent
 from ..telemetry.spans import close_run_span
 from .caller import READERS, Caller, requires
@@ -22,8 +25,9 @@ log = structlog.get_logger()
 
 
 class Runs:
-    def __init__(self, ledger: Ledger, polls: LongPolls) -> None:
+    def __init__(self, ledger: Ledger, models: Models, polls: LongPolls) -> None:
         self._ledger = ledger
+        self._models = models
         self._polls = polls
 
     @requires(*READERS)
@@ -61,9 +65,13 @@ class Runs:
         sent = Sent.model_validate_json(how)
         asked = transcript.before(iteration)
         images = await load_images(self._ledger.files, asked)
-        request = await offload(
-            lambda: sent.rebuild(prompt_for(asked, toolset.tools, images, max_calls=0))
+        prompt = partial(
+            prompt_for,
+            max_calls=0,
+            conversation=(run.summary.tenant, run.summary.conversation_id),
+            defaults=sent.model_params,
         )
+        request = await offload(lambda: sent.rebuild(prompt(asked, toolset.tools, images)))
         return ModelRequest(api=request.api, model=sent.name, body=request.body)
 
     @requires("run")
@@ -74,5 +82,5 @@ class Runs:
     async def cancel(self, caller: Caller, run_id: str) -> Run:
         if await self._ledger.runs.cancel(run_id, tenant=caller.viewer, by=caller.name):
             log.info("run.finished", run_id=run_id, status=RunStatus.CANCELLED, by=caller.name)
-            await close_run_span(self._ledger.runs, run_id)
+            await close_run_span(self._ledger.runs, self._models, run_id)
         return await self.read(caller, run_id)

@@ -33,7 +33,7 @@ class Service:
     ) -> None:
         polls = LongPolls(ledger, signals, shutdown)
         self.admission = Admission(settings, ledger, signals, models, polls, webhook_tenants)
-        self.runs = Runs(ledger, polls)
+        self.runs = Runs(ledger, models, polls)
         self.traces = Traces(ledger, signals, shutdown, self.runs)
         self.lookups = Lookups(ledger, self.runs)
         self.calls = Calls(ledger)

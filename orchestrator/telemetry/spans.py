@@ -23,21 +23,20 @@ from toolrelay.telemetry.tracing import (
     tracer,
 )
 
-from ..providers import Model, ModelError, Prompt
+from ..providers import Model, ModelError, Models, Prompt
 from ..providers.model import Exchange
 
-_PROVIDER = {"gen_ai.provider.name": "openai"}  # The conventions' name for the API, whoever serves.
 
-
-async def close_run_span(runs: Runs, run_id: str) -> None:
+async def close_run_span(runs: Runs, models: Models, run_id: str) -> None:
     """For whichever orchestrator ended the run."""
     if is_tracing():
         with suppress(Unavailable, NotFound):
             # The run's lease is spent, and a step without one is cancelled.
-            _send_run_span(*await asyncio.shield(runs.summary(run_id, shown=False)))
+            run, stored = await asyncio.shield(runs.summary(run_id, shown=False))
+            _send_run_span(run, stored, models.provider(run.model))
 
 
-def _send_run_span(run: RunSummary, stored: str | None) -> None:
+def _send_run_span(run: RunSummary, stored: str | None, provider: str | None) -> None:
     from toolrelay.telemetry.tracing_sdk import reusing
 
     own, parent = RunTrace.parse(stored) if stored else ("", "")
@@ -45,8 +44,8 @@ def _send_run_span(run: RunSummary, stored: str | None) -> None:
     if own == parent or not ids.trace_flags.sampled:  # Admitted with tracing off, or left out.
         return
     attributes = {
-        **_PROVIDER,
         **_usage(run.usage),
+        "gen_ai.provider.name": provider,
         "gen_ai.operation.name": AGENT_SPAN,
         "gen_ai.conversation.id": run.conversation_id,
         "gen_ai.request.model": run.model,
@@ -78,7 +77,7 @@ async def in_chat_span(
         context_of(RunTrace.parse(run.trace).own),
         SpanKind.CLIENT,
         attributes={
-            "gen_ai.provider.name": "anthropic" if model.config.api == "anthropic" else "openai",
+            "gen_ai.provider.name": model.config.provider,
             "gen_ai.operation.name": "chat",
             "gen_ai.conversation.id": run.conversation_id,
             "gen_ai.request.model": model.config.model,
@@ -122,7 +121,13 @@ def _in_parts(message: Message) -> dict[str, Any]:
 
 
 def _usage(usage: Usage) -> dict[str, int]:
+    parts = {
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+    }
     return {
+        **{name: count for name, count in parts.items() if count},
         "gen_ai.usage.input_tokens": usage.prompt_tokens,
         "gen_ai.usage.output_tokens": usage.completion_tokens,
     }

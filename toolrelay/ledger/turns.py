@@ -79,6 +79,8 @@ class Response:
     duration_ms: int
     usage: Usage
     finish_reason: str | None
+    adjustments: Sequence[str] = ()
+    """How the request was changed so that the server would take it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -317,6 +319,7 @@ class Turns:
             and present(
                 duration_ms=response.duration_ms,
                 finish_reason=response.finish_reason,
+                adjustments=response.adjustments or None,
                 **_encode_usage(response.usage),
             ),
             failure=failure and failure.encode(),

@@ -11,3 +11,9 @@ Format = Literal["chat", "responses"]
 
 CORRECTION = "That answer cannot be used, because it does not fit the JSON Schema."
 """How the message begins that asks the model to give its answer again."""
+
+# These are in a request to a model only, and never among a run's messages.
+IMAGES_OF = "From the result of the call {}:"
+BEFORE_IMAGES = "(I will look at the images.)"
+CALL_FIRST = "Call {} before you answer."
+ANSWER_NOW = "Answer now, and call no tools."

@@ -8,10 +8,23 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from toolrelay.records import Message
-from toolrelay.records.transcript import CORRECTION
+from toolrelay.records.transcript import (
+    ANSWER_NOW,
+    BEFORE_IMAGES,
+    CALL_FIRST,
+    CORRECTION,
+    IMAGES_OF,
+)
 
 _BYTES_PER_TOKEN = 4
 _WORD = re.compile(r"\s*\S+|\s+")
+# How the user messages begin that toolrelay adds to a conversation.
+_ADDED = re.compile(
+    "|".join(
+        re.escape(text).replace(r"\{\}", r"(\S+( or \S+)*|one of your tools)")
+        for text in (CORRECTION, IMAGES_OF, CALL_FIRST, ANSWER_NOW)
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -84,17 +97,17 @@ class ScriptedRequest:
         return [tool["function"]["name"] for tool in self.body.get("tools") or ()]
 
     def _since_question(self, role: str) -> list[Message]:
-        return [m for m in self.messages[self._question_index() + 1 :] if m["role"] == role]
+        later = self.messages[self._question_index() + 1 :]
+        return [m for m in later if m["role"] == role and m.get("content") != BEFORE_IMAGES]
 
     def _question_index(self) -> int:
         messages = self.messages
-        for at in reversed(range(len(messages))):
-            if messages[at]["role"] == "user":
-                # On Chat Completions, the images of tool results follow them in a user message.
-                after_results = at > 0 and messages[at - 1]["role"] == "tool"
-                is_ours = after_results and _has_image(messages[at])
-                if not (is_ours or _text(messages[at]).startswith(CORRECTION)):
-                    return at
+        asked = [at for at, message in enumerate(messages) if message["role"] == "user"]
+        for at in reversed(asked):
+            # On Chat Completions, the images of tool results follow them in a user message.
+            shows_results = messages[at - 1]["role"] == "tool" and _has_image(messages[at])
+            if at == asked[0] or not (shows_results or _ADDED.match(_text(messages[at]))):
+                return at
         return -1
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from .scripted_replies import BadRequest
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ANTHROPICS_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _COMBINATORS = ("oneOf", "anyOf", "allOf")
 _NOT_IN_ANTHROPICS_STRICT = ("minimum", "maximum", "multipleOf", "minLength", "maxLength", "oneOf")
 
@@ -59,6 +60,10 @@ def check_schema(name: str, schema: object, *, strict: bool, anthropic: bool = F
 def _fault(schema: dict[str, Any], strict: bool, anthropic: bool) -> str | None:
     if not anthropic and schema.get("type") == "array" and "items" not in schema:
         return "an array has no 'items'"
+    if anthropic and not all(map(_ANTHROPICS_KEY.fullmatch, schema.get("properties", ()))):
+        return f"property keys should match pattern '^{_ANTHROPICS_KEY.pattern}$'"
+    if not anthropic and not _compiles(schema.get("pattern", "")):
+        return f"{schema['pattern']!r} is not a 'regex'"
     if not strict:
         return None
     if schema.get("type") == "object" and schema.get("additionalProperties") is not False:
@@ -69,6 +74,13 @@ def _fault(schema: dict[str, Any], strict: bool, anthropic: bool) -> str | None:
     if set(schema.get("properties", ())) - set(schema.get("required", ())):
         return "a strict object must require all its properties"
     return None
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        return bool(re.compile(pattern))
+    except re.error:
+        return False
 
 
 def _subschemas(schema: object) -> Iterator[dict[str, Any]]:

@@ -1,16 +1,15 @@
 """Translates a neutral message into content blocks."""
 
 import json
-import re
 from contextlib import suppress
 from typing import Any
 
 from toolrelay.records import Message
 
+from ..attachments import inline_data, text_in
 from ..history import Item, calls_in, parts_of, text_of
 from ..untrusted import as_object, as_str
 
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
 _EMPTY = {"type": "text", "text": "(This message is empty.)"}
 
 
@@ -54,13 +53,22 @@ def _block(part: Item) -> Item:
     match part:
         case {"type": "image_url", "image_url": str(url) | {"url": str(url)}}:
             return {"type": "image", "source": _source(url)}
-        case {"type": "file", "file": {"file_data": str(url)}}:
-            return {"type": "document", "source": _source(url)}
+        case {"type": "file", "file": {"file_data": str(url)} as file}:
+            return _file(url, as_str(file.get("filename")))
     return part
 
 
+def _file(url: str, name: str) -> Item:
+    """A document in base64 must be a PDF. Text and images have forms of their own."""
+    if (text := text_in(url)) is not None:
+        source = {"type": "text", "media_type": "text/plain", "data": text or "(It is empty.)"}
+        return {"type": "document", "source": source, **({"title": name} if name else {})}
+    source = _source(url)
+    is_image = source.get("media_type", "").startswith("image/")
+    return {"type": "image" if is_image else "document", "source": source}
+
+
 def _source(url: str) -> Item:
-    if head := _DATA_URL.match(url[:200]):
-        media_type = head[1].lower().replace("image/jpg", "image/jpeg")
-        return {"type": "base64", "media_type": media_type, "data": url[head.end() :]}
+    if inline := inline_data(url):
+        return {"type": "base64", "media_type": inline.media_type, "data": inline.base64}
     return {"type": "url", "url": url}

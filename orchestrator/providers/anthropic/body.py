@@ -12,7 +12,7 @@ from toolrelay.schemas.strict import strict_form
 
 from ..history import Item, origin, translate_history
 from ..params import ONLY_IN_CHAT, named_tools, token_cap, without_cap
-from ..records import Prompt
+from ..records import Adjustments, Prompt
 from ..schemas import function_of
 from ..untrusted import as_count, as_json, as_object
 from .blocks import blocks_for, content_blocks
@@ -28,13 +28,15 @@ _ONLY_AT_OPENAI = ONLY_IN_CHAT | {
 _EFFORTS = {"none": "low", "minimal": "low"}
 
 
-def build_body(prompt: Prompt, config: ModelConfig) -> tuple[dict[str, Any], str]:
+def build_body(
+    prompt: Prompt, config: ModelConfig, adjustments: Adjustments
+) -> tuple[dict[str, Any], str]:
     params = {k: v for k, v in without_cap(prompt.params).items() if k not in _ONLY_AT_OPENAI}
     leading = [*takewhile(lambda m: m.get("role") in ("system", "developer"), prompt.messages)]
     system = [block for message in leading for block in content_blocks(message.get("content"))]
     system += content_blocks(params.pop("system", None))
     system += content_blocks(_set_format(params))
-    tools = [_tool(tool, config.strip_fields) for tool in _offered(prompt)]
+    tools = [_tool(tool, config.strip_fields, adjustments) for tool in _offered(prompt)]
     choice = _tool_choice(prompt.tool_choice, params.pop("parallel_tool_calls", None))
     mark = params.pop("cache_control", {"type": "ephemeral"})
 
@@ -103,8 +105,8 @@ def _offered(prompt: Prompt) -> list[ToolSpec]:
     return [tool for tool in prompt.tools if tool.name in allowed]
 
 
-def _tool(tool: ToolSpec, strip: frozenset[str]) -> Item:
-    function = function_of(tool, strip)
+def _tool(tool: ToolSpec, strip: frozenset[str], adjustments: Adjustments) -> Item:
+    function = function_of(tool, strip, adjustments, anthropic=True)
     function["input_schema"] = function.pop("parameters")
     return function
 

@@ -53,6 +53,7 @@ class MessageJoiner:
         self._usage: dict[str, Any] = {}
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
+        self._open: set[int] = set()
         self._limit = SizeLimit()
 
     def add(self, event: object) -> str:
@@ -66,10 +67,12 @@ class MessageJoiner:
             case "content_block_start":
                 start = as_object(fields.get("content_block"))
                 self._begin(index, start)
+                self._open.add(index)
                 return as_str(start.get("text"))
             case "content_block_delta":
                 return self._continue(index, delta)
             case "content_block_stop":
+                self._open.discard(index)
                 if (whole := as_object(fields.get("content_block"))).get("type") == _CALL:
                     self._begin(index, whole)
             case "message_delta":
@@ -83,7 +86,7 @@ class MessageJoiner:
         return ""
 
     def whole(self) -> dict[str, Any]:
-        if not self._message.get("stop_reason"):
+        if not (self._message.get("stop_reason") or (self.finished and not self._open)):
             raise ended_early()
         opening = [as_object(block) for block in as_list(self._message.get("content"))]
         listed = [_describe(StreamedCall(), each) for each in opening if each.get("type") == _CALL]

@@ -6,23 +6,32 @@ from typing import Any
 
 from toolrelay.config.models import ModelConfig
 from toolrelay.records import Message
+from toolrelay.records.transcript import IMAGES_OF
 
 from ..history import CallIds, calls_in, origin, parts_of, text_of, with_natives
-from ..records import Prompt
+from ..records import Adjustments, Prompt
 from ..schemas import function_of
 from ..untrusted import as_object
 
+_KNOW_THE_NEWER_CAP = ("openai", "azure.ai.openai", "gcp.gemini", "groq", "x_ai")
 
-def build_body(prompt: Prompt, config: ModelConfig) -> tuple[dict[str, Any], str]:
+
+def build_body(
+    prompt: Prompt, config: ModelConfig, adjustments: Adjustments
+) -> tuple[dict[str, Any], str]:
     prefix, strip = origin("chat", config), config.strip_fields
     messages = list(_with_images_after_results(_history(prompt, prefix)))
     if strip:
         messages = [_strip_message(message, strip) for message in messages]
     body: dict[str, Any] = {"model": config.model, "messages": messages, **prompt.params}
+    # Some servers ignore the newer name in silence. One that refuses the older name says so.
+    if "max_completion_tokens" in body and config.server.provider not in _KNOW_THE_NEWER_CAP:
+        body.setdefault("max_tokens", body["max_completion_tokens"])
     options = as_object(body.pop("stream_options", None))
     if prompt.tools:
         body["tools"] = [
-            {"type": "function", "function": function_of(t, strip)} for t in prompt.tools
+            {"type": "function", "function": function_of(t, strip, adjustments)}
+            for t in prompt.tools
         ]
         if prompt.tool_choice is not None:
             body["tool_choice"] = prompt.tool_choice
@@ -67,7 +76,7 @@ def _with_images_after_results(messages: Iterable[Message]) -> Iterator[Message]
         for message in group:
             parts = parts_of(message.get("content")) if are_results else []
             if images := [part for part in parts if part.get("type") == "image_url"]:
-                source = f"From the result of the call {message.get('tool_call_id')}:"
+                source = IMAGES_OF.format(message.get("tool_call_id"))
                 shown += [{"type": "text", "text": source}, *images]
                 yield {**message, "content": text_of(parts) or "(See the image that follows.)"}
             else:

@@ -32,8 +32,9 @@ def read_reply(body: object, prompt: Prompt, request: Request) -> Reply:
     stored = _with_own_fields(reply.message, message)
     # The message is its own native form. All that must be kept beside it is who wrote it.
     own = {"content": None, **stored} != standard_fields(stored)
-    marked = own or Adjustment.FALLBACK in request.adjustments
-    native = Native(request.prefix).dump() if marked else None
+    restarts = Adjustment.NO_NATIVES in request.adjustments
+    marked = own or restarts or Adjustment.FALLBACK in request.adjustments
+    native = Native(request.prefix, restarts=restarts).dump() if marked else None
     refused = bool(message.get("refusal")) and reply.text == message["refusal"]
     return replace(reply, message=stored, native=native, refused=refused or has_refusal(message))
 
@@ -50,12 +51,15 @@ def choices_in(body: object) -> list[dict[str, Any]]:
 def worst_reason(choices: list[dict[str, Any]], so_far: str = "") -> str:
     reasons = [so_far]
     for choice in choices:
-        reasons.append(finish_reason(choice.get("finish_reason")))
-        # A gateway may say "stop" for a reason of the provider's that it does not know.
+        if not (choice.get("finish_reason") or choice.get("native_finish_reason")):
+            continue
+        # A gateway may say "stop" or "error" for a reason of the provider's that it does not know.
         native = finish_reason(choice.get("native_finish_reason"))
+        if meaning(native) is not Finish.BAD_CALL:
+            reasons.append(finish_reason(choice.get("finish_reason")))
         if meaning(native) > Finish.UNKNOWN:
             reasons.append(native)
-    return max(filter(None, reasons), key=meaning, default="")
+    return max(filter(None, reasons), key=meaning, default="") if reasons[1:] else so_far
 
 
 def listed_calls(message: dict[str, Any]) -> list[Any]:

@@ -13,6 +13,7 @@ from .reply import as_listed, choices_in, listed_calls, whole_calls, worst_reaso
 
 # Any other text field, such as `role`, is repeated whole in each chunk.
 _SENT_IN_PIECES = ("refusal", "reasoning", "thinking")
+_HEAD = ("id", "model", "usage", "system_fingerprint")
 
 
 @dataclass(slots=True)
@@ -27,9 +28,8 @@ class _Call:
 
 
 class CompletionJoiner:
-    finished = False  # Usage may follow the finish reason, so only `[DONE]` ends this stream.
-
     def __init__(self) -> None:
+        self.finished = False  # Usage may follow the finish reason, so only `[DONE]` sets this.
         self._head: dict[str, Any] = {}
         self._texts: dict[str, list[str]] = {}
         self._blocks: dict[str, BlockJoiner] = {}
@@ -44,7 +44,7 @@ class CompletionJoiner:
 
     def add(self, event: object) -> str:
         choices, chunk = choices_in(event), as_object(event)
-        self._head |= {name: chunk[name] for name in ("id", "model", "usage") if chunk.get(name)}
+        self._head |= {name: chunk[name] for name in _HEAD if chunk.get(name)}
         self._finish_reason = worst_reason(choices, self._finish_reason)
         self._chunks += 1
         # Some servers also send the message so far, or the whole of it in the last chunk.
@@ -54,12 +54,19 @@ class CompletionJoiner:
         return "".join(self._add_delta(as_object(choice.get("delta"))) for choice in choices)
 
     def whole(self) -> dict[str, Any]:
-        if not self._finish_reason:
+        if not (self._finish_reason or self.finished):
             raise ended_early()
         message = self._fields | {name: joined(pieces) for name, pieces in self._texts.items()}
         message |= {name: blocks.whole() for name, blocks in self._blocks.items()}
         streamed = [
-            StreamedCall(id=call.id, name=call.name, fields=call.extras, pieces=call.arguments)
+            StreamedCall(
+                id=call.id,
+                name=call.name,
+                fields=call.extras,
+                pieces=call.arguments,
+                # With no finish reason, arguments that are missing may have been cut off.
+                ended=bool(self._finish_reason or call.arguments),
+            )
             for call in self._calls
         ]
         calls = reconcile(streamed, [*self._listed.values()])

@@ -9,24 +9,26 @@ from toolrelay.records import Message, ToolSpec
 from ..failures import encode
 from ..history import Item, calls_in, origin, parts_of, text_of, translate_history
 from ..params import ONLY_IN_CHAT, named_tools, token_cap, without_cap
-from ..records import Prompt
+from ..records import Adjustments, Prompt
 from ..schemas import function_of
 from ..untrusted import as_list, as_object
 
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 
-def build_body(prompt: Prompt, config: ModelConfig) -> tuple[dict[str, Any], str]:
+def build_body(
+    prompt: Prompt, config: ModelConfig, adjustments: Adjustments
+) -> tuple[dict[str, Any], str]:
     params = _params(prompt.params)
-    tools = [_tool(tool, config.strip_fields) for tool in prompt.tools]
+    tools = [_tool(tool, config.strip_fields, adjustments) for tool in prompt.tools]
     opening = [origin("responses", config), params.get("instructions"), tools]
     history, prefix = translate_history(prompt, opening, _items)
-    # Requests that begin alike share a key, which sends them to the machine that has them cached.
-    shared = [opening, [items for role, items in history[:1] if role in ("system", "developer")]]
+    # Requests with one key go to the machine that has them cached, but only about 15 a minute.
+    cache_key = hashlib.sha256(encode([opening[0], prompt.conversation])).hexdigest()[:32]
     body = {
         "model": config.model,
         "store": False,
-        "prompt_cache_key": hashlib.sha256(encode(shared)).hexdigest()[:32],
+        "prompt_cache_key": cache_key,
         **params,
         "input": [item for _, items in history for item in items],
     }
@@ -58,10 +60,10 @@ def _params(given: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def _tool(tool: ToolSpec, strip: frozenset[str]) -> Item:
+def _tool(tool: ToolSpec, strip: frozenset[str], adjustments: Adjustments) -> Item:
     # This API is strict unless it is told not to be.
     lenient = {} if "strict" in strip else {"strict": False}
-    return {"type": "function", **lenient, **function_of(tool, strip)}
+    return {"type": "function", **lenient, **function_of(tool, strip, adjustments)}
 
 
 def _tool_choice(choice: str | dict[str, Any]) -> str | dict[str, Any]:

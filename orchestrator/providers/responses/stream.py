@@ -6,7 +6,7 @@ from ..failures import raise_if_error
 from ..history import Item, text_of
 from ..streamed_calls import StreamedCall, as_text, in_place_of_calls, reconcile
 from ..streams import SizeLimit, ended_early
-from ..untrusted import as_list, as_object, as_str
+from ..untrusted import as_list, as_object, as_str, joined
 from .reply import BETWEEN_MESSAGES, is_commentary
 
 _CALL = "function_call"
@@ -76,7 +76,8 @@ class ResponseJoiner:
         self._items: list[Item] = []
         self._calls = _Calls()
         self._in_commentary = False
-        self._has_text = False
+        self._text: list[str] = []
+        self._begun = 0
         self._separator = ""
         self._kept, self._shown = SizeLimit(), SizeLimit()
         self._pieces, self._versions = SizeLimit(), SizeLimit()
@@ -88,12 +89,13 @@ class ResponseJoiner:
         index = index if isinstance(index, int) else None
         match fields.get("type"):
             case "response.output_item.added":
+                self._begun += 1
                 if item.get("type") == _CALL:
                     self._versions.count(item)
                     self._calls.describe(item, index, ended=False)
                 elif item.get("type") == "message":
                     self._in_commentary = is_commentary(item)
-                    self._separator = BETWEEN_MESSAGES if self._has_text else ""
+                    self._separator = BETWEEN_MESSAGES if self._text else ""
             case "response.output_text.delta" | "response.refusal.delta":
                 return self._show(as_str(fields.get("delta")))
             case "response.function_call_arguments.delta":
@@ -115,7 +117,8 @@ class ResponseJoiner:
         return ""
 
     def whole(self) -> dict[str, Any]:
-        if not self.finished:
+        # Without a closing event, `[DONE]` ends a reply whose items are all done.
+        if not (self._response or (self.finished and len(self._items) >= max(self._begun, 1))):
             raise ended_early()
         # Some servers leave the items out of the last event, and some send them only there.
         last = [as_object(item) for item in as_list(self._response.get("output"))]
@@ -124,11 +127,16 @@ class ResponseJoiner:
         if any(i.get("type") == _CALL and i.get("status") == "incomplete" for i in self._items):
             calls = [call | {"status": "incomplete"} for call in calls]
         output = in_place_of_calls(max(last, self._items, key=_besides_calls), _CALL, calls)
+        if self._text and not _besides_calls(output)[0]:  # The text came only in pieces.
+            content = [{"type": "output_text", "text": joined(self._text)}]
+            output = [item for item in output if item.get("type") != "message"]
+            output.append({"type": "message", "role": "assistant", "content": content})
         return {**self._response, "output": output}
 
     def _show(self, text: str) -> str:
         self._shown.count(text)
         if self._in_commentary or not text:
             return ""
-        text, self._separator, self._has_text = self._separator + text, "", True
+        self._text.append(text := self._separator + text)
+        self._separator = ""
         return text

@@ -8,7 +8,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from tests.quick.orchestrator.providers.wire import completion
+from tests.quick.orchestrator.providers.wire import completion, rows
 from tests.waiting import wait_for
 from toolrelay import APIError, Client, ToolrelayError
 from toolrelay.testing import LocalStack, RawReply, ScriptedModel, ToolCall
@@ -78,6 +78,40 @@ def test_no_other_error_falls_back_and_the_refused_request_can_be_read(stack, sc
     assert stack.client.get_model_request(run.id, 2).body == scripts.seen(question)[1].raw
 
 
+FALLBACKS_FAILURES = {
+    "a refusal": RawReply({"error": {"message": "No."}}, status=400),
+    "a wrong key": RawReply(status=401),
+    "a shorter context": RawReply({"error": {"message": "prompt is too long"}}, status=400),
+    "unreadable replies": RawReply("<html>"),
+}
+
+
+@pytest.mark.parametrize("failure", **rows(FALLBACKS_FAILURES))
+def test_a_fallback_that_fails_leaves_the_run_waiting_for_its_own_model(stack, scripts, failure):
+    own = iter([OVERLOADED, "Back"])
+    question = scripts.add(lambda request: failure if request.api == "anthropic" else next(own))
+    run = stack.client.run(question, tools=[], model="smart")
+    assert (run.output, run.error) == ("Back", None)
+    assert [request.api for request in scripts.seen(question)][:2] == ["responses", "anthropic"]
+
+
+def test_a_fallbacks_request_is_mended_and_the_trace_says_how(stack, scripts):
+    def script(request):
+        if request.api == "responses":
+            return RawReply(status=402)
+        if "temperature" in request.raw:
+            said = "`temperature` is deprecated for this model."
+            return RawReply({"error": {"message": said}}, status=400)
+        return "Done"
+
+    question = scripts.add(script)
+    run = stack.client.run(question, tools=[], model="smart", model_params={"temperature": 0})
+    assert run.output == "Done"
+    [answer] = events(stack, run, "model.responded")
+    assert (answer.model, answer.adjustments) == ("backup", ["no_field:temperature"])
+    assert stack.client.get_model_request(run.id, 1).body == scripts.seen(question)[-1].raw
+
+
 def test_only_the_files_names_are_models(stack):
     with pytest.raises(APIError, match="model: Must be one of: chat, responses") as refusal:
         stack.client.run("Hi", tools=[], model="smart-1")
@@ -137,8 +171,32 @@ def test_an_answer_is_held_to_its_schema_and_tools_are_still_called(ask):
     )
     assert run.output_as(Total) == Total(cents=1250)
     assert ["response_format" in body for body in requests] == [False, False, True, True]
-    assert '"cents"' in requests[0]["messages"][0]["content"]
+    assert ['"cents"' in body["messages"][0]["content"] for body in requests] == [
+        False,
+        *[True] * 3,
+    ]
     assert "$.cents" in requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("tool_choice", [None, "auto"])
+def test_a_schema_does_not_keep_a_model_from_its_tools(ask, tool_choice):
+    def guesses_if_it_can(request):
+        if request.results:
+            return json.dumps({"cents": int(request.results[0])})
+        knows_the_shape = "cents" in json.dumps(request.raw)
+        return '{"cents": 7}' if knows_the_shape else ToolCall("verbatim", {"text": "1250"})
+
+    run, requests = ask(guesses_if_it_can, output_schema=Total, tool_choice=tool_choice)
+    assert (run.output_parsed, len(requests)) == ({"cents": 1250}, 2)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"tools": []}, {"tool_choice": "none"}, {"model_params": {"reasoning_effort": "low"}}],
+)
+def test_the_schema_comes_at_once_where_it_can_do_no_harm(ask, options):
+    _, [request] = ask(['{"cents": 1}'], output_schema=Total, **options)
+    assert '"cents"' in request["messages"][0]["content"]
 
 
 def test_after_two_corrections_the_run_fails_as_invalid_output(ask):
@@ -340,3 +398,21 @@ def test_a_key_and_a_name_are_enough_and_a_deploy_in_mid_run_changes_no_prefix(t
     assert json.dumps(third.raw).count("I follow my script.") == 2
     assert doctor.tools == ["look", "only_new"]
     assert len(model.requests) == 4 + (variable == "OPENAI")  # Chat Completions is tried once.
+
+
+def test_doctor_and_the_runs_error_name_the_tool_that_a_server_refuses():
+    def script(request):
+        if "visit" in request.tools:
+            return RawReply({"error": {"message": "JSON schema conversion failed"}}, status=400)
+        if '"default": 0' in json.dumps(request.raw):
+            return RawReply(
+                {"error": {"message": "Invalid schema for function 'find'"}}, status=400
+            )
+        return "OK"
+
+    tools = "tests.quick.orchestrator.providers.loop_tools"
+    with LocalStack(tools, model=ScriptedModel(script)) as stack:
+        assert stack.client.run("Hi", tools=["find", "buy"]).output == "OK"
+        assert "the tool visit " in stack.client.run("Hi", tools=["*"]).error.message
+        [check] = (check for check in stack.client.doctor() if check.name == "model")
+    assert (check.status, "the tool visit " in check.detail) == ("failed", True)

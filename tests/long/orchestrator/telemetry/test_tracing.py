@@ -91,6 +91,8 @@ def test_one_trace_runs_from_the_caller_into_the_tool_and_holds_no_content(stack
     by_name = {span.name: span.attributes for span in spans}
     assert by_name["invoke_agent"]["gen_ai.usage.input_tokens"] == run.usage.prompt_tokens
     assert by_name["chat scripted"]["gen_ai.operation.name"] == "chat"
+    for name in ("invoke_agent", "chat scripted"):
+        assert by_name[name]["gen_ai.provider.name"] == "openai"
     assert "error.type" not in by_name["execute_tool quick"]
     assert by_name["execute_tool crash"].items() >= {
         ("gen_ai.operation.name", "execute_tool"),

@@ -1,5 +1,6 @@
 """What the three APIs are sent, and how their replies are read."""
 
+import base64
 import json
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 from tests.quick.orchestrator.providers.sdk_types import check_against_sdk
 from tests.quick.orchestrator.providers.wire import (
     FIND,
+    Picky,
     ask,
     call,
     chunk,
@@ -15,7 +17,9 @@ from tests.quick.orchestrator.providers.wire import (
     config,
     question,
     read,
+    rows,
 )
+from toolrelay.config.models import Server
 from toolrelay.orchestrator.providers import ModelError
 from toolrelay.orchestrator.providers.records import Adjustment
 from toolrelay.orchestrator.providers.request import build_request
@@ -70,14 +74,65 @@ def test_the_check_against_the_types_can_fail():
 def test_responses_are_not_stored_and_both_new_apis_ask_for_caching():
     body = build_request(question(), config("responses")).body
     assert (body["store"], body["tools"][0]["strict"]) == (False, False)
-    other = question(messages=[{"role": "user", "content": "Another question"}])
-    assert (
-        body["prompt_cache_key"]
-        == build_request(other, config("responses")).body["prompt_cache_key"]
-    )
+    later = question(messages=[USER, {"role": "assistant", "content": "Hi"}, USER])
+    keys = [
+        build_request(prompt, config("responses")).body["prompt_cache_key"]
+        for prompt in (later, question(conversation="another"))
+    ]
+    assert [key == body["prompt_cache_key"] for key in keys] == [True, False]
     assert build_request(question(), config("anthropic")).body["cache_control"] == {
         "type": "ephemeral"
     }
+
+
+def encoded(content, head="data:text/plain;base64,"):
+    return head + base64.b64encode(content).decode()
+
+
+def as_text(text):
+    return "document", {"type": "text", "media_type": "text/plain", "data": text}
+
+
+def in_base64(kind, media_type, content):
+    return kind, {"type": "base64", "media_type": media_type, "data": encoded(content, "")}
+
+
+FILES = {
+    "text": (encoded("Zoë".encode()), as_text("Zoë")),
+    "CSV from Excel": (encoded(b"\xef\xbb\xbfa,b", "data:text/csv;base64,"), as_text("a,b")),
+    "JSON": (encoded(b"{}", "data:application/json;base64,"), as_text("{}")),
+    "Latin-1": (encoded(b"Zo\xeb", "data:text/plain;charset=latin-1;base64,"), as_text("Zoë")),
+    "a bare PDF": (encoded(b"%PDF-1.7", ""), in_base64("document", "application/pdf", b"%PDF-1.7")),
+    "an image": (
+        encoded(b"\x89PNG", "data:image/png;base64,"),
+        in_base64("image", "image/png", b"\x89PNG"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("data", "expected"), **rows(FILES))
+def test_a_file_goes_to_anthropic_in_the_form_for_its_kind(data, expected):
+    part = {"type": "file", "file": {"filename": "a", "file_data": data}}
+    body = build_request(question(messages=[USER | {"content": [part]}]), config("anthropic")).body
+    [block] = body["messages"][0]["content"]
+    assert (block["type"], block["source"]) == expected
+    check_against_sdk("anthropic", body)
+
+
+@pytest.mark.parametrize(
+    ("url", "provider", "names"),
+    [
+        ("https://api.openai.com/v1", "openai", ["max_completion_tokens"]),
+        ("https://a.openai.azure.com/openai/v1", "azure.ai.openai", ["max_completion_tokens"]),
+        ("https://api.deepseek.com", "deepseek", ["max_completion_tokens", "max_tokens"]),
+        ("http://box.ai:11434/v1", "openai", ["max_completion_tokens", "max_tokens"]),
+    ],
+)
+def test_a_cap_goes_under_both_names_unless_the_provider_is_known_to_read_it(url, provider, names):
+    model = config(server=Server(url, "", "", ""))
+    body = build_request(question(params={"max_completion_tokens": 9}), model).body
+    assert [name for name, value in body.items() if value == 9] == names
+    assert model.provider == provider
 
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
@@ -124,9 +179,9 @@ def test_calls_past_the_limit_stay_in_the_replayed_turn_and_are_answered(api):
 @signing_apis
 def test_reasoning_that_the_server_refuses_is_left_out_of_the_same_try(api):
     words = {"responses": "invalid_encrypted_content", "anthropic": "Invalid signature in thinking"}
-    refusal = RawReply({"error": {"message": words[api]}}, status=400)
-    seen = ask(refusal, "Done.", asked=after(read(native_reply(api, "a"), api)), model_api=api)
-    assert (seen.reply.text, seen.retries, len(seen.requests)) == ("Done.", [], 2)
+    server = Picky(lambda body: "sealed" in json.dumps(body) and words[api], api)
+    [(reply, refusals)] = server.ask(lambda model: after(read(native_reply(api, "a"), api, model)))
+    assert (reply.text, refusals) == ("Done.", 1)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from tests.quick.orchestrator.providers.wire import (
     call,
     chunk,
     completion,
+    question,
     rows,
     settings,
 )
@@ -24,6 +25,12 @@ from toolrelay.testing.scripted import RawReply
 
 def error(status, message="No.", headers=None, **fields):
     return RawReply({"error": {"message": message, **fields}}, status=status, headers=headers or {})
+
+
+def failed(code):
+    """As the Responses API reports it, with a code and no type."""
+    response = {"error": {"code": code, "message": "No."}, "output": []}
+    return RawReply(chunks=[{"type": "response.failed", "response": response}])
 
 
 TOO_LONG = "This model's maximum context length is 8192 tokens"
@@ -76,6 +83,31 @@ FATAL = {
         "content_filter",
         "recitation",
     ),
+    "a policy, as a 403": (
+        error(403, code="misalignment_policy_violation"),
+        "content_filter",
+        "403",
+    ),
+    "a policy, as a 500": (error(500, code="cyber_policy"), "content_filter", "500"),
+    "moderation, as a 403": (
+        error(403, 'm requires moderation on OpenRouter. Your input was flagged for "x"'),
+        "content_filter",
+        "flagged",
+    ),
+    "a monthly cap": (
+        error(429, type="rate_limit_error", details={"error_code": "enforced_spend_limit_reached"}),
+        "quota",
+        "billing",
+    ),
+    "a cap, in words": (error(429, "It has exceeded its monthly spending cap."), "quota", "cap"),
+    "a gateway's budget": (error(429, "Budget has been exceeded!"), "quota", "Budget"),
+    "a key's limit": (error(403, "Key limit exceeded (total limit)."), "quota", "billing"),
+    "too long for Groq": (
+        error(400, "Please reduce the length of the messages or completion."),
+        "context_length",
+        "shorten",
+    ),
+    "too long for xAI": (error(400, "The maximum prompt length is 9"), "context_length", "shorten"),
     "a huge reply": (RawReply(b" " * (9 * 2**20)), "reply_too_large", "8 MiB"),
     "a huge error": (error(400, "x" * 2**20), "bad_request", "HTTP 400"),
     "a long error": (error(400, "x\n\x1b[2J\ud83d" * 1000), "bad_request", "x [2J"),
@@ -91,7 +123,35 @@ def test_what_cannot_pass_fails_at_once_in_one_line_naming_the_cause(reply, kind
     assert len(seen.error.message) < 700
 
 
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("misalignment_policy_violation", "content_filter"),
+        ("bio_policy", "content_filter"),
+        ("cyber_policy", "content_filter"),
+        ("data_residency_mismatch", "bad_request"),
+        ("image_too_small", "bad_request"),
+    ],
+)
+def test_a_response_that_failed_for_what_it_was_asked_is_final(code, kind):
+    seen = ask(failed(code), model_api="responses")
+    assert (seen.error.type, len(seen.requests)) == (f"model_{kind}", 1)
+    assert not seen.error.fallback_may_help
+
+
+def finished(reason, **more):
+    return RawReply({"choices": [{"message": {}, "finish_reason": reason, **more}]})
+
+
 PASSING = {
+    "a malformed call": (finished("function_call_filter: MALFORMED_FUNCTION_CALL"), "bad_reply", 3),
+    "an unasked call": (finished("function_call_filter: UNEXPECTED_TOOL_CALL"), "bad_reply", 3),
+    "a call too many": (finished("function_call_filter: TOO_MANY_TOOL_CALLS"), "bad_reply", 3),
+    "a malformed call behind a gateway": (
+        finished("error", native_finish_reason="MALFORMED_FUNCTION_CALL"),
+        "bad_reply",
+        3,
+    ),
     "429": (error(429), "rate_limited", 5),
     "429 that speaks of tokens": (error(429, TOO_LONG), "rate_limited", 5),
     "429 in a 200": (error(200, code=429), "rate_limited", 5),
@@ -161,6 +221,39 @@ def test_retry_after_is_read_in_each_form_and_honoured_in_full(headers, seconds)
 def test_backoff_grows_up_to_a_ceiling():
     delays = [retry_delay(ModelError(ErrorType.UNREACHABLE, ""), n, 9999) for n in (5, 6, 5000)]
     assert delays[0] < delays[1] < 22 < delays[2] <= 30
+
+
+def counted(prompt_tokens, **more):
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 1}
+    return RawReply(completion(content="A", finish="stop", usage=usage) | more)
+
+
+OLLAMA = {"system_fingerprint": "fp_ollama"}
+PROSE, ROWS = "one more word " * 3000, '{"id":1,"tag":"a"},' * 3000
+PROMPTS = {
+    "cut at Ollama's default": (PROSE, counted(4096, **OLLAMA), True),
+    "cut to half of it": (ROWS, counted(2050, **OLLAMA), True),
+    "cut behind a gateway": (PROSE, counted(4096), True),
+    "cut, in a stream": (
+        "字" * 20_000,
+        RawReply(
+            chunks=[chunk(content="A") | OLLAMA, {"usage": {"prompt_tokens": 3900}}, "[DONE]"]
+        ),
+        True,
+    ),
+    "read whole": (PROSE, counted(9010, **OLLAMA), False),
+    "mostly spaces": (" " * 100_000 + "Hi", counted(4096, **OLLAMA), False),
+    "counted without its cached part": (PROSE, counted(1500), False),
+}
+
+
+@pytest.mark.parametrize(("text", "reply", "was_cut"), **rows(PROMPTS))
+def test_an_answer_to_part_of_the_prompt_is_no_answer(text, reply, was_cut):
+    seen = ask(reply, asked=question(messages=[{"role": "user", "content": text}]))
+    assert (seen.reply is None) == was_cut
+    if was_cut:
+        assert seen.error.type == "model_context_length"
+        assert "OLLAMA_CONTEXT_LENGTH" in seen.error.message
 
 
 KEY = "sk-0123456789abcdef"

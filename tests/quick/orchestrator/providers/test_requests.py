@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+import socket
 
+import psutil
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -137,6 +139,29 @@ def test_256_requests_are_in_flight_at_once():
 
     with ScriptedModel(script) as server:
         assert asyncio.run(ask_all(server.url)) == [str(n) for n in range(256)]
+
+
+@pytest.mark.parametrize("through_proxy", [False, True])
+def test_a_connection_is_kept_alive_while_the_model_is_silent(monkeypatch, through_proxy):
+    def clients_socket(port):
+        [found] = (c for c in psutil.Process().net_connections() if c.laddr.port == port)
+        return socket.fromfd(found.fd, socket.AF_INET, socket.SOCK_STREAM)
+
+    async def report(request):
+        with clients_socket(request.transport.get_extra_info("peername")[1]) as client:
+            is_on = client.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            seconds = client.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL)
+        return web.json_response(completion(content=f"{bool(is_on)} {seconds}"))
+
+    async def exchange():
+        async with RawTestServer(report) as server:
+            url = f"http://127.0.0.1:{server.port}"
+            if through_proxy:
+                monkeypatch.setenv("http_proxy", url)
+                url = "http://model.invalid"
+            return await ask_with(settings(url))
+
+    assert asyncio.run(exchange()).reply.text == "True 60"
 
 
 def check(url, **changes):

@@ -99,7 +99,6 @@ def test_chunks_that_say_nothing_are_skipped(noise):
 WHOLE_CALL = chunk(find(ONE, id="a"))
 BROKEN = {
     "closed with no finish reason": ([WHOLE_CALL], "model_cut_off"),
-    "done with no finish reason": ([WHOLE_CALL, "[DONE]"], "model_cut_off"),
     "closed inside an event": ([WHOLE_CALL, b'data: {"choi'], "model_cut_off"),
     "empty": ([], "model_cut_off"),
     "a chunk that is not JSON": ([WHOLE_CALL, "{oops", *END], "model_bad_reply"),
@@ -114,6 +113,51 @@ def test_a_broken_stream_is_dropped_whole_and_asked_for_again(chunks, error_type
     seen = ask(RawReply(chunks=chunks), "Second try.", asked=STREAMED)
     assert (seen.reply.text, seen.reply.calls) == ("Second try.", [])
     assert [retry.error.type for retry in seen.retries] == [error_type]
+
+
+TEXT = {"type": "message", "content": [{"type": "output_text", "text": "A"}]}
+BEGUN = {"type": "response.output_item.added", "item": {"type": "message"}}
+STARTED = {"type": "content_block_start", "content_block": {"type": "text", "text": "A"}}
+ENDINGS = {
+    "chat": ("chat", [chunk(content="A"), "[DONE]"]),
+    "chat, usage last": ("chat", [chunk(content="A"), {"choices": [], "usage": {}}, "[DONE]"]),
+    "responses": (
+        "responses",
+        [BEGUN, {"type": "response.output_item.done", "item": TEXT}, "[DONE]"],
+    ),
+    "responses, text only in pieces": (
+        "responses",
+        [{"type": "response.output_text.delta", "delta": "A"}, {"type": "response.completed"}],
+    ),
+    "messages": ("anthropic", [STARTED, {"type": "content_block_stop"}, {"type": "message_stop"}]),
+}
+
+
+@pytest.mark.parametrize(("api", "chunks"), **rows(ENDINGS))
+def test_a_stream_that_ends_in_order_needs_no_finish_reason(api, chunks):
+    seen = ask(RawReply(chunks=chunks), asked=STREAMED, model_api=api)
+    assert (seen.error, seen.retries) == (None, [])
+    assert (seen.reply.text, seen.reply.cut_off) == ("A", None)
+
+
+@pytest.mark.parametrize(("api", "begun"), [("responses", BEGUN), ("anthropic", STARTED)])
+def test_done_in_the_middle_of_an_item_ends_no_reply(api, begun):
+    seen = ask(RawReply(chunks=[begun, "[DONE]"]), model_api=api, model_attempts=1)
+    assert seen.error.type == "model_cut_off"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "runs"), [(ONE, True), ("{}", True), ("", False), ("{", False)]
+)
+def test_with_no_finish_reason_a_call_runs_only_if_its_arguments_came_whole(arguments, runs):
+    [call] = stream(chunk(find(arguments, id="a")), "[DONE]").reply.calls
+    assert (call.problem is None) == runs
+
+
+def test_with_no_finish_reason_an_answer_at_the_cap_is_cut_off():
+    chunks = [chunk(content="A"), {"usage": {"completion_tokens": 9}}, "[DONE]"]
+    seen = ask(RawReply(chunks=chunks), asked=question(params={"max_tokens": 9}))
+    assert seen.reply.cut_off == "length"
 
 
 def test_a_connection_that_breaks_mid_stream_is_asked_again():

@@ -11,7 +11,7 @@ from toolrelay.orchestrator.providers import ModelError, Models, Prompt, Reply, 
 from toolrelay.orchestrator.providers.apis import APIS
 from toolrelay.orchestrator.providers.request import build_request
 from toolrelay.records import ToolSpec
-from toolrelay.testing.scripted import ScriptedModel
+from toolrelay.testing.scripted import RawReply, ScriptedModel
 
 ABSENT = object()
 FIND = ToolSpec(name="find", description="Find.", parameters={"type": "object"}, version="1")
@@ -60,9 +60,9 @@ def config(api="chat", **changes):
     return ModelConfig(**{"name": "m", "model": "m", "server": server, "api": api} | changes)
 
 
-def read(body, api="chat", **changes):
+def read(body, api="chat", model=None, **changes):
     asked = question(**changes)
-    request = build_request(asked, config(api))
+    request = build_request(asked, model or config(api))
     return APIS[api].read_reply(json.loads(json.dumps(body)), asked, request)
 
 
@@ -107,6 +107,56 @@ def ask(*replies, asked=None, **changes):
         seen = asyncio.run(ask_with(settings(server.url, **changes), asked))
     seen.requests = server.requests
     return seen
+
+
+class Picky:
+    """One model on a server that refuses each request for which `objects` gives words."""
+
+    def __init__(self, objects, api="chat", reply="Done.", status=400):
+        self.refused, self.taken = [], []
+        self._objects, self._api, self._reply, self._status = objects, api, reply, status
+
+    async def _answer(self, request):
+        if not (said := self._objects(request.raw)):
+            self.taken.append(request.raw)
+            return self._reply
+        self.refused.append(request.raw)
+        return RawReply(
+            {"error": {"message": said} if isinstance(said, str) else said}, status=self._status
+        )
+
+    def use(self, action):
+        async def run(url):
+            models = Models(settings(url, model_api=self._api))
+            try:
+                return await action(models)
+            finally:
+                await models.close()
+
+        with ScriptedModel(self._answer) as server:
+            return asyncio.run(run(server.url))
+
+    def ask(self, *prompts, **options):
+        """For each prompt in turn, its outcome and how many of its requests were refused.
+
+        A prompt with turns of this model's own is given as a function of the model's config.
+        """
+
+        async def each(models):
+            results = []
+            for prompt in prompts:
+                before = len(self.refused)
+                prompt = prompt(models.get("m").config) if callable(prompt) else prompt
+                outcome, _ = await models.get("m").try_once(prompt, **options)
+                results.append((outcome, len(self.refused) - before))
+            return results
+
+        return self.use(each)
+
+
+def tool_with(name="find", strict=False, required=(), **properties):
+    schema = {"type": "object", "properties": properties, "required": list(required)}
+    return FIND.model_copy(update={"name": name, "parameters": schema, "strict": strict})
 
 
 def rows(table):

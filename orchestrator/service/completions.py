@@ -15,7 +15,7 @@ from toolrelay.ledger.completions import Deferred
 from toolrelay.records import Call, CallStatus, FileInfo
 from toolrelay.records.outcome import Outcome
 from toolrelay.redaction import Secrets
-from toolrelay.store.media_types import BINARY, check_media_type, known_by_bytes
+from toolrelay.store.media_types import check_media_type
 from toolrelay.store.names import Owner
 from toolrelay.text import cut_for_model, shorten
 from toolrelay.tools.execution.outcomes import MAX_MESSAGE_CHARS, NO_TEXT
@@ -39,8 +39,7 @@ class Attachment:
         """None if it is to be guessed."""
         with suppress(ValueError):
             declared = check_media_type(self.declared_type or "")
-            if declared not in (BINARY, "application/x-www-form-urlencoded"):
-                return known_by_bytes(self.content) or declared
+            return None if declared == "application/x-www-form-urlencoded" else declared
         return None
 
     async def chunks(self) -> AsyncIterator[bytes]:

@@ -9,7 +9,7 @@ from tempfile import NamedTemporaryFile
 from toolrelay.ledger import Ledger
 from toolrelay.records import FileInfo, Viewer
 from toolrelay.records.files import safe_name
-from toolrelay.store.media_types import START_BYTES, check_media_type, guess_media_type
+from toolrelay.store.media_types import START_BYTES, check_media_type, correct_media_type
 from toolrelay.store.names import Owner
 
 from .caller import READERS, Caller, requires
@@ -69,7 +69,7 @@ async def keep_upload(
             file = FileInfo(
                 id=owner.new_file_id(),
                 name=name,
-                media_type=media_type or guess_media_type(name, start),
+                media_type=correct_media_type(media_type, name, start),
                 size=spool.tell(),
                 customer=owner.customer,
             )

@@ -11,7 +11,20 @@ START_BYTES = 4096
 """How much of a file is enough to tell its type."""
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,60}/[\w.+-]{1,100}", re.ASCII)
-_KNOWN_BY_BYTES = (*SHOWN_TO_MODELS, "application/pdf")
+# Exact, where puremagic takes anything that starts with RIFF for a WebP image, a WAV file too.
+_KNOWN_BY_BYTES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "application/pdf": rb"%PDF-\d",
+}
+_OTHER_IMAGES = {
+    "image/heic": rb"....ftyphei[cx]",
+    "image/avif": rb"....ftypavif",
+    "image/tiff": rb"II\*\0|MM\0\*",
+    "image/bmp": rb"BM....\0\0\0\0",
+}
 _MIN_SIGNATURE_BYTES = 3
 
 
@@ -33,12 +46,25 @@ def guess_media_type(name: str, start: bytes) -> str:
     if compressed:
         return BINARY
     # A slim image has no table of types, and Python's own lacks even .docx.
-    return named or _signatures(start).get(PurePath(name).suffix.lower(), BINARY)
+    named = named or _signatures(start).get(PurePath(name).suffix.lower())
+    return named or _first_match(_OTHER_IMAGES, start) or BINARY
+
+
+def correct_media_type(declared: str | None, name: str, start: bytes) -> str:
+    """Senders go by a file's name, or have one type for everything. Any other type is kept."""
+    if not declared or declared.endswith("/octet-stream"):
+        return guess_media_type(name, start)
+    may_be_wrong = declared.startswith(("image/", "text/plain", "application/pdf"))
+    return (may_be_wrong and known_by_bytes(start)) or declared
 
 
 def known_by_bytes(start: bytes) -> str | None:
     """The type of an image that models can see, or of a PDF."""
-    return next((kind for kind in _signatures(start).values() if kind in _KNOWN_BY_BYTES), None)
+    return _first_match(_KNOWN_BY_BYTES, start)
+
+
+def _first_match(patterns: dict[str, bytes], start: bytes) -> str | None:
+    return next((kind for kind, each in patterns.items() if re.match(each, start, re.DOTALL)), None)
 
 
 def _signatures(start: bytes) -> dict[str, str]:

@@ -7,6 +7,7 @@ import stat
 import tempfile
 import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -22,6 +23,7 @@ from ..store.media_types import (
     guess_media_type,
     known_by_bytes,
 )
+from ..store.names import is_shown
 from ..store.workspace import Workspace
 
 _COPY_BYTES = 2**20
@@ -174,9 +176,15 @@ class Image(File):
         media_type: str | None = None,
     ) -> None:
         super().__init__(content, name, media_type)
-        if (kind := known_by_bytes(self._start()) or "") in SHOWN_TO_MODELS:
-            self.media_type, self._shown = kind, True
-            self.name = self.name if name or self._path else f"image.{kind.partition('/')[2]}"
+        if self._can_show() and not (name or self._path):
+            self.name = f"image.{self.media_type.partition('/')[2]}"
+
+    def _can_show(self) -> bool:
+        """If so, it also gets the type that its bytes have."""
+        with suppress(FileNotFoundError):  # A validator's parameter is not on this machine yet.
+            if (kind := known_by_bytes(self._start()) or "") in SHOWN_TO_MODELS:
+                self.media_type, self._shown = kind, True
+        return self._shown
 
 
 class Exchange:
@@ -196,8 +204,12 @@ class Exchange:
 
     def add(self, file: File) -> FileInfo:
         if file not in self.returned:
-            # A parameter that is returned as it is keeps its id, and is not stored again.
-            self.returned[file] = self.workspace.given.get(file._id or "") or FileInfo(
+            # A parameter that is returned as it is keeps its id, and is not stored again. But an
+            # id says whether the model is shown its file, so an upload may need a copy.
+            given = self.workspace.given.get(file._id or "")
+            if given and isinstance(file, Image) and not is_shown(given.id) and file._can_show():
+                given = None
+            self.returned[file] = given or FileInfo(
                 id=self.workspace.owner.new_file_id(shown=file._shown),
                 name=safe_name(file.name),
                 media_type=check_media_type(file.media_type),

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from pydantic_core import from_json, to_json
 
-from ....store.media_types import check_media_type, guess_media_type
+from ....store.media_types import check_media_type, correct_media_type
 from ....store.names import MAX_FILES
 from ....text import shorten
 from ...errors import Failure
@@ -104,10 +104,10 @@ def _file(encoded: str, given_type: object, name: str) -> str | File:
         content = base64.b64decode(bare + "=" * (-len(bare) % 4), altchars=b"-_", validate=True)
     except ValueError:
         return f"[A file in this result is left out, as it is not base64: {shorten(encoded, 500)}]"
-    media_type = guess_media_type(name, content)
+    declared = None
     with suppress(ValueError):
-        if not media_type.startswith("image/"):
-            media_type = check_media_type(str(given_type))
+        declared = check_media_type(str(given_type))
+    media_type = correct_media_type(declared, name, content)
     kind = media_type.partition("/")[0]
     name = name or (kind if kind in ("image", "audio") else "file") + (
         mimetypes.guess_extension(media_type) or ""

@@ -105,9 +105,10 @@ def _read_arguments(entry: Mapping[str, Any], folder: Path, inputs: object) -> d
         environment.add({name: _as_text(value) for name, value in env.items() if value is not None})
         env = environment.own if "command" in entry else env
     if isinstance(headers := entry.get("headers"), dict):
-        headers = {name: fill(_as_text(value)) for name, value in headers.items()}
+        headers = {name: fill(_as_text(it)) for name, it in headers.items() if it is not None}
     if "command" in entry:
-        words = entry["command"] if isinstance(entry["command"], list) else [entry["command"]]
+        command = entry["command"].strip() if type(entry["command"]) is str else entry["command"]
+        words = command if isinstance(command, list) else [command]
         words = [*words, *map(_as_text, _list(entry, "args"))]
         given["command"] = [fill(word, is_argument=True) for word in words]
     cwd = fill(entry.get("cwd") or None)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from ..records import Customer, Viewer
 from ..records.filters import CallFilter, ListFilter, RunFilter
@@ -17,7 +17,8 @@ from ..redis.errors import NotFound, Unavailable
 from ..redis.replies import Reply, Script
 from ..redis.scripts import Scripts
 from ..store.values import size_of
-from .rows import READ_CALL, CallRow, RunRow
+from .rows import READ_CALL, READ_RUN, CallRow, RunRow
+from .whole_runs import read_first_part
 
 if TYPE_CHECKING:
     from .archive import Archive
@@ -69,9 +70,14 @@ class History:
     async def read(self, reading: Callable[[Ask], Awaitable[_Answer]]) -> _Answer:
         """A reading of several pages starts again if the run moves in the middle of it."""
         try:
-            return await reading(self._scripts.show)
+            return await reading(self._ask_redis)
         except NotFound:
             return await reading(self.archive.ask)
+
+    async def _ask_redis(self, script: Script[Reply], /, **arguments: Any) -> Reply:
+        if script == READ_RUN and "start" not in arguments:
+            return cast(Reply, await read_first_part(self._scripts, **arguments))
+        return await self._scripts.show(script, **arguments)
 
     async def ask(self, query: Script[Reply], /, **arguments: object) -> Reply:
         return await self.read(lambda ask: ask(query, **arguments))

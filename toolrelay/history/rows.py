@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from ..jsontext import dumps
 from ..redis.replies import Script
 
 
@@ -25,6 +26,7 @@ class CallRow(NamedTuple):
     """None where the record of one of a run's calls is missing."""
     arguments: str | None
     result: str | None
+    """Its JSON, or one of the two signs below. `whole_result` is always the JSON."""
     content: str | None
     traceback: str | None
     preview: str | None
@@ -34,6 +36,15 @@ class CallRow(NamedTuple):
         """lua/core/fields.lua lists the fields. Raises `ValueError` if the record is missing."""
         return _parse(self.state or "")
 
+    def whole_result(self) -> str | None:
+        if self.result == CONTENT_AS_STRING:
+            return None if self.content is None else dumps(self.content)
+        return self.content if self.result == CONTENT_AS_JSON else self.result
+
+
+# Most results are the very text that the model is given, and are stored once. Neither sign is JSON.
+CONTENT_AS_JSON = "="
+CONTENT_AS_STRING = '"'
 
 RUN_VALUES = ("output",)
 """The fields of a run's row that may hold a reference to the store."""
@@ -48,6 +59,8 @@ class RunPart(NamedTuple):
     given_files: str | None
     transcript: list[str] | None
     """Its fields, each followed by its value, if the run has ended and they are small."""
+    small_bytes: int | None = None
+    """If this is set, the part has only the run's row: see whole_runs.py."""
 
 
 class Origin(NamedTuple):

@@ -1,12 +1,14 @@
 """Between Python's records and the forms that the scripts take and give."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
 from pydantic_core import from_json
 
-from ..history.rows import CallRow, RunRow
+from ..history.rows import CONTENT_AS_JSON, CONTENT_AS_STRING, CallRow, RunRow
 from ..jsontext import digest, dumps
 from ..records import Call, FileInfo, Message, Policy, RunSummary, ToolSpec, Usage
 from ..records.costs import cost_of
@@ -50,7 +52,8 @@ def encode_outcome(
     writes = writes or Writes(None)
     # The scripts add to the text of a failure, so that must stay in the ledger.
     content = (Writes(None) if outcome.error_type else writes).keep(outcome.content)
-    result = writes.keep(outcome.result)
+    is_plain = not outcome.error_type and content == outcome.content
+    result = (is_plain and _sign_for(outcome.result, content)) or writes.keep(outcome.result)
     folders = {folder_of(file.id) for file in outcome.files}
     if writes.owner and writes.pending:
         folders.add(writes.owner.folder)
@@ -66,7 +69,7 @@ def encode_outcome(
         folders=sorted(folders) or None,
         error=error,
         traceback=outcome.traceback,
-        harmless=outcome.harmless,
+        harmless=outcome.harmless or None,
         final=outcome.final or None,
         retry_after=ms(outcome.retry_after),
         deferred=outcome.deferred or None,
@@ -74,6 +77,16 @@ def encode_outcome(
         question=(asking := outcome.question)
         and present(text=asking.text, choices=asking.choices, timeout=ms(asking.timeout)),
     )
+
+
+def _sign_for(result: str | None, content: str) -> str | None:
+    """What is stored in place of a result that says no more than the text for the model."""
+    if result == content:
+        return CONTENT_AS_JSON
+    if result is not None and result.startswith('"'):
+        with suppress(orjson.JSONDecodeError):
+            return CONTENT_AS_STRING if orjson.loads(result) == content else None
+    return None
 
 
 def encode_turn(turn: Turn | None, writes: Writes) -> dict[str, object] | None:
@@ -144,7 +157,7 @@ def decode_call(row: CallRow) -> Call:
     fields.update(
         run_id=fields["id"].partition(".")[0],
         arguments=_value_or_text(row.arguments),
-        result=None if row.result is None else _value_or_text(row.result),
+        result=_decode_result(row),
         content=row.content,
         traceback=row.traceback,
         preview=row.preview,
@@ -152,6 +165,13 @@ def decode_call(row: CallRow) -> Call:
     if row.files:
         fields["files"] = from_json(row.files)
     return Call.model_validate(fields)
+
+
+def _decode_result(row: CallRow) -> Any:
+    if row.result == CONTENT_AS_STRING:
+        return row.content
+    result = row.whole_result()
+    return None if result is None else _value_or_text(result)
 
 
 def decode_files(text: str | None) -> list[FileInfo]:

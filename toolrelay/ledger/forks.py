@@ -33,7 +33,7 @@ class Effects:
     chars: int = 0
 
     def add(self, call: dict[str, Any], row: CallRow) -> None:
-        result, content = row.result, row.content
+        result, content = row.whole_result(), row.content
         self.calls += 1
         # The text also matches after a deploy has changed how the arguments are validated.
         text = hashlib.sha1(f"{call['tool']} {row.arguments}".encode(), usedforsecurity=False)

@@ -10,6 +10,8 @@ from pydantic_core import from_json
 from ..history.finder import Ask, History
 from ..history.rows import (
     CALL_VALUES,
+    CONTENT_AS_JSON,
+    CONTENT_AS_STRING,
     LIST_RUNS,
     READ_ORIGIN,
     READ_RUN,
@@ -196,11 +198,11 @@ class Runs:
         return await self._history.read(lambda ask: self._read(ask, run_id, tenant))
 
     async def _read(self, ask: Ask, run_id: str, tenant: Viewer) -> Run:
-        row, rows, following, given, small = await ask(READ_RUN, id=run_id, tenant=tenant)
+        row, rows, following, given, small, _ = await ask(READ_RUN, id=run_id, tenant=tenant)
         abridged: set[str] = set()
         room = _abridge(rows, _MAX_READ_BYTES, abridged)
         while following:
-            _, more, following, given, small = await ask(
+            _, more, following, given, small, _ = await ask(
                 READ_RUN, id=run_id, tenant=tenant, start=following
             )
             room = _abridge(more, room, abridged)
@@ -297,6 +299,8 @@ def _abridge(rows: list[CallRow], room: int, abridged: set[str]) -> int:
     """Once there is no room left, blank the large calls and note their ids. Gives what is left."""
     for at, row in enumerate(rows):
         size = sum(size_of(getattr(row, name)) for name in CALL_VALUES)
+        if row.result in (CONTENT_AS_JSON, CONTENT_AS_STRING):
+            size += size_of(row.content)
         if room > 0 or size <= _SMALL_CALL_BYTES or not row.state:
             room -= size
         else:

@@ -90,10 +90,10 @@ class SharedConnection:
         self._joinable: _Command | None = None
         self._sender: asyncio.Task[None] | None = None
 
-    def send(self, *words: Word) -> asyncio.Future[Any]:
+    def send(self, *words: Word, reply_bytes: int = 0) -> asyncio.Future[Any]:
         """Every command must be safe to replay: one whose connection broke is sent once more."""
         reply = asyncio.get_running_loop().create_future()
-        self._add(_Command(list(words), [reply], _MIN_BYTES))
+        self._add(_Command(list(words), [reply], max(reply_bytes, _MIN_BYTES)))
         return reply
 
     def call(self, function: str, argument: bytes, reply_bytes: int = 0) -> asyncio.Future[Any]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, overload
 
 import orjson
@@ -102,6 +102,18 @@ class Scripts:
     async def show(self, script: str, /, **arguments: object) -> Any:
         """Like `run`, for a reply that goes to a caller: an ending waits until replicas have it."""
         return _read(script, await self._show(script, arguments))
+
+    async def read_keys(self, commands: Sequence[Sequence[str]], size: int) -> list[Any] | None:
+        """Send plain commands, in order, whose replies come to at most about `size` bytes.
+
+        None if Redis refuses one, as for a damaged key. A script knows what to make of that.
+        """
+        send = (self._bulk if size > _MAX_SMALL_REPLY else self.redis).send
+        replies = [send(*words, reply_bytes=size // len(commands)) for words in commands]
+        try:
+            return await asyncio.gather(*replies)
+        except exceptions.ResponseError:
+            return None
 
     async def _show(self, script: str, arguments: dict[str, object]) -> Any:
         reply = await self._run(script, arguments, waits=script in RELIED_ON)

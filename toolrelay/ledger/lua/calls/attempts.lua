@@ -24,9 +24,9 @@ local MAX_BACKOFF = 60000
 local MAX_EXCUSED_OUTAGES = 10 -- Attempts whose files stopped coming from the store.
 
 function Attempts.find(call, token)
-  for number, attempt in ipairs(call and call.attempts or {}) do
-    if attempt.token == token then
-      return attempt, number
+  for number = 1, call and call.attempts and #call.attempts or 0 do
+    if call.attempts[number].token == token then
+      return call.attempts[number], number
     end
   end
 end
@@ -80,7 +80,8 @@ local function note_end(call, attempt, outcome, lingering)
   local run = Records.run_of(call)
   Attempts.count_running(call, -1)
   Slots.free(call, lingering)
-  Journal.count(run, run.model, Index.series_of(call), { tool_ms = attempt.ended_at - attempt.started_at })
+  local usage = Journal.usage_of(run, run.model, Index.series_of(call))
+  usage.tool_ms = (usage.tool_ms or 0) + attempt.ended_at - attempt.started_at
   if lingering then
     call.lingering, run.pending = true, run.pending + 1
     Deadlines.set('linger', call.id, Batch.now + Batch.lease)

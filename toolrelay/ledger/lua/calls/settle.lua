@@ -1,6 +1,7 @@
 -- The one way in which a call ends.
 -- An outcome is { status, content, result, error, traceback, in_doubt, files, folders }. The last
--- names the folders of the store that hold its files and its large values.
+-- names the folders of the store that hold its files and its large values. A `result` may be a sign
+-- that refers to `content` (see history/rows.py), so leave the content of a success as it is.
 
 local Backlog = require('backlog')
 local Batch = require('batch')
@@ -24,6 +25,8 @@ local Waiting = require('waiting')
 local Webhooks = require('webhooks')
 
 local Settle = {}
+
+local OPEN = { 'open' }
 
 -- An outcome that the ledger decides on, rather than a worker.
 function Settle.verdict(status, error_type, message)
@@ -61,11 +64,12 @@ local function record_outcome(call, run, outcome)
   end
   Changes.set_field(call, 'result', outcome.result)
   Changes.set_field(call, 'traceback', outcome.traceback)
-  Index.remove(Keys.call_index, call, { 'open' })
+  Index.remove(Keys.call_index, call, OPEN)
   Index.add(Keys.call_index, call, Index.ended_call_facets(call))
   Stats.count_call(call)
   Backlog.count(run, -1)
-  Journal.count(run, run.model, Index.series_of(call), { calls = 1 })
+  local usage = Journal.usage_of(run, run.model, Index.series_of(call))
+  usage.calls = (usage.calls or 0) + 1
 end
 
 local function close_in_run(call, run)

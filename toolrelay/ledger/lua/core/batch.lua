@@ -10,23 +10,25 @@ function Batch.begin(writes)
   Batch.now = math.floor(Batch.now_us / 1000)
   Batch.loaded = {} -- runs and calls by id; see records.lua
   Batch.run_ids, Batch.call_keys = {}, {} -- the two parts of each call's id; see records.lua
-  Batch.postponed = {} -- a command for each key; see db.lua
+  Batch.postponed, Batch.answers = {}, {} -- by key; see db.lua
+  Batch.last_position = nil -- see index.lua
   Batch.changes, Batch.increments, Batch.runs_became_ready = {}, {}, false -- see changes.lua
-  Batch.counting = {} -- the key of each tool's counters; see stats.lua
+  Batch.counting, Batch.counted_models = {}, {} -- the key of each one's counters; see stats.lua
   Batch.model_breakers = {} -- each model's breaker, or false; see model_breakers.lua
   Batch.tallies = {} -- counters that are deleted at zero; see changes.lua
   Batch.usage = {} -- see journal.lua
-  Batch.states, Batch.changed_states = {}, {} -- see placement/state.lua
+  Batch.states, Batch.changed_states, Batch.saved = {}, {}, {} -- see placement/state.lua
   Batch.to_fill, Batch.slots_freed, Batch.placement_steps = {}, false, 0 -- see placement.lua
   Batch.pools_for = {} -- see pools.lua
   Batch.users, Batch.changed_users = {}, {} -- see shares.lua
+  Batch.texts = {} -- see text.lua
   Batch.turn = Batch.now_us -- see lines.lua
   Batch.reported = {} -- the damaged records that this batch has reported
 end
 
 function Batch.begin_script(args)
   Batch.lease = args.lease -- the length of a lease
-  Batch.emitted = {} -- this script's events, each with its run's id
+  Batch.emitted = nil -- a script that wants its events, each with its run's id, puts a list here
 end
 
 return Batch

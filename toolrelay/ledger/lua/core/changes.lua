@@ -5,11 +5,13 @@ local Batch = require('batch')
 local Damage = require('damage')
 local Db = require('db')
 local Deadlines = require('deadlines')
+local Decoded = require('decoded')
 local Index = require('index')
 local Journal = require('journal')
 local Keys = require('keys')
 local Outbox = require('outbox')
 local Records = require('records')
+local Text = require('text')
 
 local Changes = {}
 
@@ -28,18 +30,26 @@ function Changes.save_run(run)
   Changes.of(run)
 end
 
+local function of_call(call)
+  return Batch.changes[Batch.run_ids[call.id]] or Changes.of(Records.run_of(call))
+end
+
 function Changes.save_call(call)
-  Changes.of(Records.run_of(call)).calls[call.id] = call
+  of_call(call).calls[call.id] = call
 end
 
 function Changes.set_field(call, name, value)
-  local _, key = Records.split_id(call.id)
-  Changes.of(Records.run_of(call)).fields[name .. ':' .. key] = value
+  local fields, key = of_call(call).fields, Batch.call_keys[call.id]
+  fields[name .. ':' .. key] = value
 end
 
 function Changes.increment(key, field, by)
-  local fields = Batch.increments[key] or {}
-  Batch.increments[key], fields[field] = fields, (fields[field] or 0) + by
+  local fields = Batch.increments[key]
+  if fields then
+    fields[field] = (fields[field] or 0) + by
+  else
+    Batch.increments[key] = { [field] = by }
+  end
 end
 
 -- Like `increment`, for a count of things that come and go. Its field is deleted at zero.
@@ -49,17 +59,32 @@ function Changes.tally(key, field, by, kind)
   Batch.tallies[key] = kind or 'hash'
 end
 
-function Changes.emit(run, type, event)
+-- `about` is the JSON of further fields, each after a comma.
+local function emit(run, type, about, details)
   run.events = run.events + 1
-  event.id, event.type, event.at = run.events, type, Batch.now
-  table.insert(Changes.of(run).events, cjson.encode(event))
-  table.insert(Batch.emitted, { run.id, event })
+  local rest = next(details) and string.sub(cjson.encode(details), 2)
+  local text = '{"id":' .. Text.json(run.events) .. ',"type":"' .. type .. '","at":' .. Text.json(Batch.now) .. about
+    .. (rest and ',' or '') .. (rest or '}')
+  local events = (Batch.changes[run.id] or Changes.of(run)).events
+  events[#events + 1] = text
+  if Batch.emitted then
+    table.insert(Batch.emitted, { run.id, cjson.decode(text) })
+  end
 end
 
-function Changes.emit_call(call, type, event)
-  event.call_id, event.tool_call_id = call.id, call.tool_call_id
-  event.tool, event.iteration = call.tool, call.iteration
-  Changes.emit(Records.run_of(call), type, event)
+-- Add an event to the run's trace. It gets its `id`, `type` and `at` here.
+function Changes.emit(run, type, details)
+  emit(run, type, '', details)
+end
+
+-- The same, with `call_id`, `tool_call_id`, `tool` and `iteration`.
+function Changes.emit_call(call, type, details)
+  local run, id = Records.run_of(call), call.tool_call_id
+  -- A call's id holds nothing that JSON must escape, and usually ends in its tool_call_id.
+  id = id == Batch.call_keys[call.id] and id or string.sub(cjson.encode(id), 2, -2)
+  local about = ',"call_id":"' .. call.id .. '","tool_call_id":"' .. id .. '","tool":' .. Text.json(call.tool)
+    .. ',"iteration":' .. Text.json(call.iteration)
+  emit(run, type, about, details)
 end
 
 -- A signal only wakes waiters early, so an ACL that forbids it must not stop the script.
@@ -91,14 +116,24 @@ end
 
 -- Lua's `unpack` fails past about 8,000 values, and a batch may change more than that.
 function Changes.write_all(command, key, values)
-  for first = 1, #values, 1000 do
-    Db.call(command, key, unpack(values, first, math.min(first + 999, #values)))
+  local count = #values
+  for first = 1, count, 1000 do
+    Db.call(command, key, unpack(values, first, count < first + 1000 and count or first + 999))
   end
 end
 
 -- The run has ended, and so have its calls and all the work of its sub-agents.
 function Changes.is_done(run)
   return run.ended_at and run.live == 0 and not run.agents
+end
+
+-- After an error or damage, a record is checked again when it is next loaded.
+local function encode(record)
+  local text = cjson.encode(record)
+  if not (record.ended_at or next(Batch.reported)) then
+    Decoded.keep(text, record)
+  end
+  return text
 end
 
 local function write_run(run, changed)
@@ -115,19 +150,24 @@ local function write_run(run, changed)
     Db.call('HDEL', Keys.run .. run.id, 'secrets')
   end
 
-  local fields = { 'state', cjson.encode(run) }
+  local fields, count, bytes = { 'state', '' }, 2, 0
   for id, call in pairs(changed.calls) do
-    local _, key = Records.split_id(id)
-    changed.fields['call:' .. key] = cjson.encode(call)
+    local text = encode(call)
+    fields[count + 1], fields[count + 2], count, bytes = 'call:' .. Batch.call_keys[id], text, count + 2, bytes + #text
     if run.restored then -- Lists have its other calls from the archive, where this one is now stale.
       Index.add(Keys.call_index, call, Index.call_facets(call, run))
       Index.add(Keys.call_index, call, call.ended_at and Index.ended_call_facets(call) or {})
     end
   end
   for name, value in pairs(changed.fields) do
-    fields[#fields + 1] = name
-    fields[#fields + 1] = value
+    fields[count + 1], fields[count + 2], count, bytes = name, value, count + 2, bytes + #value
   end
+  for i = 1, #changed.events do
+    bytes = bytes + #changed.events[i]
+  end
+  run.written_bytes = run.written_bytes and run.written_bytes + bytes
+  changed.state = encode(run)
+  fields[2] = changed.state
   Changes.write_all('HSET', Keys.run .. run.id, fields)
 
   if changed.events[1] then
@@ -163,6 +203,7 @@ function Changes.flush()
       write_count(key, field, by)
     end
   end
+  Index.flush()
   Journal.flush_usage()
   Db.flush()
   if Batch.runs_became_ready then

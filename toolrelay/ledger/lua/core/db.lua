@@ -42,6 +42,8 @@ end
 function Db.call(command, key, ...)
   if Batch.postponed[key] then
     send_postponed(key)
+  elseif Batch.answers[key] then
+    Batch.answers[key] = nil
   end
   local reply = redis.pcall(command, key, ...)
   if type(reply) == 'table' and reply.err then
@@ -51,6 +53,17 @@ function Db.call(command, key, ...)
     end
   end
   return reply
+end
+
+-- For a read that every call of a batch makes alike, such as whether its tool is paused. Redis is
+-- asked again only after another command has named this key first. Do not change the reply.
+function Db.ask_once(command, key, ...)
+  local known = not Batch.postponed[key] and Batch.answers[key]
+  if not known or known[1] ~= command or known[2] ~= (...) then
+    known = { command, (...), Db.call(command, key, ...) }
+    Batch.answers[key] = known
+  end
+  return known[3]
 end
 
 -- For a write that takes any number of values, and whose reply is not needed. It is joined with

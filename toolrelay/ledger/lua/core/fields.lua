@@ -62,6 +62,7 @@ DECLARED.run = {
   retries = 'number', -- how many calls operators have retried
   events = 'number!',
   transcript_bytes = 'number', -- absent in format 1
+  written_bytes = 'number', -- all that was ever written to its hash and its trace; absent before format 7
   open = 'number!', -- calls that the next turn waits for
   live = 'number!', -- calls that have not ended, background calls included
   pending = 'number!', -- webhooks to deliver, threads that would not stop, and open doubts
@@ -170,6 +171,7 @@ DECLARED.call = {
 
 DECLARED.attempt = {
   worker = 'string!',
+  build = 'string', -- its worker's
   token = 'string!',
   queued_at = 'number!',
   started_at = 'number!',

@@ -10,15 +10,25 @@ local Index = {}
 
 Index.UNKNOWN_TOOL = '(unknown)'
 
+-- In two halves, since '%d' may have only 32 bits and '%f' is slow.
 function Index.position_at(microseconds)
-  return string.format('%016.0f', microseconds)
+  local low = microseconds % 1e8
+  return string.format('%08d%08d', (microseconds - low) / 1e8, low)
 end
 
 -- The first of `count` positions, which come after all others even if the clock has gone back.
 function Index.take_positions(count)
-  local first = math.max(Batch.now_us, (tonumber(Db.call('GET', Keys.last_position)) or 0) + 1)
-  Db.call('SET', Keys.last_position, Index.position_at(first + count - 1))
+  local last = Batch.last_position or tonumber(Db.call('GET', Keys.last_position)) or 0
+  local first = math.max(Batch.now_us, last + 1)
+  Batch.last_position = first + count - 1
   return first
+end
+
+function Index.flush()
+  if Batch.last_position then
+    Db.call('SET', Keys.last_position, Index.position_at(Batch.last_position))
+    Batch.last_position = nil
+  end
 end
 
 -- A name that a model made up is never part of a key or a facet.
@@ -58,7 +68,8 @@ end
 -- An operator's retry is found under the tool_call_id of the call that it repeats.
 function Index.lookup_key(call)
   local _, key = Records.split_id(call.id)
-  return string.match(key, '^.[^~]*')
+  local tilde = string.find(key, '~', 2, true)
+  return tilde and string.sub(key, 1, tilde - 1) or key
 end
 
 function Index.customer_facet(customer)
@@ -87,7 +98,7 @@ end
 
 function Index.call_facets(call, run)
   local tool, id = 'tool:' .. Index.series_of(call), 'id:' .. Index.lookup_key(call)
-  return { 'all', 'tenant:' .. run.tenant, tool, id, Index.customer_facet(run.customer) }
+  return { 'all', 'tenant:' .. run.tenant, tool, id, run.customer and Index.customer_facet(run.customer) }
 end
 
 function Index.ended_call_facets(call)

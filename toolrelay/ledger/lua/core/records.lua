@@ -9,7 +9,8 @@
 --   request_name              see runs/commands/name_run.lua
 --   keys:N                    the keys of iteration N's calls, in order; keys:0 has operators' retries
 --   call:KEY                  a call, as JSON
---   arguments:KEY, result:KEY, traceback:KEY, preview:KEY, validated:KEY
+--   arguments:KEY, traceback:KEY, preview:KEY, validated:KEY
+--   result:KEY                its JSON, or a sign that the transcript has it: see history/rows.py
 --   early:KEY                 a completion that came while the call's function was still running
 --   same:DIGEST, inherited:ID in a fork, the effects that it must not make again: see forks.py
 --   policy:TOOL@VERSION       the options that its calls were made under
@@ -24,6 +25,7 @@ local Batch = require('batch')
 local Damage = require('damage')
 local Db = require('db')
 local Deadlines = require('deadlines')
+local Decoded = require('decoded')
 local Fields = require('fields')
 local Keys = require('keys')
 
@@ -32,11 +34,17 @@ local Records = {}
 Records.FAILURES = { failed = true, timed_out = true, lost = true, expired = true }
 
 function Records.split_id(call_id)
-  local run_ids, call_keys = Batch.run_ids, Batch.call_keys
-  if not run_ids[call_id] then
-    run_ids[call_id], call_keys[call_id] = string.match(call_id, '^([^.]+)%.(.+)$')
+  local run_id = Batch.run_ids[call_id]
+  if run_id then
+    return run_id, Batch.call_keys[call_id]
   end
-  return run_ids[call_id], call_keys[call_id]
+  local dot = string.find(call_id, '.', 1, true)
+  if not dot or dot == 1 or dot == #call_id then
+    return nil
+  end
+  run_id = string.sub(call_id, 1, dot - 1)
+  Batch.run_ids[call_id], Batch.call_keys[call_id] = run_id, string.sub(call_id, dot + 1)
+  return run_id, Batch.call_keys[call_id]
 end
 
 -- The next sweep ends whatever depended on this run or call: see repair.lua.
@@ -49,14 +57,15 @@ end
 
 -- A record that is damaged is reported, and then treated as missing.
 local function load(kind, id, stored)
-  if stored then
-    local record = Db.decode(stored)
+  local record = stored and Decoded.take(stored)
+  if stored and not record then
+    record = Db.decode(stored)
     local fault = Fields.fault(kind, record)
-    if not fault then
-      return record
+    if fault then
+      return Records.report(id, fault)
     end
-    Records.report(id, fault)
   end
+  return record or nil
 end
 
 function Records.load_run(id)

@@ -1,5 +1,6 @@
 -- What scripts send back, in the forms that the Python side reads.
 
+local Changes = require('changes')
 local Db = require('db')
 local Keys = require('keys')
 local Records = require('records')
@@ -43,6 +44,13 @@ end
 
 function Replies.conflict(why)
   return cjson.encode({ conflict = why })
+end
+
+-- For a run that is done and small: at most how many bytes it has. Its reader then takes its keys
+-- straight from Redis, which costs a tenth of passing them through Lua: see history/whole_runs.py.
+function Replies.size_if_small(run)
+  local bytes = Changes.is_done(run) and run.written_bytes and run.written_bytes + run.transcript_bytes
+  return bytes and bytes <= Replies.PAGE_BYTES and bytes
 end
 
 -- codec.py reads these two rows.

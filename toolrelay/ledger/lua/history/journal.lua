@@ -12,11 +12,21 @@ function Journal.append(kind, entry)
   Db.call('XADD', Keys.journal, '*', kind, cjson.encode(entry))
 end
 
--- Add to what a run has used. `amounts` has counts, and may have `cost` as a decimal in text.
+-- The counts of what a run has used, to add to. All runs of a customer share them.
+function Journal.usage_of(run, model, tool)
+  local key = run.tenant .. ' ' .. (tool or '') .. ' ' .. (run.customer or '')
+  local by_model = Batch.usage[key] or {}
+  local row = by_model[model or false]
+  if not row then
+    row = { tenant = run.tenant, customer = run.customer, model = model, tool = tool }
+    Batch.usage[key], by_model[model or false] = by_model, row
+  end
+  return row
+end
+
+-- Add to them. `amounts` has counts, and may have `cost` as a decimal in text.
 function Journal.count(run, model, tool, amounts)
-  local key = run.tenant .. ' ' .. (tool or '') .. ' ' .. #(model or '') .. ' ' .. (model or '') .. (run.customer or '')
-  local row = Batch.usage[key] or { tenant = run.tenant, customer = run.customer, model = model, tool = tool }
-  Batch.usage[key] = row
+  local row = Journal.usage_of(run, model, tool)
   for name, amount in pairs(amounts) do
     if name == 'cost' then -- Lua has no decimal numbers, so these are added up later.
       row.costs = row.costs or {}
@@ -30,8 +40,10 @@ end
 -- One entry for the whole batch.
 function Journal.flush_usage()
   local rows = {}
-  for _, row in pairs(Batch.usage) do
-    rows[#rows + 1] = row
+  for _, by_model in pairs(Batch.usage) do
+    for _, row in pairs(by_model) do
+      rows[#rows + 1] = row
+    end
   end
   if rows[1] then
     Journal.append('usage', { at = Batch.now, rows = rows })

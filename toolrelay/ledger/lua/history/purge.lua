@@ -48,6 +48,15 @@ local function remove_traces(run, folders, name, why, key_life)
   Deadlines.clear('purge', run.id)
 end
 
+local function forget_call(stored, run)
+  local call = cjson.decode(stored)
+  Index.remove(Keys.call_index, call, Index.call_facets(call, run))
+  Index.remove(Keys.call_index, call, Index.ended_call_facets(call))
+  if run.moving then
+    LateResults.expect(call, run)
+  end
+end
+
 -- Gives how many calls it went through. A long run takes several goes; from the first, its state
 -- is under another name, so that no other script finds it.
 -- `why` is 'archived' or 'erased', and nothing for a run that has expired.
@@ -63,14 +72,7 @@ function Purge.run(id, why, key_life)
 
   while run.iterations >= 0 and purged < PURGE_BATCH do
     for key in Records.call_keys(run, run.iterations) do
-      local call = Db.decode(Db.call('HGET', hash, 'call:' .. key))
-      if not Fields.fault('call', call) then
-        Index.remove(Keys.call_index, call, Index.call_facets(call, run))
-        Index.remove(Keys.call_index, call, Index.ended_call_facets(call))
-        if run.moving then
-          LateResults.expect(call, run)
-        end
-      end
+      pcall(forget_call, Db.call('HGET', hash, 'call:' .. key), run) -- One that is damaged is passed over.
       purged = purged + 1
     end
     run.iterations = run.iterations - 1

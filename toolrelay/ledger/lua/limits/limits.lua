@@ -25,9 +25,10 @@ local RATE_MARGIN = 100
 -- What each kind of limit calls the place that is kept for a call, and an attempt's permit.
 local TOOL = { place = 'released', permit = 'permit' }
 local OWN = { place = 'has_customer_slot', permit = 'own_permit', own = true }
+local KINDS = { TOOL, OWN }
 
 function Limits.is_paused(tool)
-  return Db.call('EXISTS', Keys.paused .. tool) == 1
+  return Db.ask_once('EXISTS', Keys.paused .. tool) == 1
 end
 
 -- How many more could start now and, under a rate, when the next start will be freed.
@@ -111,7 +112,7 @@ local function passes(call, kind, limits)
   if call[kind.place] then
     return not Limits.is_paused(limit_key) and capacity(limit_key, limits) > 0
   end
-  if Db.call('EXISTS', Keys.paused .. limit_key, Keys.held .. limit_key) > 0 then
+  if Limits.is_paused(limit_key) or Db.ask_once('ZCARD', Keys.held .. limit_key) > 0 then
     return false
   end
   local free = capacity(limit_key, limits)
@@ -162,7 +163,8 @@ end
 
 -- A permit has no clock of its own: it lasts as long as the attempt's lease.
 function Limits.free_permits(call, attempt)
-  for _, kind in ipairs({ TOOL, OWN }) do
+  for i = 1, #KINDS do
+    local kind = KINDS[i]
     if attempt[kind.permit] then
       local limit_key = Waiting.limit_key(call, kind.own)
       attempt[kind.permit] = nil
@@ -176,7 +178,7 @@ end
 -- Send a call towards a worker. Behind a long line it would only come back, and meanwhile crowd
 -- the queue's other tools; so it joins the line at once, unless dedupe or a person may settle it.
 function Limits.dispatch(call)
-  if not call.screened and Db.call('ZCARD', Keys.held .. call.tool) >= LONG_LINE then
+  if not call.screened and Db.ask_once('ZCARD', Keys.held .. call.tool) >= LONG_LINE then
     Limits.hold(call)
   else
     Waiting.enqueue(call)

@@ -12,8 +12,13 @@ local State = require('state')
 
 local Choice = {}
 
+local NOBODY = {}
+
 -- The workers that have failed this call or have not taken it up, as a set and as a number.
 local function failed_it(call)
+  if not (call.missed_by or call.attempts) then
+    return NOBODY, 0
+  end
   local names, count = {}, 0
   for name in pairs(call.missed_by or {}) do
     names[name], count = true, count + 1

@@ -9,6 +9,7 @@ local Batch = require('batch')
 local Db = require('db')
 local Keys = require('keys')
 local State = require('state')
+local Text = require('text')
 
 local Pools = {}
 
@@ -80,7 +81,7 @@ end
 -- The names of the pools that have the call's version of its tool, or if none has, any version.
 function Pools.for_call(queue, call)
   local version = call.tool .. '@' .. call.version
-  local question = queue.name .. ' ' .. queue.epoch .. ' ' .. version
+  local question = queue.name .. ' ' .. Text.json(queue.epoch) .. ' ' .. version
   if not Batch.pools_for[question] then
     local same, other = {}, {}
     for _, name in ipairs(queue.pools) do
@@ -95,8 +96,8 @@ end
 -- The sum of one of their totals.
 function Pools.total(names, field)
   local sum = 0
-  for _, name in ipairs(names) do
-    local pool = State.pool(name)
+  for i = 1, #names do
+    local pool = State.pool(names[i])
     sum = sum + (pool and pool[field] or 0)
   end
   return sum

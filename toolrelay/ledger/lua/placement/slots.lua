@@ -23,7 +23,7 @@ local Slots = {}
 
 -- A worker with thousands of free slots gets its calls no faster than it takes them up.
 local MAX_UNTAKEN = 128
-local UNTAKEN, TAKEN = 0, 1
+local UNTAKEN, TAKEN = '0', '1'
 local CHECKED_AT_ONCE = 20
 
 local function takes_calls(worker)
@@ -32,7 +32,7 @@ end
 
 -- How many calls it could start, or 0 while it has enough to take up.
 function Slots.room(worker)
-  return worker.untaken < MAX_UNTAKEN and math.max(worker.capacity - worker.held, 0) or 0
+  return worker.untaken < MAX_UNTAKEN and worker.held < worker.capacity and worker.capacity - worker.held or 0
 end
 
 local function add_to_totals(pool, worker, sign)
@@ -40,8 +40,10 @@ local function add_to_totals(pool, worker, sign)
   pool.workers = pool.workers + sign
   if takes_calls(worker) then
     pool.slots = pool.slots + sign * worker.capacity
-    pool.free = pool.free + sign * math.max(worker.capacity - worker.held, 0)
-    pool.open = pool.open + (Slots.room(worker) > 0 and sign or 0)
+    if worker.held < worker.capacity then
+      pool.free = pool.free + sign * (worker.capacity - worker.held)
+      pool.open = pool.open + (worker.untaken < MAX_UNTAKEN and sign or 0)
+    end
   end
 end
 
@@ -56,8 +58,8 @@ end
 
 local function offer(pool)
   Batch.slots_freed = true
-  for _, queue in ipairs(pool.queues) do
-    Batch.to_fill[queue] = true
+  for i = 1, #pool.queues do
+    Batch.to_fill[pool.queues[i]] = true
   end
 end
 
@@ -73,10 +75,11 @@ function Slots.change(worker, fields)
   State.save('worker_states', worker)
   if pool then
     add_to_totals(pool, worker, 1)
-    if Slots.room(worker) ~= room or takes_calls(worker) ~= took_calls then
+    local gained, switched = Slots.room(worker) - room, takes_calls(worker) ~= took_calls
+    if gained ~= 0 or switched then
       rank(pool, worker)
     end
-    if Slots.room(worker) > room or takes_calls(worker) ~= took_calls or worker.isolating then
+    if gained > 0 or switched or worker.isolating then
       offer(pool)
     end
   end

@@ -10,8 +10,11 @@ local State = {}
 local TURNS = 2 ^ 32
 
 local function read(key, name)
-  local known = Batch.states[key] or {}
-  Batch.states[key] = known
+  local known = Batch.states[key]
+  if not known then
+    known = {}
+    Batch.states[key] = known
+  end
   if known[name] == nil then
     local record = Db.decode(Db.call('HGET', key, name))
     known[name] = record and record.name == name and record or false
@@ -21,7 +24,8 @@ end
 
 local function write(key, name, record)
   Batch.states[key], Batch.changed_states[key] = Batch.states[key] or {}, Batch.changed_states[key] or {}
-  Batch.states[key][name], Batch.changed_states[key][name] = record, true
+  Batch.saved[Batch.states[key][name] or false] = nil
+  Batch.states[key][name], Batch.changed_states[key][name], Batch.saved[record] = record, true, true
 end
 
 -- { name, pools, lanes, epoch, held, turn, served, isolating } and the last users: see shares.lua.
@@ -43,7 +47,9 @@ end
 
 -- `kind` is 'queues', 'pools' or 'worker_states'.
 function State.save(kind, record)
-  write(Keys[kind], record.name, record)
+  if not Batch.saved[record] then
+    write(Keys[kind], record.name, record)
+  end
 end
 
 function State.delete(kind, name)
@@ -61,7 +67,7 @@ function State.flush()
       end
     end
   end
-  Batch.changed_states = {}
+  Batch.changed_states, Batch.saved = {}, {}
 end
 
 -- Every stored name of a kind.

@@ -14,8 +14,13 @@ local function is_erased(call_id)
   return Db.call('EXISTS', Keys.tombstone .. Records.split_id(call_id)) == 1
 end
 
+-- A repeat's content gets a note, so its result must be spelled out: see history/rows.py.
+local function result_in(row)
+  return row[3] == '=' and row[4] or row[3] == '"' and cjson.encode(row[4]) or row[3] or nil
+end
+
 local function outcome_in(row)
-  local outcome = { status = 'succeeded', result = row[3] or nil, content = row[4], files = Db.decode(row[7]) }
+  local outcome = { status = 'succeeded', result = result_in(row), content = row[4], files = Db.decode(row[7]) }
   outcome.folders = References.folders_of(outcome)
   return outcome
 end

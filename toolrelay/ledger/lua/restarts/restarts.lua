@@ -28,7 +28,7 @@ end
 
 -- Gives { is_compared, mark, is_active, behind }.
 function Restarts.read()
-  local stored = Db.call('HMGET', Keys.storage, 'database', 'server', 'mark', 'active', 'behind')
+  local stored = Db.ask_once('HMGET', Keys.storage, 'database', 'server', 'mark', 'active', 'behind')
   return {
     is_compared = not stored[1] or (stored[2] == Restarts.server() and not stored[5]),
     mark = tonumber(stored[3]) or 0,

@@ -19,7 +19,7 @@ function Creating.store(new)
   local run = new.run
   run.status, run.created_at, run.position = 'queued', Batch.now, Index.position_at(Index.take_positions(1))
   run.iterations, run.call_count, run.events, run.transcript_bytes = 0, 0, 0, 0
-  run.open, run.live, run.pending = 0, 0, 0
+  run.open, run.live, run.pending, run.written_bytes = 0, 0, 0, 0
   if run.said and not run.forked_from and not run.parent_call_id then
     run.heard_at = Batch.now
   end

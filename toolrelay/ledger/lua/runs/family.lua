@@ -26,6 +26,9 @@ end
 
 -- A cancellation is on its way down to this run.
 function Family.is_doomed(run)
+  if not run.attached then
+    return false
+  end
   for call in Family.above(run) do
     if call.cancelling and not call.ended_at then
       return true

@@ -24,11 +24,11 @@ function Turns.new_call(run, key, fields, position)
   call.id, call.customer = run.id .. '.' .. key, run.customer
   call.idempotency_key = call.idempotency_key or Turns.idempotency_key(call.id)
   call.created_at, call.position = Batch.now, Index.position_at(position)
-  Batch.loaded[call.id] = call
+  Batch.loaded[call.id], Batch.run_ids[call.id], Batch.call_keys[call.id] = call, run.id, key
   run.live = run.live + 1
   Backlog.count(run, 1)
   local facets = Index.call_facets(call, run)
-  table.insert(facets, 'open')
+  facets[#facets + 1] = 'open'
   Index.add(Keys.call_index, call, facets)
   Changes.save_call(call)
   return call

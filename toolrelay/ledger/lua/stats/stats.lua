@@ -8,6 +8,7 @@ local Db = require('db')
 local Index = require('index')
 local Keys = require('keys')
 local Records = require('records')
+local Text = require('text')
 
 local Stats = {}
 
@@ -15,6 +16,7 @@ Stats.SECONDS_KEPT = 900
 local MINUTES_KEPT = 86400 -- While the database is down.
 local MAX_ERROR_TYPES = 50
 local MAX_MODELS = 20
+local LOG_OF_2 = 0.6931471805599453
 
 local function snapshot(key, second, counts, kept)
   local margin = 3600 -- A chart's first step may start before its window does.
@@ -53,8 +55,8 @@ end
 
 function Stats.observe(key, histogram, elapsed)
   -- The small term keeps an exact power of two from rounding into the next bucket.
-  local bucket = elapsed > 1 and math.ceil(4 * math.log(elapsed) / math.log(2) - 1e-9) or 0
-  Changes.increment(key, histogram .. ':' .. bucket, 1)
+  local bucket = elapsed > 1 and math.ceil(4 * math.log(elapsed) / LOG_OF_2 - 1e-9) or 0
+  Changes.increment(key, histogram .. ':' .. Text.json(bucket), 1)
   if elapsed > 0 then
     Changes.increment(key, histogram .. '_ms', elapsed)
   end
@@ -98,11 +100,15 @@ end
 
 -- Callers choose a run's model, so the number of names is bounded.
 function Stats.model_counts(model)
-  if Db.call('SISMEMBER', Keys.counted_models, model) == 0 then
-    model = Db.call('SCARD', Keys.counted_models) < MAX_MODELS and model or '(other)'
-    Db.call('SADD', Keys.counted_models, model)
+  if not Batch.counted_models[model] then
+    local name = model
+    if Db.call('SISMEMBER', Keys.counted_models, model) == 0 then
+      name = Db.call('SCARD', Keys.counted_models) < MAX_MODELS and model or '(other)'
+      Db.call('SADD', Keys.counted_models, name)
+    end
+    Batch.counted_models[model] = Keys.model_counts .. name
   end
-  return Keys.model_counts .. model
+  return Batch.counted_models[model]
 end
 
 return Stats

@@ -18,6 +18,7 @@ local Repeats = require('repeats')
 local Replies = require('replies')
 local Restarts = require('restarts')
 local Settle = require('settle')
+local State = require('state')
 local Waiting = require('waiting')
 local Webhooks = require('webhooks')
 
@@ -63,11 +64,17 @@ return function(args)
   end
 
   local function start_attempt()
-    local attempt = { worker = args.worker, token = args.token, queued_at = call.queued_at, started_at = Batch.now }
+    local attempt = {
+      worker = args.worker,
+      build = (State.worker(args.worker) or {}).build,
+      token = args.token,
+      queued_at = call.queued_at,
+      started_at = Batch.now,
+    }
     Waiting.vacate(call, args.worker)
     call.status, call.started_at = 'running', call.started_at or Batch.now
     call.attempts = call.attempts or {}
-    table.insert(call.attempts, attempt)
+    call.attempts[#call.attempts + 1] = attempt
     call.completion, call.delegates = call.completion or args.completion, args.delegates
     call.timeout, call.max_attempts = args.timeout, args.max_attempts
     call.queued_at, call.missed_by, call.progress = nil, nil, nil

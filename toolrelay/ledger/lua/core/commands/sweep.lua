@@ -60,6 +60,7 @@ local function find_strays(queue)
 end
 
 return function()
+  Batch.emitted = {}
   local safe_until, tick = note_sweep()
   local budget = BUDGET
 

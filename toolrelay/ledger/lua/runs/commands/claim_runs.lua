@@ -78,13 +78,14 @@ return function(args)
     end
   end
 
-  local rows = {}
+  local rows, written = {}, Batch.changes
+  Changes.flush()
   for _, id in ipairs(claim.ids) do
     local run = Records.load_run(id)
     if run and run.token == args.token then
       local gained = earlier[id] and Transcript.last_turn(run, earlier[id].bytes)
       table.insert(rows, {
-        cjson.encode(run),
+        written[id] and written[id].state or cjson.encode(run),
         Db.call('HGET', Keys.run .. id, 'trace'),
         gained or Transcript.whole(run),
         Family.tokens_left(run),

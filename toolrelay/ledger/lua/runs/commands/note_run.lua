@@ -8,8 +8,9 @@ local Replies = require('replies')
 return function(args)
   local run, event = Records.load_run(args.id), args.event
   if run and run.token == args.token and args.number > (run.notes or 0) then
-    run.notes, event.iteration = args.number, run.iterations + 1
-    Changes.emit(run, event.type, event)
+    local kind = event.type
+    run.notes, event.iteration, event.type = args.number, run.iterations + 1, nil
+    Changes.emit(run, kind, event)
   end
   return Replies.json({})
 end

@@ -1,7 +1,7 @@
 -- The fields of a run's hash that are in no run's or call's row, a page at a time.
--- In:  id, and after the first page, cursor
+-- In:  id, unless_small, and after the first page, cursor
 -- Out: the run's row, until when the archive keeps it (nothing if it has not ended), some fields
---      and their values, and the next cursor
+--      and their values, and the next cursor. With `unless_small`, a small run gives its size instead
 
 local Batch = require('batch')
 local Db = require('db')
@@ -10,6 +10,7 @@ local Keys = require('keys')
 local Records = require('records')
 local Replies = require('replies')
 
+-- The same as _NOT_COPIED in history/whole_runs.py.
 local IN_A_ROW = {
   state = true, output = true, metadata = true,
   secrets = true, -- In no row either, and never copied.
@@ -27,6 +28,10 @@ return function(args)
   local run = Records.find_run(args)
   if not run then
     return Replies.not_found('run')
+  end
+  local size = args.unless_small and Replies.size_if_small(run)
+  if size then
+    return { Replies.run_row(run.id), kept_until(run), {}, false, size }
   end
   local flat, bytes, cursor = {}, 0, args.cursor or '0'
   for _ = 1, MAX_SCANS do

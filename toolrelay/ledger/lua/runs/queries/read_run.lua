@@ -1,7 +1,8 @@
 -- A run and its calls, a page at a time.
--- In:  id, tenant, and after the first page, start
+-- In:  id, tenant, unless_small, and after the first page, start
 -- Out: the run's row, some calls' rows in order, where to go on from; and with the last page the
---      files that it was given and, if it has ended, its transcript if that is small
+--      files that it was given and, if it has ended, its transcript if that is small.
+--      With `unless_small`, a small run gives only its row and its size
 
 local Db = require('db')
 local Keys = require('keys')
@@ -15,6 +16,11 @@ return function(args)
   local run = Records.find_run(args)
   if not run then
     return Replies.not_found('run')
+  end
+
+  local size = args.unless_small and Replies.size_if_small(run)
+  if size then
+    return { Replies.run_row(run.id), {}, false, false, false, size }
   end
 
   -- Turns that are added between pages are left out, so that the calls match the first page's row.

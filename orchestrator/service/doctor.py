@@ -37,7 +37,10 @@ class Doctor:
     async def run_checks(self) -> list[Check]:
         """A part that is broken is a finding, never an error."""
         (redis, queues), models = await asyncio.gather(self._check_ledger(), self._check_models())
-        return [*redis, *models, *queues]
+        mistakes = [
+            Check(name="settings", status="warning", detail=w) for w in self._settings.warnings
+        ]
+        return [*mistakes, *redis, *models, *queues]
 
     async def _check_ledger(self) -> tuple[list[Check], list[Check]]:
         started = time.monotonic()

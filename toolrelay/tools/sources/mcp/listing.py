@@ -60,9 +60,12 @@ async def list_tools(client: Client) -> Entries:
 
 
 def _read_entry(name: str, given: dict[str, Any]) -> Entry:
-    said = given.get("description") or given.get("title") or ""
-    description = said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)
+    description = _as_text(given.get("description")) or _as_text(given.get("title"))
     # The last two are what models' own APIs call it.
     fields = ("inputSchema", "input_schema", "parameters")
     schema = next((given[field] for field in fields if given.get(field) is not None), None)
-    return Entry(name, description.strip(), schema)
+    return Entry(name, description, schema)
+
+
+def _as_text(said: object) -> str:
+    return said.strip() if isinstance(said, str) else json.dumps(said) if said else ""

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
         RunPage,
         RunStatus,
         RunSummary,
+        SessionInfo,
+        SessionPage,
         ToolInfo,
         ToolSpec,
         ToolStats,
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
         agent_tool,
         http_tool,
         mcp_tools,
+        session,
         tool,
     )
 
@@ -91,6 +94,8 @@ __all__ = [
     "RunPage",
     "RunStatus",
     "RunSummary",
+    "SessionInfo",
+    "SessionPage",
     "Tool",
     "ToolContext",
     "ToolDefinitionError",
@@ -106,6 +111,7 @@ __all__ = [
     "agent_tool",
     "http_tool",
     "mcp_tools",
+    "session",
     "tool",
 ]
 

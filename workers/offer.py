@@ -10,7 +10,7 @@ from toolrelay.records import ToolSpec
 from toolrelay.tools.loading import Toolbox
 
 if TYPE_CHECKING:
-    from .pools.mcp_host import McpHost
+    from .mcp_host import McpHost
 
 
 class Offer:
@@ -24,7 +24,7 @@ class Offer:
         self._toolbox = toolbox
         self._queues = queues
         if servers := [server for server in toolbox.servers if server.queues & set(queues)]:
-            from .pools import mcp_host  # Only now, since the SDK is slow to import.
+            from . import mcp_host  # Only now, since the SDK is slow to import.
 
             self.mcp = mcp_host.McpHost(
                 replace(toolbox, servers=servers),

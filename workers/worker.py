@@ -34,6 +34,8 @@ from .pools.interface import ChildLimits, Job, Pool
 from .pools.prefork import PreforkPool
 from .probe import with_probe
 from .processes import kill_own_programs
+from .sessions.homes import find_homes
+from .sessions.keeper import SessionKeeper
 from .stopping import Drain, Resident
 from .timing import LIFESPAN_EXIT_SECONDS, TAKE_UP_SECONDS, Timing
 
@@ -123,6 +125,12 @@ class Worker:
                 max_result_bytes=settings.max_result_bytes,
                 hook_timeout=timing.hook_timeout,
             )
+        self._sessions = None
+        if home_of := find_homes(toolbox, self._pool, offer.mcp, settings.max_result_bytes):
+            self._sessions = SessionKeeper(
+                name, ledger.sessions, home_of, timing=timing, drain_timeout=options.drain_timeout
+            )
+            self._residents.append(self._sessions)
         self._intake = intake(
             settings,
             self._pool.celery,
@@ -154,6 +162,8 @@ class Worker:
             await self._wind_down()
         finally:
             following.cancel()
+            if self._sessions:
+                await self._sessions.stop()
             stops = [self._pool.stop, *([mcp.stop] if mcp else [])]
             await asyncio.gather(*(stop(LIFESPAN_EXIT_SECONDS) for stop in stops))
             if self._attempts:  # Their permits are about to lapse, so their programs must end.
@@ -175,7 +185,7 @@ class Worker:
             done()
 
         self._slots_held += 1
-        own = self._offer.mcp.beside(job) if self._offer.mcp else job
+        own = self._sessions.beside(job) if self._sessions else job
         attempt = AttemptRunner(call_id, inline, own, self._worker_state, free_slot, job)
         self._start_attempt(call_id, attempt)
 

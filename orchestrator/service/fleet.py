@@ -5,7 +5,7 @@ import structlog
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import Ledger
-from toolrelay.records import Check, QueueInfo, WorkerInfo
+from toolrelay.records import Check, QueueInfo, SessionPage, WorkerInfo
 from toolrelay.stats.models import ModelState
 from toolrelay.stats.reader import Damage, QueueUser, Totals
 
@@ -73,6 +73,14 @@ class Fleet:
     @requires(*WATCHERS)
     async def workers(self, caller: Caller) -> list[WorkerInfo]:
         return await self._ledger.catalog.workers()
+
+    @requires("operate")
+    async def sessions(
+        self, caller: Caller, *, limit: int, worker: str | None = None, cursor: str | None = None
+    ) -> SessionPage:
+        return await self._ledger.sessions.page(
+            viewer=caller.viewer, limit=limit, worker=worker, cursor=cursor
+        )
 
     @requires("operate")
     async def drain_worker(self, caller: Caller, name: str) -> WorkerInfo:

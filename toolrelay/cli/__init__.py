@@ -44,6 +44,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Operate": [
         reading.stats,
         workers.workers,
+        workers.sessions,
         reading.doctor,
         acting.pause,
         acting.resume,

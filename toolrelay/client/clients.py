@@ -116,6 +116,7 @@ class Client:
     forget_queue = _blocking(routes.forget_queue)
     workers = _blocking(routes.workers)
     drain_worker = _blocking(routes.drain_worker)
+    sessions = _blocking(routes.sessions)
     doctor = _blocking(routes.doctor)
 
     def events(self, run_id: str, *, after: int = 0) -> Generator[Event, None, None]:
@@ -219,6 +220,7 @@ class AsyncClient:
     forget_queue = _awaitable(routes.forget_queue)
     workers = _awaitable(routes.workers)
     drain_worker = _awaitable(routes.drain_worker)
+    sessions = _awaitable(routes.sessions)
     doctor = _awaitable(routes.doctor)
 
     async def events(self, run_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:

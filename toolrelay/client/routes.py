@@ -19,6 +19,7 @@ from ..records import (
     Retried,
     Run,
     RunPage,
+    SessionPage,
     ToolInfo,
     ToolStats,
     WorkerInfo,
@@ -262,6 +263,13 @@ def workers(link: Link) -> Operation[list[WorkerInfo]]:
 def drain_worker(link: Link, name: str) -> Operation[WorkerInfo]:
     """Give a worker no more calls. It finishes those that it has, and exits with 0."""
     return link.post(WorkerInfo, f"/v1/workers/{segment(name)}/drain")
+
+
+def sessions(
+    link: Link, *, worker: str | None = None, limit: int | None = None, cursor: str | None = None
+) -> Operation[SessionPage]:
+    """A page of the open sessions, newest first."""
+    return link.get(SessionPage, "/v1/sessions", worker=worker, limit=limit, cursor=cursor)
 
 
 def doctor(link: Link) -> Operation[list[Check]]:

@@ -43,6 +43,7 @@ class _Released(NamedTuple):
 _FIND_TO_ERASE = Script("find_to_erase", _Found)
 _FIND_CHILDREN = Script("find_children", list[str])
 _FIND_HELD_FOLDERS = Script("find_held_folders", list[str])
+_ERASE_SESSIONS = Script("erase_sessions", str | None)
 _ERASE_RUN = Script("erase_run", _RunState)
 _RELEASE_FOLDER = Script("release_folder", _Released)
 
@@ -154,7 +155,7 @@ class _Turn:
         following: Stage
         if progress.stage == "redis" and run_id:
             self._add_runs([run_id])
-            following, progress.cursor = "uploads", None
+            following, progress.cursor = "sessions", None
         elif progress.stage == "redis":
             rows, progress.cursor = await self._run(
                 _FIND_TO_ERASE, cursor=cursor, limit=_BATCH, idle=self._by_age, **self._owner
@@ -166,6 +167,11 @@ class _Turn:
                 cursor, _BATCH, by_age=self._by_age, **self._owner
             )
             self._add_runs(found)
+            following = "uploads" if self._by_age else "sessions"
+        elif progress.stage == "sessions":
+            progress.cursor = await self._run(
+                _ERASE_SESSIONS, before=self._newest, cursor=cursor, run_id=run_id, **self._owner
+            )
             following = "uploads"
         elif progress.stage == "uploads":
             progress.cursor = await self._find_uploads() if self._scope else None

@@ -23,7 +23,7 @@ class ErasureFilter(BaseModel):
     """Seconds. This takes only runs that have ended, and leaves their forks and continuations."""
 
 
-Stage = Literal["redis", "archive", "uploads", "audit", "done"]
+Stage = Literal["redis", "archive", "sessions", "uploads", "audit", "done"]
 
 
 class Progress(BaseModel):

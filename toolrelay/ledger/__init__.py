@@ -37,6 +37,7 @@ from .catalog import Catalog
 from .completions import Completions
 from .run_lookup import RunLookup
 from .runs import Runs
+from .sessions import Sessions
 from .toolsets import Toolsets
 from .turns import Turns
 from .upgrades.upgrade import Upgrade
@@ -91,6 +92,7 @@ class Ledger:
         self.completions = Completions(history, values)
         self.attempts = Attempts(scripts, values, self.files)
         self.catalog = Catalog(scripts)
+        self.sessions = Sessions(scripts)
         self.stats = Stats(scripts)
         self.long_stats = LongStats(self.stats, history)
         self.webhooks = Webhooks(scripts, history)

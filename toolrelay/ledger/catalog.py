@@ -52,6 +52,7 @@ class _Offer(RootModel[dict[str, str]]):
 class _WorkerRow(NamedTuple):
     listing: str
     running: int
+    sessions: int
 
 
 class _Changed(NamedTuple):
@@ -206,7 +207,8 @@ class Catalog:
 
 
 def _decode_worker(row: _WorkerRow) -> _Listing:
-    return _Listing.model_validate_json(row.listing).model_copy(update={"running": row.running})
+    counts = {"running": row.running, "sessions": row.sessions}
+    return _Listing.model_validate_json(row.listing).model_copy(update=counts)
 
 
 def _by_queue(offers: Offers, specs: Sequence[ToolSpec], queues: Sequence[str]) -> dict[str, str]:

@@ -38,6 +38,7 @@ class WaitReason(OpenEnum):
     COMPLETION = "completion"
     AGENT = "agent"
     STORAGE = "storage"
+    SESSION = "session"
 
 
 SUCCESSES = frozenset({CallStatus.SUCCEEDED, CallStatus.TOOL_ERROR})
@@ -95,7 +96,8 @@ class Call(BaseModel):
     waiting_for: str | None = Field(
         default=None,
         description="Why a call that is under way is not on its queue: `approval`, `backoff`, "
-        "`limit`, `duplicate`, `thread`, `worker`, `input`, `completion`, `agent` or `storage`.",
+        "`limit`, `duplicate`, `thread`, `worker`, `input`, `completion`, `agent`, `storage` "
+        "or `session`.",
     )
     in_doubt: bool = False
     background: bool = False

@@ -13,10 +13,12 @@ _AS_A_REPEAT = {"succeeded", "tool_error", "failed", "timed_out"}
 """A repeat takes the first call's outcome, or is refused."""
 
 MOVES: dict[str, set[str]] = {
-    # The orchestrator refuses it, or the same background call is under way.
-    NEW: {*_ONWARD, "invalid", "tool_error"},
+    # The orchestrator refuses it, the same background call is under way, or its session has gone.
+    NEW: {*_ONWARD, "session", "invalid", "tool_error", "failed"},
+    "session": {*_ONWARD},
     "ready": {
         *("running", "approval", "limit", "duplicate", "storage", "expired", "invalid"),
+        "session",  # It was made before its tool had one.
         *_AS_A_REPEAT,  # A hook or a breaker that refuses it also gives one of these.
     },
     "approval": {*_ONWARD, "denied"},
@@ -38,6 +40,9 @@ MOVES: dict[str, set[str]] = {
 
 FROM_ANYWHERE = {"cancelled", "lost"}
 """Any call may be cancelled. Any may be lost with its worker, its record or Redis's last writes."""
+
+WITH_ITS_SESSION = {"tool_error", "failed"}
+"""A call that is not running ends in one of these when its session has gone."""
 
 ON_A_JOBS_REPORT = {"succeeded", "tool_error", "failed"}
 """A deferred call that has started ends when its job reports, even while it waits to try again."""

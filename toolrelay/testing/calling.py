@@ -6,6 +6,7 @@ import json
 import threading
 import time
 from collections.abc import Mapping
+from contextvars import Context
 from datetime import UTC, datetime
 from functools import partial
 from secrets import token_hex
@@ -21,9 +22,10 @@ from ..records.outcome import Outcome
 from ..store.names import Owner
 from ..store.workspace import Workspace
 from ..tools import File, Tool, ToolContext
-from ..tools.context import to_redact
+from ..tools.context import NO_SESSION, to_redact
 from ..tools.execution import steps
 from ..tools.execution.batches import invoke_batch, share_out
+from ..tools.execution.open_session import OpenSession, OwnThread
 from ..tools.execution.outcomes import timed_out
 from ..tools.files import Exchange
 
@@ -36,6 +38,7 @@ def call_tool(
     customer: str | None = None,
     secrets: Mapping[str, str] | None = None,
     state: Any = None,
+    session: Any = NO_SESSION,
     approve: bool = True,
     max_result_bytes: int = Settings.model_fields["max_result_bytes"].default,
 ) -> Call:
@@ -50,6 +53,7 @@ def call_tool(
         customer: `ctx.customer`.
         secrets: `ctx.secrets`.
         state: `ctx.state`. The module's `lifespan()` is not entered.
+        session: `ctx.session`. By default, the tool's session is opened for this call alone.
         approve: If false, a call that needs approval stops at `awaiting_approval`.
         max_result_bytes: In place of the workers' setting, which is not read.
     """
@@ -67,7 +71,16 @@ def call_tool(
         )
         text = arguments if isinstance(arguments, str) else _with_ids(arguments, workspace)
         return on_loop(
-            _call(tool, text, values, dict(secrets or {}), Exchange(workspace), state, approve)
+            _call(
+                tool,
+                text,
+                values,
+                dict(secrets or {}),
+                Exchange(workspace),
+                state,
+                session,
+                approve,
+            )
         )
 
 
@@ -93,6 +106,7 @@ async def _call(
     secrets: dict[str, str],
     exchange: Exchange,
     state: Any,
+    session: Any,
     approve: bool,
 ) -> Call:
     _, customer, run_id = exchange.workspace.owner
@@ -150,11 +164,12 @@ async def _call(
     token = join_token(new_secret(), call.id) if tool.spec.deferred else None
     granted = context(
         idempotency_key=call.idempotency_key,
+        session=session,
         approved_by=call.decided_by,
         completion_token=token,
         completion_url=token and f"http://toolrelay.invalid{PATH}{token}",
     )
-    attempt = asyncio.create_task(_attempt(tool, arguments, granted, exchange))
+    attempt = asyncio.create_task(_attempt_in_session(tool, arguments, granted, exchange))
     done, _ = await asyncio.wait([attempt], timeout=tool.spec.timeout)
     if done and time.monotonic() < deadline:  # An async tool that blocks holds up the timer.
         return _end(call, tool, attempt.result())
@@ -163,15 +178,41 @@ async def _call(
     return _end(call, tool, timed_out(tool.spec.timeout))
 
 
-async def _attempt(
+async def _attempt_in_session(
     tool: Tool[..., Any], arguments: steps.Arguments, context: ToolContext, exchange: Exchange
+) -> Outcome:
+    definition = tool._behaviour.session
+    if definition is None or context._session is not NO_SESSION:
+        return await _attempt(tool, arguments, context, exchange)
+    session = OpenSession(definition, context, Context())
+    try:
+        context._session = await session.value()
+    except BaseException as error:
+        await session.close()
+        private = to_redact(context.values, context.secrets)
+        return steps.from_exception(tool, error, context=private, began=False)
+    outcome = await _attempt(tool, arguments, context, exchange, session.thread)
+    if failure := await session.close():  # A worker would only log it, but a test should see it.
+        raise failure
+    return outcome
+
+
+async def _attempt(
+    tool: Tool[..., Any],
+    arguments: steps.Arguments,
+    context: ToolContext,
+    exchange: Exchange,
+    thread: OwnThread | None = None,
 ) -> Outcome:
     private = to_redact(context.values, context.secrets)
     invoke = partial(steps.invoke, tool, arguments, context)
     if tool.spec.batch:
         invoke = partial(invoke_batch, tool, [(arguments, context)])
     try:
-        value = invoke() if steps.is_async(tool) else (await in_thread(invoke)).result()
+        if steps.is_async(tool):
+            value = invoke()
+        else:
+            value = await thread.run(invoke) if thread else (await in_thread(invoke)).result()
         if inspect.isawaitable(value):
             value = await value
         if tool.spec.batch and isinstance(value := share_out(value, 1)[0], BaseException):

@@ -7,6 +7,7 @@ from .errors import Retry, ToolError
 from .files import File, Image
 from .options import Approval, Breaker, Dedupe
 from .questions import Question
+from .sessions import session
 from .sources.agents import agent_tool
 from .sources.http import http_tool
 from .sources.mcp import mcp_tools
@@ -26,5 +27,6 @@ __all__ = [
     "agent_tool",
     "http_tool",
     "mcp_tools",
+    "session",
     "tool",
 ]

@@ -91,6 +91,8 @@ class ToolContext:
         self._completion_url = completion_url
         self._scope: str | None = None
         """Stands for the conversation, if the call came from a request that named none."""
+        self._restarted = False
+        """The conversation's model relies on an earlier session with this MCP server."""
         self._cancel = cancel
         self._on_progress = on_progress
 

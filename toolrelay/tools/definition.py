@@ -19,6 +19,7 @@ from .parameters.batched import BatchedSignature
 from .parameters.docstrings import read_docstring
 from .parameters.given import SchemaParameters
 from .parameters.signature import Signature, innermost
+from .sessions import Session, check_session
 from .version import version_of
 
 P = ParamSpec("P")
@@ -90,6 +91,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     parameters: dict[str, Any] | None = None,
+    session: Session | None = None,
     **options: Unpack[Options],
 ) -> Tool[P, R]: ...
 @overload
@@ -98,6 +100,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     parameters: dict[str, Any] | None = None,
+    session: Session | None = None,
     **options: Unpack[Options],
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
@@ -107,6 +110,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     parameters: dict[str, Any] | None = None,
+    session: Session | None = None,
     **options: Unpack[Options],
 ) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
     """Make a function or method a tool. Use it bare, with options, or as a plain call.
@@ -116,6 +120,7 @@ def tool(
         description: By default, from the docstring.
         parameters: A JSON Schema, in place of one made from the annotations. The function gets
             the arguments as keywords.
+        session: A generator under `@session`, whose value the tool gets as `ctx.session`.
         strict: Ask the provider to hold the model to the schema.
         queue: Which workers run it.
         timeout: Seconds for one attempt (300).
@@ -145,7 +150,7 @@ def tool(
     def decorate(function: Callable[P, R]) -> Tool[P, R]:
         label = getattr(function, "__name__", None) if name is None else name
         try:
-            return _define(function, label, description, parameters, options, scope)
+            return _define(function, label, description, parameters, session, options, scope)
         except (ToolDefinitionError, UnusableSchema) as error:
             raise ToolDefinitionError(f"Tool {label or function!r}: {error}") from None
 
@@ -157,11 +162,12 @@ def _define(
     name: str | None,
     description: str | None,
     schema: dict[str, Any] | None,
+    session: Session | None,
     options: Options,
     scope: Mapping[str, Any],
 ) -> Tool[P, R]:
     _check_function(function)
-    _check_guards_are_kept(function, options)
+    _check_guards_are_kept(function, session, options)
     name = check_name(name)
     documented = innermost(function) if isinstance(function, functools.partial) else function
     described = read_docstring(inspect.getdoc(documented) or "")
@@ -180,6 +186,9 @@ def _define(
     versioned = parameters.versioned_schema
     names = list(dict.fromkeys([*argument_names(versioned), *conditional(versioned, versioned)]))
     behaviour = check_options(options, names, parameters.unsteady)
+    if session is not None:
+        policy = behaviour.policy.model_copy(update={"session": check_session(session, options)})
+        behaviour = replace(behaviour, policy=policy, session=session)
     spec = ToolSpec(
         **behaviour.policy.model_dump(),
         name=name,
@@ -209,9 +218,13 @@ def _check_function(function: object) -> None:
         )
 
 
-def _check_guards_are_kept(function: object, options: Options) -> None:
+def _check_guards_are_kept(function: object, session: Session | None, options: Options) -> None:
     """Options are not inherited, so renaming or wrapping a tool could drop one unnoticed."""
     if inner := wrapped_tool(function):
+        if inner.spec.session and session is None:
+            raise ToolDefinitionError(
+                f"it wraps the tool {inner.name}, whose session would be lost. Give session= again."
+            )
         for guard in ("approval", "dedupe"):
             if getattr(inner.spec, guard) and guard not in options:
                 raise ToolDefinitionError(

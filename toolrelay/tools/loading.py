@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,7 +102,26 @@ def load_tools(modules: Sequence[str]) -> Toolbox:
             tools[tool.name], sources[tool.name] = tool, source
             if lifespan := _own_lifespan(tool) or shared:
                 lifespans.setdefault(lifespan, []).append(tool.name)
+    _check_sessions(tools.values())
     return Toolbox(tools, lifespans, list(dict.fromkeys(servers)), problems)
+
+
+def _check_sessions(tools: Iterable[Tool[..., Any]]) -> None:
+    firsts: dict[str, Tool[..., Any]] = {}
+    for tool in tools:
+        if (kind := tool.spec.session) is None:
+            continue
+        first = firsts.setdefault(kind.name, tool)
+        if first._behaviour.session is not tool._behaviour.session:
+            raise ToolDefinitionError(
+                f"Two sessions are named {kind.name}: that of {first.name}, and that of "
+                f"{tool.name}. Rename one of the two functions."
+            )
+        if first.spec.queue != tool.spec.queue:
+            raise ToolDefinitionError(
+                f"{first.name} and {tool.name} share the session {kind.name}, which lives on one "
+                "worker. Give them the same queue."
+            )
 
 
 def _is_server_file(target: str) -> bool:

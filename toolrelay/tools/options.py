@@ -144,7 +144,7 @@ def check_options(
 ) -> Behaviour:
     """Fill in the defaults, for a tool that takes these arguments, some with unsteady defaults."""
     for unknown in options.keys() - Options.__optional_keys__:
-        known = ["name", "description", *Options.__annotations__]
+        known = ["name", "description", "session", *Options.__annotations__]
         close = nearest(unknown, known)
         remedy = f"Did you mean {close}?" if close else f"The options are {', '.join(known)}."
         raise ToolDefinitionError(f"there is no option {unknown}. {remedy}")

@@ -10,13 +10,17 @@ from ..errors import ToolDefinitionError
 from ..records.outcome import SessionState
 from ..records.policy import SessionPolicy
 from .context import ToolContext
-from .option_types import Count, Seconds, check
+from .option_types import Count, Seconds, check, wrong
 from .parameters.signature import Signature
 
 Opener = Callable[..., Iterator[Any] | AsyncIterator[Any]]
 
 IDLE_SECONDS = 900
 _FORM = "Write a function that opens it, yields it once, and closes it in `finally`."
+_NOT_WITH_A_SESSION = {
+    "batch": "a batch holds the calls of many conversations",
+    "cache": "a cache would answer without looking at the conversation's state",
+}
 
 
 class Session:
@@ -100,6 +104,16 @@ def _define(function: Opener, idle: float, per_worker: int, scope: Mapping[str, 
         ) from None
     policy = SessionPolicy(name=function.__name__, idle=idle, per_worker=per_worker)
     return Session(function, policy, context_names)
+
+
+def check_session(given: object, options: Mapping[str, object]) -> SessionPolicy:
+    """For a tool with these options."""
+    if not isinstance(given, Session):
+        raise wrong("session", "a generator under @session", given)
+    for option, why in _NOT_WITH_A_SESSION.items():
+        if options.get(option):
+            raise ToolDefinitionError(f"{why}, so it cannot have a session. Drop one of the two.")
+    return given.policy
 
 
 def _is_generator(function: object) -> bool:

@@ -97,7 +97,7 @@ class AttemptRunner:
 
     async def _read(self) -> Trigger:
         worker = self._worker
-        if worker.draining:
+        if worker.draining and not any(spec.session for spec in worker.specs.values()):
             return Trigger.BETTER_ELSEWHERE
         directory = f"{worker.scratch}/{self._token}"
         call = await self._ledger.read(self._call_id, worker.versions, self._inline, directory)
@@ -106,7 +106,7 @@ class AttemptRunner:
             return Trigger.NOTHING_TO_RUN
         self._call, self._fields = call, log_fields(call)
         spec = worker.specs.get(call.tool)
-        if spec is None:
+        if spec is None or self._should_leave():
             return Trigger.BETTER_ELSEWHERE
         self._policy = stricter(spec, call.other_policy)
         return Trigger.LEADS_A_BATCH if spec.batch and not self.batch else Trigger.READY
@@ -283,9 +283,15 @@ class AttemptRunner:
         return Trigger.RETURNED if self._inbox.has_returned else Trigger.STILL_RUNNING
 
     def _heard_from_hooks(self) -> Trigger:
-        if self._worker.draining or self._inbox.received is Halt.NEVER_BEGAN:
+        if self._should_leave() or self._inbox.received is Halt.NEVER_BEGAN:
             return Trigger.BETTER_ELSEWHERE
         return self._heard()
+
+    def _should_leave(self) -> bool:
+        """A draining worker starts only its sessions' calls, and none once its time is up."""
+        return self._worker.draining and not (
+            self._call.in_session and self._inbox.stop_reason is None
+        )
 
     def _reported_unrun(self) -> Trigger:
         running = self._hooks_began and self._inbox.received is None

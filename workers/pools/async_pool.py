@@ -39,37 +39,37 @@ class AsyncPool:
         self.celery = InProcess(self._take)
         self._owner = owner
         self._hook_timeout = hook_timeout
-        self._runtime = Runtime(toolbox, max_result_bytes=max_result_bytes)
+        self.runtime = Runtime(toolbox, max_result_bytes=max_result_bytes)
 
     async def start(self) -> None:
-        await asyncio.wrap_future(self._runtime.start())
+        await asyncio.wrap_future(self.runtime.start())
         self.capacity = self.concurrency
         self._watcher = asyncio.create_task(self._watch())
 
     async def stop(self, timeout: float) -> None:
         if self.capacity:  # Or else the lifespans were never entered, or their loop is blocked.
-            await asyncio.wait([asyncio.wrap_future(self._runtime.stop())], timeout=timeout)
+            await asyncio.wait([asyncio.wrap_future(self.runtime.stop())], timeout=timeout)
 
     def batch_job(self, job: Job) -> BatchJob:
-        return LocalBatch(self._runtime)
+        return LocalBatch(self.runtime)
 
     def _take(
         self, call_id: str, inline: InlineAssignment | None, done: Callable[[], None]
     ) -> None:
-        self._owner.take(call_id, LocalJob(self._runtime), done, inline)
+        self._owner.take(call_id, LocalJob(self.runtime), done, inline)
 
     async def _watch(self) -> None:
         """Take no calls while the tools' loop is blocked, and give up if it stays so."""
         while True:
             answered = threading.Event()
-            self._runtime.loop.call_soon_threadsafe(answered.set)
+            self.runtime.loop.call_soon_threadsafe(answered.set)
             blocked = 0.0
             while True:
                 on_time = await _sleep_on_time(_WATCH_SECONDS)
                 if answered.is_set():
                     break
                 # If this loop is late too, the cause is a freeze or a crowd waiting for the GIL.
-                if on_time and (stack := self._runtime.loop_stack()):
+                if on_time and (stack := self.runtime.loop_stack()):
                     blocked += _WATCH_SECONDS
                     self._on_blocked(blocked, stack)
             if not self.capacity:

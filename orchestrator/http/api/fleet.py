@@ -2,12 +2,12 @@
 
 from pydantic import BaseModel
 
-from toolrelay.records import Check, QueueInfo, WorkerInfo
+from toolrelay.records import Check, QueueInfo, SessionPage, WorkerInfo
 
 from ...service.fleet import Fleet
 from ..auth.access import KeyedRequest, keyed_router, needs
 from ..document import refusals
-from ..parameters import Segment
+from ..parameters import Cursor, Filter, Limit, Segment
 
 router = keyed_router("fleet")
 
@@ -57,6 +57,15 @@ async def list_workers(request: KeyedRequest) -> WorkerList:
 async def drain_worker(request: KeyedRequest, name: Segment) -> WorkerInfo:
     """Give a worker no more calls. It finishes those that it has, and exits with 0."""
     return await request.service.fleet.drain_worker(request.caller, name)
+
+
+@router.get("/v1/sessions", openapi_extra=needs(Fleet.sessions))
+async def list_sessions(
+    request: KeyedRequest, worker: Filter = None, limit: Limit = 50, cursor: Cursor = None
+) -> SessionPage:
+    """The open sessions, newest first."""
+    fleet = request.service.fleet
+    return await fleet.sessions(request.caller, limit=limit, worker=worker, cursor=cursor)
 
 
 @router.post("/v1/doctor", openapi_extra=needs(Fleet.doctor))

@@ -22,7 +22,8 @@ local function is_allowed(call, from, to)
   local moves = allowed.moves[from]
   -- Only a migration meets a call that waits for 'worker', as earlier formats had it.
   return from == to or from == 'worker'
-    or moves and (moves[to] or allowed.anywhere[to] or call.completion and allowed.reported[to])
+    or moves and (moves[to] or allowed.anywhere[to] or call.completion and allowed.reported[to]
+    or call.session and allowed.with_session[to])
 end
 
 local function check()

@@ -16,6 +16,7 @@ def build_checked(folder):
     table = {
         "moves": {state: dict.fromkeys(to, True) for state, to in moves.MOVES.items()},
         "anywhere": dict.fromkeys(moves.FROM_ANYWHERE, True),
+        "with_session": dict.fromkeys(moves.WITH_ITS_SESSION, True),
         "reported": dict.fromkeys(moves.ON_A_JOBS_REPORT, True),
     }
     checker = Path(__file__).with_suffix(".lua").read_text()

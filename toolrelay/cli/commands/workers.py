@@ -1,11 +1,11 @@
-"""`toolrelay workers`, and the commands under it."""
+"""`toolrelay workers`, the commands under it, and `toolrelay sessions`."""
 
 from typing import Annotated
 
 import typer
 
 from ..connecting import connect
-from .options import AsJSON
+from .options import AsJSON, Cursor, Limit
 
 group = typer.Typer(subcommand_metavar="[COMMAND]")
 
@@ -34,3 +34,18 @@ def drain(name: WorkerName, as_json: AsJSON = False) -> None:
     with connect() as client:
         worker = client.drain_worker(name)
     return print_json(worker) if as_json else print(f"Draining {inert(worker.name)}")
+
+
+def sessions(
+    worker: Annotated[str | None, typer.Option(metavar="NAME", help="Only this worker's.")] = None,
+    limit: Limit = 20,
+    cursor: Cursor = None,
+    as_json: AsJSON = False,
+) -> None:
+    """List the open sessions, newest first."""
+    from ..render.text import make_console, print_json
+    from ..render.workers import print_sessions
+
+    with connect() as client:
+        page = client.sessions(worker=worker, limit=limit, cursor=cursor)
+    return print_json(page) if as_json else print_sessions(make_console(), page)

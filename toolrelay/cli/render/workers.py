@@ -1,10 +1,10 @@
-"""The table of workers."""
+"""The tables of workers and of their sessions."""
 
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from ...records import WorkerInfo
+from ...records import SessionPage, WorkerInfo
 from .listings import new_table
 from .text import age, line, print_hint
 
@@ -24,3 +24,23 @@ def print_workers(console: Console, workers: Sequence[WorkerInfo]) -> None:
             line(", ".join(worker.queues)),
         )
     console.print(table)
+
+
+def print_sessions(console: Console, page: SessionPage) -> None:
+    table = new_table("session", "worker", "customer", "conversation", ">calls", ">age", ">used")
+    for session in page.sessions:
+        table.add_row(
+            line(session.name, "bold"),
+            line(session.worker),
+            line(session.customer or ""),
+            line(session.conversation_id or ""),
+            f"{session.calls:,}",
+            age(session.opened_at),
+            age(session.used_at),
+        )
+    if page.sessions:
+        console.print(table)
+    if page.next:
+        print_hint(f"There are more: add --cursor {page.next}")
+    elif not page.sessions:
+        print_hint("No session is open.")

@@ -28,6 +28,7 @@ _PARAMETERS = {
 }
 _NOT_FOR_AGENTS = {
     "timeout": "Limit its time with run_timeout.",
+    "session": "Give the session to its tools. Each sub-agent then gets its own.",
     "deferred": "Its call already waits without a worker.",
     "render": "Say in its instructions how it should answer.",
 }

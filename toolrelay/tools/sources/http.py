@@ -47,6 +47,10 @@ def http_tool(
     fixed = dict(headers or {})
     for flaw in filter(None, [flaw_in_url(url), *starmap(flaw_in_header, fixed.items())]):
         raise ToolDefinitionError(f"Tool {name!r}: {flaw}")
+    if "session" in dict(options):
+        raise ToolDefinitionError(
+            f"Tool {name!r}: an http_tool cannot use a session. Drop it, or write a function."
+        )
     hide_credentials(fixed, url)
     timeout = options.get("timeout", Policy().timeout)
     deferred = options.get("deferred")

@@ -30,6 +30,7 @@ _WINDOWS |= {days * 86400: f"{days}d" for days in (7, 30, 90)}
 _TOOLS_CHARTED = 25
 _QUEUES_WITH_USERS = 10
 _USERS_SHOWN = 8
+_SESSIONS_SHOWN = 20
 _RETRY_PAGES = 10
 Moment = Annotated[AwareDatetime, Form()]
 
@@ -62,6 +63,8 @@ async def overview(
         if queue.demand
         for user in (await service.fleet.queue_users(caller, queue.name))[:_USERS_SHOWN]
     ]
+    has_sessions = any(worker.sessions for worker in workers)
+    sessions = has_sessions and await service.fleet.sessions(caller, limit=_SESSIONS_SHOWN)
     models = await service.fleet.troubled_models(caller)
     busy = [stats.name for stats in figures.tools[:_TOOLS_CHARTED] if stats.calls]
     series = await asyncio.gather(
@@ -73,6 +76,7 @@ async def overview(
         window=window,
         windows=_WINDOWS,
         rows=rows,
+        sessions=sessions,
         shown=len(rows) if all else _TOOLS_CHARTED,
         fleet=health.summed(figures.tools),
         totals=totals,

@@ -28,6 +28,7 @@ _WAITS: dict[str, str] = {
     WaitReason.BACKOFF: "Backing off before the next attempt",
     WaitReason.LIMIT: "Held by a limit or a pause",
     WaitReason.DUPLICATE: "Waiting for an identical call",
+    WaitReason.SESSION: "Waiting for its session's earlier calls",
     WaitReason.THREAD: "Waiting for the last attempt's thread to exit",
 }
 

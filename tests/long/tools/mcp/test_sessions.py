@@ -49,7 +49,7 @@ def stack(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["async", "prefork"])
 def worker(stack, request):
-    worker = stack.start_worker(pool=request.param, concurrency=2)
+    worker = stack.start_worker(pool=request.param, concurrency=2, drain_timeout=1)
     yield worker
     worker.stop(30)
 

@@ -3,10 +3,13 @@
 import asyncio
 import json
 import sys
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from toolrelay import mcp_tools, tool
 from toolrelay.testing import call_tool
+from toolrelay.tools.sources.mcp.connections import Owner
 from toolrelay.tools.sources.mcp.server import Server
 
 
@@ -24,7 +27,19 @@ def with_listing(source, use):
 
 
 def with_tools(source, use):
-    return with_listing(source, lambda listing: use(listing.tools))
+    """As on a worker, each customer's calls are given a session of their own."""
+    owners = defaultdict(lambda: Owner(parallel=source.session == "customer"))
+
+    def in_session(call, context, /, **arguments):
+        context._session = owners[context.tenant, context.customer]
+        return call(context, **arguments)
+
+    def with_sessions(listing):
+        for each in listing.tools.values():
+            each._function = partial(in_session, each._function)
+        return use(listing.tools)
+
+    return with_listing(source, with_sessions)
 
 
 def listing_of(source):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.quick.tools.mcp.serving import with_tools
 from toolrelay import Retry, ToolContext, mcp_tools
+from toolrelay.tools.sessions import SessionGone
 from toolrelay.tools.sources.mcp import connection, connections
 
 pytestmark = pytest.mark.timeout(60)
@@ -49,52 +50,54 @@ def test_a_newcomer_gets_a_process_that_was_already_started(tmp_path):
     assert running() == set()
 
 
-def test_a_crowd_is_served_within_the_limit_and_nobody_inherits_a_page(tmp_path, monkeypatch):
-    async def visit(tools, name):
-        seen = await tools["read"](as_customer(name))
-        await tools["open"](as_customer(name), page=name)
+def test_a_crowd_of_tokens_is_served_within_the_limit_and_inherits_no_page(tmp_path, monkeypatch):
+    async def visit(tools, token):
+        context = ToolContext(secrets={"token": token})
+        seen = await tools["read"](context)
+        await tools["open"](context, page=token)
         return seen.value["page"], len(running())
 
     async def use(tools):
-        return await asyncio.gather(*(visit(tools, f"c{number}") for number in range(8)))
+        return [await visit(tools, f"t{number}") for number in range(6)]
 
     monkeypatch.setattr(connections, "GRACE_SECONDS", 0.05)
-    pages, counts = zip(*with_tools(browser(tmp_path, per_worker=2), use), strict=True)
-    assert (set(pages), max(counts) <= 2 + 2) == ({"blank"}, True)
+    source = browser(tmp_path, per_worker=2, env={"TOKEN": "${secrets.token}"})
+    pages, counts = zip(*with_tools(source, use), strict=True)
+    assert (set(pages), max(counts) <= 2 + 1) == ({"blank"}, True)
 
 
-@pytest.mark.parametrize("busy", [True, False])
-def test_a_process_in_use_or_just_used_is_not_closed_to_make_room(tmp_path, monkeypatch, busy):
+def test_a_process_that_a_session_relies_on_is_left_for_the_ledger_to_close(tmp_path, monkeypatch):
     async def use(tools):
         await tools["open"](as_customer("ana"), page="bank")
-        work = asyncio.create_task(tools["wait" if busy else "read"](as_customer("ana")))
-        await asyncio.sleep(0)
         with pytest.raises(Retry, match="per_worker"):
             await tools["click"](as_customer("ben"))
-        (tmp_path / "go").touch()
-        await work
         return (await tools["read"](as_customer("ana"))).value["page"]
 
-    monkeypatch.setattr(connections, "GRACE_SECONDS", 0 if busy else 600)
+    monkeypatch.setattr(connections, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 0)
     source = browser(tmp_path, per_worker=1, overrides={"click": {"timeout": 0.5}})
     assert with_tools(source, use) == "bank"
 
 
-@pytest.mark.parametrize("why", ["idle", "stuck"])
-def test_an_idle_or_stuck_process_is_closed_and_the_model_is_told(tmp_path, monkeypatch, why):
+@pytest.mark.parametrize("session", ["customer", "conversation"])
+@pytest.mark.parametrize("why", ["stuck", "new token"])
+def test_a_process_is_never_replaced_in_silence(tmp_path, monkeypatch, why, session):
     async def use(tools):
-        pid = (await tools["open"](ana := as_customer("ana"), page="bank")).value["pid"]
+        ana = ToolContext(secrets={"token": "old"})
+        pid = (await tools["open"](ana, page="bank")).value["pid"]
         if why == "stuck":
             frozen = asyncio.create_task(tools["freeze"](ana))
             await until((tmp_path / "frozen").exists)
             monkeypatch.setattr(connection, "START_SECONDS", 0.05)
             frozen.cancel()
-        await until(lambda: pid not in running())
-        monkeypatch.undo()
-        return await tools["read"](ana)
+            await until(lambda: pid not in running())
+            monkeypatch.undo()
+        else:
+            ana.secrets = {"token": "new"}
+        return (await asyncio.gather(tools["read"](ana), return_exceptions=True))[0]
 
-    if why == "idle":
-        monkeypatch.setattr(connections, "IDLE_SECONDS", 0.05)
-    read = with_tools(browser(tmp_path), use)
-    assert read.value["page"] == "blank"
-    assert "browser has restarted" in read.note
+    read = with_tools(browser(tmp_path, session=session, env={"TOKEN": "${secrets.token}"}), use)
+    if session == "conversation":
+        assert isinstance(read, SessionGone)
+    else:
+        assert (read.value["page"], "browser has restarted" in read.note) == ("blank", True)

@@ -10,6 +10,7 @@ local Journal = require('journal')
 local Keys = require('keys')
 local Limits = require('limits')
 local Records = require('records')
+local SessionCalls = require('session_calls')
 local Settle = require('settle')
 local Slots = require('slots')
 local Stats = require('stats')
@@ -82,6 +83,9 @@ local function note_end(call, attempt, outcome, lingering)
   Slots.free(call, lingering)
   local usage = Journal.usage_of(run, run.model, Index.series_of(call))
   usage.tool_ms = (usage.tool_ms or 0) + attempt.ended_at - attempt.started_at
+  if attempt.session then
+    SessionCalls.note_attempt(call, attempt, outcome.session)
+  end
   if lingering then
     call.lingering, run.pending = true, run.pending + 1
     Deadlines.set('linger', call.id, Batch.now + Batch.lease)

@@ -19,6 +19,7 @@ local Messages = require('messages')
 local Records = require('records')
 local Remembering = require('remembering')
 local RunState = require('run_state')
+local SessionCalls = require('session_calls')
 local Stats = require('stats')
 local Transcript = require('transcript')
 local Waiting = require('waiting')
@@ -133,6 +134,9 @@ function Settle.call(call, outcome, attempt)
   end
   if call.status == 'succeeded' then
     resolve_retried(call)
+  end
+  if call.session then
+    SessionCalls.leave(call)
   end
   close_in_run(call, run)
 end

@@ -5,6 +5,7 @@
 --   duplicate  for its twin's outcome  agent     for its sub-agent's run
 --   input      for a person's answer   storage   for the store or the database
 --   completion for the job that it started elsewhere
+--   session    for the calls ahead of it in its session
 --
 -- A parked call holds no worker and no message.
 
@@ -18,13 +19,14 @@ local Lines = require('lines')
 local Placement = require('placement')
 local Records = require('records')
 local RunState = require('run_state')
+local Sessions = require('sessions')
 local StorageWaits = require('storage_waits')
 
 local Waiting = {}
 
 local REASONS = {
   approval = true, limit = true, duplicate = true, backoff = true, thread = true,
-  input = true, completion = true, agent = true, storage = true,
+  input = true, completion = true, agent = true, storage = true, session = true,
 }
 local STATUSES = { queued = true, awaiting_approval = true, awaiting_input = true, running = true }
 local FOR_A_PERSON = { approval = 'awaiting_approval', input = 'awaiting_input' }
@@ -77,6 +79,9 @@ function Waiting.park(call, reason, deadline)
   if FOR_A_PERSON[reason] then
     Index.add(Keys.call_index, call, { 'status:' .. call.status })
     RunState.count_awaiting(call, 1)
+    if call.session then
+      Sessions.give_up_place(call)
+    end
   end
   if deadline then
     Deadlines.set('call', call.id, deadline)

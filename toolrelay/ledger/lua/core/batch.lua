@@ -22,6 +22,7 @@ function Batch.begin(writes)
   Batch.pools_for = {} -- see pools.lua
   Batch.users, Batch.changed_users = {}, {} -- see shares.lua
   Batch.texts = {} -- see text.lua
+  Batch.sessions = {} -- see sessions.lua
   Batch.turn = Batch.now_us -- see lines.lua
   Batch.reported = {} -- the damaged records that this batch has reported
 end

@@ -72,6 +72,10 @@ function Index.lookup_key(call)
   return tilde and string.sub(key, 1, tilde - 1) or key
 end
 
+function Index.conversation_facet(id)
+  return 'conversation:' .. redis.sha1hex(id)
+end
+
 function Index.customer_facet(customer)
   return customer and 'customer:' .. Records.digest(customer)
 end
@@ -84,7 +88,7 @@ end
 -- A record has the first kind of facet for life, 'open' until it ends, and then the second kind.
 -- Success has no facet: it is the common case, and is found as quickly under the others.
 function Index.run_facets(run)
-  local conversation = 'conversation:' .. redis.sha1hex(run.conversation_id)
+  local conversation = Index.conversation_facet(run.conversation_id)
   local facets = { 'all', 'tenant:' .. run.tenant, conversation, Index.customer_facet(run.customer) }
   local origin = Records.origin_id(run)
   facets[#facets + 1] = origin and 'from:' .. origin

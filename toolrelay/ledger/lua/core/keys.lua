@@ -45,6 +45,16 @@ local Keys = {
   backlog = 'tr:backlog', -- hash: runs and calls under way, by tenant
   customer_backlog = 'tr:backlog-by-customer', -- sorted set of the same, by `TENANT|CUSTOMER_KEY`
 
+  session = 'tr:session:', -- see sessions/sessions.lua
+  session_calls = 'tr:session-calls:', -- sorted set: its calls that have not ended, in order
+  session_marks = 'tr:session-mark:', -- the id of the parallel session that a conversation last used
+  open_sessions = 'tr:open-sessions', -- sorted set of the keys that have a place, by id
+  worker_sessions = 'tr:worker-sessions:', -- hash: `ID NAME` by key
+  session_counts = 'tr:session-counts:', -- hash: how many of one kind each worker has
+  idle_sessions = 'tr:idle-sessions:', -- sorted set of one kind's keys, by when each may next make room
+  newcomers = 'tr:newcomers:', -- see sessions/newcomers.lua for this and the next
+  newcomer_lines = 'tr:newcomer-lines:',
+
   line = 'tr:line:', -- see core/lines.lua for this and the next three
   line_customers = 'tr:line-customers:',
   line_tenants = 'tr:line-tenants:',

@@ -20,6 +20,7 @@ local Recall = require('recall')
 local Records = require('records')
 local Repair = require('repair')
 local RunState = require('run_state')
+local SessionTimers = require('session_timers')
 local Settle = require('settle')
 local Slots = require('slots')
 local Waiting = require('waiting')
@@ -193,6 +194,10 @@ end
 function Timers.worker(name)
   return Recall.drop_worker(name, true)
 end
+
+Timers.session = SessionTimers.session
+Timers.newcomers = SessionTimers.newcomers
+Timers.newcomer = SessionTimers.newcomer
 
 function Timers.slots()
   Slots.recount_pools()

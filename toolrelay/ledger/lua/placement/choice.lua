@@ -7,11 +7,13 @@ local Db = require('db')
 local Keys = require('keys')
 local Pools = require('pools')
 local Records = require('records')
+local Sessions = require('sessions')
 local Slots = require('slots')
 local State = require('state')
 
 local Choice = {}
 
+local HOSTS_COMPARED = 32
 local NOBODY = {}
 
 -- The workers that have failed this call or have not taken it up, as a set and as a number.
@@ -31,9 +33,18 @@ local function failed_it(call)
   return names, count
 end
 
+-- A session's calls go to its worker, whatever that worker's version or state.
+local function owner_of(call)
+  local worker = not Sessions.loss_of(call) and State.worker(Sessions.of(call).worker)
+  return worker and not worker.silent and Slots.room(worker) > 0 and worker or nil
+end
+
 -- Of the workers that may take the call and have room: one that has not failed it, and then the
 -- one with most room. With `even_if_full`, room is not required.
 function Choice.worker(queue, call, even_if_full)
+  if call.session then
+    return owner_of(call)
+  end
   local failed, failed_count = failed_it(call)
   local best, best_room
   for _, name in ipairs(Pools.for_call(queue, call)) do
@@ -47,6 +58,49 @@ function Choice.worker(queue, call, even_if_full)
       elseif (room > 0 or even_if_full) and (not best or (failed[best.name] and not failed[candidate])
           or (failed[best.name] == failed[candidate] and room > best_room)) then
         best, best_room = worker, room
+      end
+    end
+  end
+  return best
+end
+
+-- Whether the call's session could open on this worker, if that had room for it.
+function Choice.may_host(queue, call, worker)
+  for _, name in ipairs(worker and Pools.for_call(queue, call) or {}) do
+    if name == worker.pool then
+      return Db.call('ZSCORE', Keys.room .. name, worker.name) ~= false
+    end
+  end
+  return false
+end
+
+-- Of a pool's workers, most free slots first, the first few that have room for the call's session.
+-- Gives how many such sessions each has. It reads past the first few only if those are all full.
+local function with_session_room(pool, call)
+  local found, from = {}, 0
+  repeat
+    local names = Db.call('ZRANGE', Keys.room .. pool, from, from + HOSTS_COMPARED - 1)
+    local counts = names[1] and Db.call('HMGET', Keys.session_counts .. call.session.name, unpack(names))
+    for i, name in ipairs(names) do
+      local count = tonumber(counts[i]) or 0
+      found[#found + 1] = count < call.session.per_worker and { name = name, count = count } or nil
+    end
+    from = from + HOSTS_COMPARED
+  until found[1] or not names[HOSTS_COMPARED]
+  return found
+end
+
+-- The worker on which to open the call's session: one with a free slot, then one that has not failed
+-- the call, and then the one with fewest such sessions. Nothing if none has room for it.
+function Choice.host(queue, call)
+  local failed, best, best_cost = failed_it(call), nil, math.huge
+  for _, pool in ipairs(Pools.for_call(queue, call)) do
+    for _, candidate in ipairs(with_session_room(pool, call)) do
+      local worker = candidate.count / call.session.per_worker < best_cost and State.worker(candidate.name)
+      local cost = worker and (Slots.room(worker) > 0 and 0 or 2) + (failed[worker.name] and 1 or 0)
+        + candidate.count / call.session.per_worker
+      if cost and cost < best_cost then
+        best, best_cost = worker, cost
       end
     end
   end

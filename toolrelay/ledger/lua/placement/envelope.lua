@@ -4,6 +4,7 @@
 local Batch = require('batch')
 local Index = require('index')
 local Records = require('records')
+local Sessions = require('sessions')
 local Text = require('text')
 
 local Envelope = {}
@@ -20,6 +21,7 @@ function Envelope.assignment(call, run, fields)
     approved_by = call.approved and (call.decided_by_person or call.decided_by),
     edited = call.edited, edited_earlier = call.edited_earlier,
     tenant = run.tenant, customer = run.customer, conversation_id = run.conversation_id, scope = run.scope,
+    in_session = call.session and Sessions.of(call).opened_at and true,
   })
 end
 

@@ -9,18 +9,24 @@
 --   Keys.fair_customers   a tenant's customers who have such a line, by slots held
 --   Keys.fair_tenants     the tenants who have such a customer, by slots held
 --   Keys.idle_tenants     the same, where a customer with normal work holds no slot
+--
+-- A call whose session has a worker waits in that worker's own lane. There may be one for every
+-- worker, so a batch looks at such a lane only if it has read that worker's record.
 
 local Batch = require('batch')
 local Db = require('db')
 local Keys = require('keys')
 local Pools = require('pools')
 local Records = require('records')
+local Sessions = require('sessions')
 local Shares = require('shares')
+local Slots = require('slots')
 local State = require('state')
 
 local FairQueue = {}
 
 local ALL_POOLS = 'all'
+local OWNED = '@'
 local LOW_EVERY = 10
 -- A call that a limit has let go has a place kept for it, so it goes ahead of its customer's others.
 local HEAD_START = 1e15
@@ -47,8 +53,29 @@ local function tenant_of(user)
   return string.match(user, '^(.*):')
 end
 
+-- The name of the worker whose lane this is, if it is a worker's.
+local function owner_of(lane)
+  return lane ~= ALL_POOLS and string.sub(lane, 1, 1) == OWNED and string.sub(lane, 2) or nil
+end
+
+local function is_in_view(lane)
+  local owner = owner_of(lane)
+  return not owner or State.has_read_worker(owner)
+end
+
+-- Have this batch look at all the queue's lanes.
+function FairQueue.load_owners(queue)
+  for lane in pairs(queue.lanes) do
+    State.worker(owner_of(lane))
+  end
+end
+
 -- The lane in which a call belongs now, and that lane's pools.
 function FairQueue.lane_for(queue, call)
+  local owner = call.session and Sessions.of(call).worker
+  if owner then
+    return OWNED .. owner, true
+  end
   local pools = Pools.for_call(queue, call)
   if #pools == #queue.pools then
     return ALL_POOLS, true
@@ -59,6 +86,7 @@ end
 function FairQueue.add(queue, call)
   local lane, pools = FairQueue.lane_for(queue, call)
   call.lane, queue.lanes[lane] = lane, pools
+  State.worker(owner_of(lane))
   local rank = call.position - ((call.released or call.has_customer_slot) and HEAD_START or 0)
   Db.postpone('ZADD', line_of(call), rank, call.id)
   Shares.note_change(queue, Shares.user_of(Records.run_of(call)))
@@ -67,6 +95,7 @@ end
 
 function FairQueue.remove(queue, call)
   Db.postpone('ZREM', line_of(call), call.id)
+  State.worker(owner_of(call.lane))
   Shares.note_change(queue, Shares.user_of(Records.run_of(call)))
   call.lane = nil
 end
@@ -119,11 +148,13 @@ function FairQueue.sort(queue)
   for _, user in ipairs(changed) do
     local turn = changed[user] and State.next_turn(queue)
     for lane in pairs(queue.lanes) do
-      rank_user(queue, lane, user, turn)
+      if is_in_view(lane) then
+        rank_user(queue, lane, user, turn)
+      end
     end
   end
   for lane in pairs(queue.lanes) do
-    if Db.call('EXISTS', Keys.fair_tenants .. queue.name .. ':' .. lane) == 0 then
+    if is_in_view(lane) and Db.call('EXISTS', Keys.fair_tenants .. queue.name .. ':' .. lane) == 0 then
       queue.lanes[lane] = nil
     end
   end
@@ -162,8 +193,22 @@ local function goes_first(line, other)
   return false
 end
 
-local function pools_of(queue, lane)
-  return queue.lanes[lane] == true and queue.pools or queue.lanes[lane]
+local function has_room(queue, lane)
+  local owner = owner_of(lane)
+  if not owner then
+    return Pools.total(queue.lanes[lane] == true and queue.pools or queue.lanes[lane], 'open') > 0
+  end
+  local worker = is_in_view(lane) and State.worker(owner)
+  return worker and not worker.silent and Slots.room(worker) > 0
+end
+
+function FairQueue.has_room(queue)
+  for lane in pairs(queue.lanes) do
+    if has_room(queue, lane) then
+      return true
+    end
+  end
+  return false
 end
 
 -- The line whose turn it is, among the lanes that have a worker with room. Its first call is `id`.
@@ -171,7 +216,9 @@ function FairQueue.next_line(queue, reserve_only)
   FairQueue.sort(queue)
   local best
   for lane in pairs(queue.lanes) do
-    local line = Pools.total(pools_of(queue, lane), 'open') > 0 and line_in(queue, lane, reserve_only)
+    local is_open = has_room(queue, lane)
+    local owner = is_open and State.worker(owner_of(lane)) -- A draining one's slots are no part of the reserve.
+    local line = is_open and line_in(queue, lane, reserve_only and not (owner and owner.draining))
     if line then
       line.lane, line.key = lane, line_key(line.place, line.user, line.priority)
       local id, since = first_of(line.key)

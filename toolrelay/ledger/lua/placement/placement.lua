@@ -5,6 +5,7 @@
 --   slots.lua        each worker's slots   shares.lua       each customer's slots
 --   messages.lua     telling the worker    recall.lua       taking a call back from a worker
 --   isolation.lua    calls that crash their worker
+--   ../sessions/     calls that must go to one worker
 
 local Batch = require('batch')
 local Changes = require('changes')
@@ -13,9 +14,11 @@ local Damage = require('damage')
 local Db = require('db')
 local Deadlines = require('deadlines')
 local FairQueue = require('fair_queue')
+local Hosting = require('hosting')
 local Isolation = require('isolation')
 local Keys = require('keys')
 local Messages = require('messages')
+local Newcomers = require('newcomers')
 local Pools = require('pools')
 local Records = require('records')
 local Shares = require('shares')
@@ -41,6 +44,8 @@ local function leave_lane(queue, call)
   if Isolation.is_waiting(call) then
     Isolation.remove(queue, call)
     Batch.to_fill[queue.name] = true
+  elseif Newcomers.is_waiting(call) then
+    Newcomers.remove(call)
   elseif call.lane then
     FairQueue.remove(queue, call)
   end
@@ -51,6 +56,9 @@ function Placement.join(call)
   local queue, run = State.queue(call.queue), Records.run_of(call)
   Db.postpone('ZADD', Keys.ready .. queue.name, call.queued_at, call.id)
   Shares.note_use(queue, call)
+  if call.session then
+    Hosting.check(call)
+  end
   -- A slot that this batch has freed may be owed to another of its worker's queues.
   local is_first = not (next(queue.lanes) or queue.has_suspects or Batch.slots_freed or call.group)
   local worker = is_first and Shares.may_take_a_slot(queue, run) and Choice.worker(queue, call)
@@ -82,6 +90,10 @@ local function place_or_move(queue, line, id)
   if not (call and call.lane == line.lane) then
     FairQueue.discard(queue, line, id)
     return true
+  elseif call.session and not Hosting.find(queue, call) then
+    FairQueue.remove(queue, call)
+    Newcomers.add(queue, call)
+    return true
   end
   local worker = not call.group and Choice.worker(queue, call)
   if not (worker or call.group) and FairQueue.lane_for(queue, call) == call.lane then
@@ -105,7 +117,7 @@ end
 local function step(queue, most)
   if queue.has_suspects and Isolation.step(queue) then
     return 1
-  elseif not next(queue.lanes) or Pools.total(queue.pools, 'open') == 0 then
+  elseif not FairQueue.has_room(queue) then
     return 0
   end
   local reserve_only = Shares.only_reserve_is_free(queue)
@@ -174,6 +186,10 @@ function Placement.end_batch()
   State.flush()
 end
 
+local function keeper_of(call)
+  return Isolation.is_waiting(call) and Isolation or Newcomers.is_waiting(call) and Newcomers or FairQueue
+end
+
 -- Put back in its lane any of the queue's oldest calls that damage has cut off from it.
 function Placement.find_strays(name)
   local queue = State.queue(name)
@@ -182,7 +198,7 @@ function Placement.find_strays(name)
     local call = Records.load_call(id)
     if not (call and Records.is_ready(call)) then
       Db.call('ZREM', Keys.ready .. name, id)
-    elseif call.placed_on or call.lane and (Isolation.is_waiting(call) and Isolation or FairQueue).has(queue, call) then
+    elseif call.placed_on or call.lane and keeper_of(call).has(queue, call) then
       return
     else
       leave_lane(queue, call)

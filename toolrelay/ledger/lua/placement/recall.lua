@@ -7,6 +7,7 @@ local Isolation = require('isolation')
 local Keys = require('keys')
 local Messages = require('messages')
 local Records = require('records')
+local Sessions = require('sessions')
 local Settle = require('settle')
 local Slots = require('slots')
 local State = require('state')
@@ -77,6 +78,7 @@ end
 -- Gives how many calls it took back.
 function Recall.drop_worker(name, vanished)
   local worker = State.worker(name)
+  Sessions.close_all(name, vanished and 'worker_lost' or 'stopped')
   if worker then
     if vanished then
       Isolation.note_crash(worker)

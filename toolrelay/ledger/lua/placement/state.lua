@@ -45,6 +45,11 @@ function State.worker(name)
   return name and read(Keys.worker_states, name)
 end
 
+-- Whether this batch has read the worker's record.
+function State.has_read_worker(name)
+  return (Batch.states[Keys.worker_states] or {})[name] ~= nil
+end
+
 -- `kind` is 'queues', 'pools' or 'worker_states'.
 function State.save(kind, record)
   if not Batch.saved[record] then

@@ -8,6 +8,7 @@ local Index = require('index')
 local Keys = require('keys')
 local Limits = require('limits')
 local Repeats = require('repeats')
+local SessionCalls = require('session_calls')
 local Settle = require('settle')
 local Transcript = require('transcript')
 
@@ -35,7 +36,10 @@ function Turns.new_call(run, key, fields, position)
 end
 
 local function add_call(run, asked, tool, position)
-  local under_way
+  local under_way, ticket
+  if tool.session and not asked.refusal then
+    ticket, asked.refusal = SessionCalls.ask(run, tool.session, Index.position_at(position))
+  end
   if tool.background and not asked.refusal then
     local context = Changes.of(run).fields.context or Db.call('HGET', Keys.run .. run.id, 'context')
     asked.refusal, under_way = Repeats.judge_background(run, asked, context)
@@ -48,6 +52,7 @@ local function add_call(run, asked, tool, position)
     version = tool.version,
     queue_timeout = tool.queue_timeout,
     screened = tool.screened or nil,
+    session = ticket,
     return_direct = tool.return_direct or nil,
     background = tool.background and not asked.refusal or nil,
     duplicate_of = asked.refusal and under_way,
@@ -101,7 +106,11 @@ function Turns.add(run, turn)
     else
       Changes.emit_call(call, 'call.queued', { queue = call.queue })
       call.can_inline = is_small(call, turn.calls[i].arguments, context_bytes) or nil
-      Limits.dispatch(call)
+      if call.session then
+        SessionCalls.begin(call)
+      else
+        Limits.dispatch(call)
+      end
     end
   end
 end

@@ -15,7 +15,7 @@ from ...errors import Failure, Retry
 from ...execution.results import Presented
 from ...options import Options
 from .connection import Connection, Unreachable
-from .connections import Connections
+from .connections import Connections, Owner
 from .content import read_result
 from .failures import Delivery, current_delivery, meaning_of, session_has_ended
 from .results import as_sent
@@ -26,6 +26,8 @@ RESTARTED = (
     "it held in memory, such as an open page or a sign-in, is gone.]\n"
 )
 _MAX_CONVERSATIONS = 20_000
+_ELSEWHERE = -1
+"""In place of the number of a connection that another worker had."""
 
 
 class Caller:
@@ -44,11 +46,13 @@ class Caller:
     ) -> Presented:
         timeout = options.get("timeout", Policy().timeout)
         conversation = (context.tenant, context.customer, context._scope or context.conversation_id)
-        owner = self._owner(context, conversation)
+        owner: Owner | None = None if self._source.session == "shared" else context.session
+        if context._restarted and conversation not in self._known:
+            self._known[conversation] = _ELSEWHERE
         credentials = self._source.address.credentials(context.secrets)
         for may_reopen in (True, False):
             async with self._connected(owner, credentials, timeout) as (connection, client):
-                note = self._note_for(conversation, connection)
+                note = self._note_for(conversation, connection) if owner and owner.parallel else ""
                 try:
                     sending = _send(client, name, arguments, context)
                     result = await self._call_once(connection, sending, options, may_reopen)
@@ -63,23 +67,9 @@ class Caller:
                     return result._replace(note=note)
         raise AssertionError("The second try gives a result or raises.")
 
-    def _owner(self, context: ToolContext, conversation: Hashable) -> Hashable:
-        match self._source.session:
-            case "shared":
-                return None
-            case "customer" if context.customer is not None:
-                return context.tenant, context.customer
-            case "conversation" if context._scope:
-                said = (
-                    "This tool keeps state for each conversation, and the request names none. Send "
-                    "conversation_id, or the header X-Toolrelay-Conversation-Id. Nothing was done."
-                )
-                raise Failure("missing_conversation", said, for_model=said, harmless=True)
-        return conversation
-
     @asynccontextmanager
     async def _connected(
-        self, owner: Hashable, credentials: dict[str, str], timeout: float
+        self, owner: Owner | None, credentials: dict[str, str], timeout: float
     ) -> AsyncIterator[tuple[Connection, Client]]:
         """Gives up before the attempt's deadline, past which the call would be in doubt."""
         source, client = self._source, None
@@ -102,6 +92,8 @@ class Caller:
                 why = "The call was stopped before it was sent."
             if client is None:
                 raise Retry(f"The MCP server {source.name} could not be reached. {why}")
+            if owner:
+                owner.adopt(connection)
             yield connection, client
 
     async def _call_once(

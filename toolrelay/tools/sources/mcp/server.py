@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,9 +16,10 @@ from ....schemas.mending import as_object, mend
 from ....text import shorten
 from ...context import ToolContext
 from ...definition import Tool, tool
+from ...sessions import Session
 from .calling import Caller
 from .connection import START_SECONDS, Connection, Unreachable
-from .connections import Connections
+from .connections import Connections, Owner
 from .failures import Delivery, current_delivery
 from .listing import Entries, Entry, list_tools
 from .naming import combine
@@ -50,6 +52,7 @@ class Server:
         self._stale = asyncio.Event()
         self._connections = Connections(source, self._stale.set)
         self._caller = Caller(source, self._connections, self._stale.set)
+        self._session = Session(self._own_connections, source.session_on("default"), [])
         self._listed: Entries | None = None
         self._listing = Listing({}, [])
 
@@ -135,7 +138,7 @@ class Server:
             log.warning("mcp.no_match", server=source.name, patterns=unmatched, remedy=remedy)
         for theirs, ours in source.names_for(listed).items():
             try:
-                tools[ours] = self._define(listed[theirs], ours)
+                tools[ours] = self._in_session(self._define(listed[theirs], ours))
             except ToolDefinitionError as error:
                 reasons.append(str(error))
             except Exception as error:  # A schema can be any JSON at all.
@@ -164,6 +167,18 @@ class Server:
             if not isinstance(schema, dict):
                 raise
         return define(parameters=mend(schema))
+
+    def _in_session(self, made: Tool[..., Any]) -> Tool[..., Any]:
+        """Only after it is defined, since the session is no part of its version."""
+        if self._source.session != "shared":
+            kind = self._source.session_on(made.spec.queue)
+            made.spec = made.spec.model_copy(update={"session": kind})
+            made._behaviour = replace(made._behaviour, session=self._session)
+        return made
+
+    async def _own_connections(self) -> AsyncIterator[Owner]:
+        yield (owner := Owner(parallel=self._session.policy.parallel))
+        await self._connections.close_those_of(owner)
 
     def _log(self, listing: Listing, before: Listing | None) -> None:
         if listing.down:

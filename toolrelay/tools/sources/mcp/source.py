@@ -13,7 +13,9 @@ from urllib.parse import urlsplit
 
 from ....errors import ToolDefinitionError
 from ....jsontext import digest
+from ....records.policy import SessionPolicy
 from ...options import Dedupe, Options, check_options
+from ...sessions import IDLE_SECONDS
 from .address import Address, at_url, of_program
 
 _MAX_NAME_CHARS = 64
@@ -37,6 +39,8 @@ class McpTools:
     overrides: Mapping[str, Options]
     session: Session
     per_worker: int
+    is_named: bool
+    """Or else its name is that of its host or its program, which other servers may share."""
     allow_lists: Sequence[Sequence[str]] = ()
     """From other apps' fields in a file. A tool must match each of them, and `include` too."""
 
@@ -51,6 +55,20 @@ class McpTools:
             if fnmatchcase(tool, pattern):
                 merged.update(options)
         return merged
+
+    def session_on(self, queue: str) -> SessionPolicy:
+        """Its name tells this server's sessions from any other's, across the fleet."""
+        name, address = self.name, self.address
+        if not self.is_named:
+            name += "-" + digest(urlsplit(address.url or "").path, list(address.command[1:]))[:6]
+        if self.prefix.strip("_-") not in ("", self.name):
+            name += f"/{self.prefix}"
+        return SessionPolicy(
+            name=name if queue == "default" else f"{name}@{queue}",
+            idle=IDLE_SECONDS,
+            per_worker=self.per_worker,
+            parallel=self.session == "customer",
+        )
 
     def names_for(self, listed: Collection[str]) -> dict[str, str]:
         """For each tool that is offered, by the server's name for it: the name that models get."""
@@ -127,6 +145,7 @@ def mcp_tools(
         if (env or cwd) if url else (headers or list_headers):
             raise ToolDefinitionError("headers go with a url, and env and cwd with a command.")
         address = at_url(url, headers, list_headers) if url else of_program(command, env, cwd)
+        is_named = bool(name)
         name = name or (urlsplit(address.url).hostname if address.url else None)
         if per_worker is None:
             per_worker = _CONNECTIONS_PER_WORKER if url else _PROCESSES_PER_WORKER
@@ -140,6 +159,7 @@ def mcp_tools(
             overrides={} if overrides is None else overrides,
             session=session,
             per_worker=per_worker,
+            is_named=is_named,
         )
         _check(source)
     except ToolDefinitionError as error:
@@ -171,6 +191,10 @@ def _check(source: McpTools) -> None:
             _check_options(cast(Options, {**source.options, **options}))
         except ToolDefinitionError as error:
             raise ToolDefinitionError(f"overrides for {pattern!r}: {error}") from None
+    if source.session == "conversation" and len(source.queues) > 1:
+        raise ToolDefinitionError(
+            "a conversation's session lives on one worker, so give all its tools the same queue."
+        )
 
 
 def _check_options(options: Options) -> None:

@@ -72,6 +72,7 @@ WHO_MAY = {
     "DELETE /v1/queues/{name}": {"operate"},
     "GET /v1/workers": {"operate", "monitor"},
     "POST /v1/workers/{name}/drain": {"operate"},
+    "GET /v1/sessions": {"operate"},
     "POST /v1/doctor": {"operate"},
 }
 

@@ -2,7 +2,7 @@
 -- Replaying the token gives the same grant for as long as it holds, and never another.
 -- In:  id, revision, token, worker, version, timeout, idempotent, max_attempts, fingerprint, limits,
 --      and any of stamp, waits, the rest of records/repeat_keys.py, refusal, approval { preview, validated },
---      approval_timeout, breaker, delegates, completion (see completions.lua)
+--      approval_timeout, breaker, delegates, session, completion (see completions.lua)
 -- Out: { grant }, or the call's state
 
 local Attempts = require('attempts')
@@ -17,6 +17,7 @@ local Records = require('records')
 local Repeats = require('repeats')
 local Replies = require('replies')
 local Restarts = require('restarts')
+local SessionCalls = require('session_calls')
 local Settle = require('settle')
 local State = require('state')
 local Waiting = require('waiting')
@@ -32,6 +33,7 @@ return function(args)
         idempotency_key = call.idempotency_key,
         queued_ms = attempt.started_at - attempt.queued_at,
         completion_secret = call.completion and call.completion.secret,
+        session = attempt.session,
       },
     })
   end
@@ -63,6 +65,18 @@ return function(args)
     Webhooks.owe(run)
   end
 
+  -- The call was made for a version of its tool that had no session.
+  local function join_session()
+    local refusal
+    call.session, refusal = SessionCalls.ask(run, args.session, call.position)
+    Limits.pass_place_on(call)
+    if refusal then
+      Settle.call(call, refusal)
+    else
+      SessionCalls.begin(call)
+    end
+  end
+
   local function start_attempt()
     local attempt = {
       worker = args.worker,
@@ -71,6 +85,7 @@ return function(args)
       queued_at = call.queued_at,
       started_at = Batch.now,
     }
+    attempt.session = call.session and SessionCalls.start(call)
     Waiting.vacate(call, args.worker)
     call.status, call.started_at = 'running', call.started_at or Batch.now
     call.attempts = call.attempts or {}
@@ -99,8 +114,11 @@ return function(args)
     return grant(replayed)
   elseif replayed or not Records.is_as_read(call, args) then
     return Replies.call_state(call, true)
-  elseif Family.is_doomed(run) then
+  elseif Family.is_doomed(run) or call.session and not SessionCalls.may_claim(call, args.worker) then
     return Replies.call_state(call, true)
+  elseif args.session and not call.session then
+    join_session()
+    return Replies.call_state(call)
   end
 
   -- It was to be tried again as idempotent, but this worker's version of the tool is not.

@@ -11,6 +11,7 @@ local Keys = require('keys')
 local Limits = require('limits')
 local Records = require('records')
 local Replies = require('replies')
+local SessionCalls = require('session_calls')
 local Turns = require('turns')
 
 return function(args)
@@ -47,6 +48,7 @@ return function(args)
     version = call.version,
     queue_timeout = call.queue_timeout,
     screened = call.screened,
+    session = call.session,
     idempotency_key = call.idempotency_key,
     approved = call.approved,
     edited = call.edited,
@@ -65,7 +67,11 @@ return function(args)
   call.retried_by = retry.id
   Changes.save_call(call)
   Changes.emit_call(retry, 'call.queued', { queue = retry.queue, retry_of = call.id })
-  Limits.dispatch(retry)
+  if retry.session then
+    SessionCalls.begin(retry)
+  else
+    Limits.dispatch(retry)
+  end
   Changes.flush()
   return Replies.call_row(retry.id)
 end

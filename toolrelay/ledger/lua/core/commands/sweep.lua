@@ -5,6 +5,7 @@ local Batch = require('batch')
 local Damage = require('damage')
 local Db = require('db')
 local Deadlines = require('deadlines')
+local FairQueue = require('fair_queue')
 local Gaps = require('gaps')
 local Keys = require('keys')
 local Placement = require('placement')
@@ -83,6 +84,7 @@ return function()
   local damaged, is_checking = Damage.count(), tick and Batch.now >= safe_until
   for _, queue in ipairs(State.names('queues')) do
     Batch.to_fill[queue] = true -- Time alone can open a queue's reserved slots.
+    FairQueue.load_owners(State.queue(queue))
     if is_checking then
       find_strays(queue)
     end

@@ -5,6 +5,7 @@ local Db = require('db')
 local FairQueue = require('fair_queue')
 local Isolation = require('isolation')
 local Keys = require('keys')
+local Newcomers = require('newcomers')
 local Records = require('records')
 local State = require('state')
 
@@ -18,7 +19,8 @@ return function(args)
   end
   for _, id in ipairs(Db.call('ZRANGE', Keys.ready .. args.queue, 0, MOST - 1)) do
     local call = Records.load_call(id)
-    waiting[#waiting + 1] = call and (call.placed_on or Isolation.is_waiting(call)) and { id, 1 } or nil
+    local is_in_no_lane = call and (call.placed_on or Isolation.is_waiting(call) or Newcomers.is_waiting(call))
+    waiting[#waiting + 1] = is_in_no_lane and { id, 1 } or nil
   end
   for _, line in ipairs(waiting) do
     local run = line[1] and Records.load_run(Records.split_id(line[1]) or '')

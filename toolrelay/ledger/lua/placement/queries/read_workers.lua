@@ -1,4 +1,4 @@
--- Out: for each live worker, its listing and how many of its slots are held
+-- Out: for each live worker, its listing, how many of its slots are held, and how many sessions it has
 
 local Db = require('db')
 local Keys = require('keys')
@@ -8,7 +8,7 @@ return function()
   local listed, rows = Db.call('HGETALL', Keys.workers), {}
   for i = 1, #listed, 2 do
     local worker = State.worker(listed[i])
-    rows[#rows + 1] = { listed[i + 1], worker and worker.held or 0 }
+    rows[#rows + 1] = { listed[i + 1], worker and worker.held or 0, Db.call('HLEN', Keys.worker_sessions .. listed[i]) }
   end
   return rows
 end

@@ -10,18 +10,15 @@ from functools import partial
 from typing import Any
 
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger.work import Assignment, Grant
-from toolrelay.records import Policy
 from toolrelay.tools import Tool, ToolContext
 from toolrelay.tools.loading import Toolbox
 from toolrelay.tools.sources.mcp import McpTools
 from toolrelay.tools.sources.mcp.naming import combine
 from toolrelay.tools.sources.mcp.server import Listing, Server
 
-from .guard import Guard
-from .interface import Job, Listener
-from .job import LocalJob
-from .runtime import Runtime
+from .pools.guard import Guard
+from .pools.runtime import Runtime
+from .sessions.job import RuntimeHome, SessionJob
 
 
 class McpHost:
@@ -35,6 +32,7 @@ class McpHost:
         self.runtime = Runtime(
             Toolbox(self.tools, {self._serve: []}), max_result_bytes=max_result_bytes
         )
+        self.home = RuntimeHome(self.runtime, _McpJob)
         self._toolbox = toolbox
         self._on_change = on_change
         self._control = asyncio.get_running_loop()
@@ -51,9 +49,6 @@ class McpHost:
 
     async def stop(self, timeout: float) -> None:
         await asyncio.wait([asyncio.wrap_future(self.runtime.stop())], timeout=timeout)
-
-    def beside(self, job: Job) -> Job:
-        return _EitherJob(self, job)
 
     @asynccontextmanager
     async def _serve(self) -> AsyncIterator[None]:
@@ -84,30 +79,10 @@ class McpHost:
         self._on_change()
 
 
-class _McpJob(LocalJob):
+class _McpJob(SessionJob):
     def _context(self, **more: Any) -> ToolContext:
         context = super()._context(**more)
         context._scope = self._assignment.scope
+        if self._invoked and self._grant.session:
+            context._restarted = self._grant.session.restarted
         return context
-
-
-class _EitherJob:
-    """The pool's job, until the call turns out to be for an MCP server. It keeps its slot."""
-
-    def __init__(self, host: McpHost, job: Job) -> None:
-        self._host = host
-        self._job = job
-
-    def prepare(self, assignment: Assignment, policy: Policy, listener: Listener) -> None:
-        if assignment.tool in self._host.tools:
-            self._job = _McpJob(self._host.runtime)
-        self._job.prepare(assignment, policy, listener)
-
-    def invoke(self, grant: Grant) -> None:
-        self._job.invoke(grant)
-
-    def interrupt(self) -> None:
-        self._job.interrupt()
-
-    def kill(self) -> bool:
-        return self._job.kill()

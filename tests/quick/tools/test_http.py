@@ -27,7 +27,7 @@ class Service(BaseHTTPRequestHandler):
             self.rfile.read()
         if asked.get("hang") or asked.get("drop"):
             return
-        body = asked.get("body", "").encode() * asked.get("times", 1)
+        body = asked.get("body", "").encode("latin-1") * asked.get("times", 1)
         self.send_response_only(asked.get("status", 200))
         for name, value in {"Content-Length": len(body), **asked.get("headers", {})}.items():
             if value is not None:
@@ -88,6 +88,20 @@ def test_the_service_joins_the_current_trace(service):
 )
 def test_the_response_is_the_result(service, answer, result):
     assert call_tool(tool_for(service.url), answer).result == result
+
+
+@pytest.mark.parametrize(
+    ("body", "declared", "name"),
+    [
+        ("\x89PNG\r\n\x1a\n", "image/png", "image.png"),
+        ("%PDF-1.7", "text/plain", "file.pdf"),
+        ("PK\x03\x04\xff", "application/zip", "file.zip"),
+    ],
+)
+def test_a_response_that_is_not_text_is_a_file(service, body, declared, name):
+    asked = tool_for(service.url)(ToolContext(), body=body, headers={"Content-Type": declared})
+    file = asyncio.run(asked)
+    assert (file.name, file.read()) == (name, body.encode("latin-1"))
 
 
 def test_the_body_of_a_4xx_reaches_the_model_and_that_of_a_5xx_does_not(service):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from http import HTTPStatus
 from itertools import starmap
@@ -15,11 +16,14 @@ from ...jsontext import dumps
 from ...net.certificates import certificate_error
 from ...net.hosts import is_this_machine
 from ...records import CallStatus, Policy
+from ...store.media_types import START_BYTES, known_by_bytes
 from ..context import ToolContext
 from ..definition import Tool, tool
 from ..errors import CutOff, ResultTooLarge, Retry, ToolError
+from ..files import File
 from ..options import Options
 from .credentials import hide_credentials
+from .files import file_of
 from .statuses import describe_refusal, error_for_status
 
 MAX_RESPONSE_BYTES = 16 * 2**20
@@ -139,6 +143,8 @@ async def _post(
                 late = f"The service did not answer within {timeout:g} s."
                 raise CutOff(CallStatus.TIMED_OUT, "timeout", late) from None
             raise _broken(type(error).__name__) from None
+    if response.is_success and (file := _as_file(body, response.headers.get("content-type", ""))):
+        return response.status_code, file
     text = body.decode(response.encoding or "utf-8", errors="replace")
     return response.status_code, _read_response(response.status_code, response.headers, text)
 
@@ -148,6 +154,17 @@ def shared_tls() -> SSLContext:
     import httpx2
 
     return httpx2.create_ssl_context()
+
+
+def _as_file(body: bytearray, content_type: str) -> File | None:
+    """None for text. Decoding anything else would destroy it."""
+    if not known_by_bytes(bytes(body[:START_BYTES])):
+        if re.search(r"^text/|json|xml|charset", content_type, re.IGNORECASE):
+            return None
+        with suppress(UnicodeDecodeError):
+            if "\0" not in body.decode():
+                return None
+    return file_of(bytes(body), content_type)
 
 
 def _read_response(status: int, headers: Mapping[str, str], text: str) -> Any:

@@ -1,21 +1,19 @@
 """Turning an MCP server's result into a tool's. The tool has run, so no odd part fails it."""
 
 import base64
-import mimetypes
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 from pydantic_core import from_json, to_json
 
-from ....store.media_types import check_media_type, correct_media_type
 from ....store.names import MAX_FILES
 from ....text import shorten
 from ...errors import Failure
 from ...execution.results import Presented
-from ...files import File, Image
+from ...files import File
+from ..files import file_of
 
 _ERROR_FLAGS = ("isError", "is_error")
 _STRUCTURED = ("structuredContent", "structured_content", "toolResult")
@@ -104,15 +102,7 @@ def _file(encoded: str, given_type: object, name: str) -> str | File:
         content = base64.b64decode(bare + "=" * (-len(bare) % 4), altchars=b"-_", validate=True)
     except ValueError:
         return f"[A file in this result is left out, as it is not base64: {shorten(encoded, 500)}]"
-    declared = None
-    with suppress(ValueError):
-        declared = check_media_type(str(given_type))
-    media_type = correct_media_type(declared, name, content)
-    kind = media_type.partition("/")[0]
-    name = name or (kind if kind in ("image", "audio") else "file") + (
-        mimetypes.guess_extension(media_type) or ""
-    )
-    return (Image if kind == "image" else File)(content, name, media_type)
+    return file_of(content, given_type, name)
 
 
 def _as_json(value: object) -> str:

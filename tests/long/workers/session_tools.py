@@ -43,7 +43,7 @@ async def tab(ctx: ToolContext):
         note(closed=ctx.conversation_id, before_lifespan=ctx.state["is_open"])
 
 
-@tool(session=tab, timeout=60)
+@tool(session=tab, idempotent=True)
 async def visit(page: str, ctx: ToolContext, seconds: float = 0) -> dict:
     """Open a page."""
     await asyncio.sleep(seconds)

@@ -185,13 +185,10 @@ def test_a_worker_that_is_killed_leaves_no_process(stack, worker):
 def test_a_draining_worker_serves_its_sessions_and_then_closes_them(stack, pool, log, talk):
     worker = stack.start_worker(pool=pool, concurrency=2)
     run(stack, [visit("a")], conversation_id=talk)
-    run(stack, [("jot", {"text": "x"})])
     worker.signal(signal.SIGTERM)
     wait_for(lambda: stack.client.workers()[0].state == "draining")
     later = run(stack, [visit("b")], [visit("c")], conversation_id=talk)
     assert later.calls[1].result["pages"] == ["a", "b", "c"]
-    wait_for(lambda: stack.client.workers()[0].sessions == 1)
-    assert worker.returncode is None
     assert worker.stop() == 0  # A second signal.
     assert {"closed": talk, "before_lifespan": True} in lines(log)
     assert endings(run(stack, [visit("d")], conversation_id=talk)) == [

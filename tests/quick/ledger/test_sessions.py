@@ -383,7 +383,7 @@ def test_a_draining_worker_serves_its_sessions_until_they_are_quiet(desk, fleet)
     desk.end_runs()
     desk.sessions.close_quiet("w1")
     assert len(desk.sessions.on_worker("w1")) == 1
-    let_time_pass(desk, 61)
+    let_time_pass(desk, 16)
     desk.sessions.close_quiet("w1")
     assert desk.sessions.on_worker("w1") == []
     assert ending(use(fleet, conversation_id="c")) == ("tool_error", "session_lost")

@@ -88,7 +88,8 @@ local function make_room(queue, call)
     local session = Sessions.load(key)
     if not (session and session.worker) then
       Db.call('ZREM', idle, key)
-    elseif Sessions.is_quiet(session) and Choice.may_host(queue, call, State.worker(session.worker)) then
+    elseif Sessions.is_quiet(session, Sessions.QUIET)
+      and Choice.may_host(queue, call, State.worker(session.worker)) then
       Sessions.close(session, 'evicted')
       return true
     else

@@ -222,10 +222,10 @@ local function has_run_under_way(session)
   return false
 end
 
--- Whether it may be closed to make room, or to let its worker stop.
-function Sessions.is_quiet(session)
+-- Whether it has been idle for this long, and no model is about to use it.
+function Sessions.is_quiet(session, duration)
   return Sessions.count_calls(session) == 0
-    and (session.stateless or Batch.now >= session.used_at + Sessions.QUIET and not has_run_under_way(session))
+    and (session.stateless or Batch.now >= session.used_at + duration and not has_run_under_way(session))
 end
 
 -- The outcome of a call that relies on state which has gone: it was asked for before its model was told.

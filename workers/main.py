@@ -22,13 +22,15 @@ from toolrelay.ledger import Ledger
 from toolrelay.open_files import raise_open_files_limit
 from toolrelay.telemetry.logs import configure_logging
 from toolrelay.telemetry.tracing import configure_tracing
-from toolrelay.tools.loading import Toolbox, load_tools
+from toolrelay.tools.loading import Toolbox, files_of, load_tools
 
+from .build import check_build, default_build
 from .celery.forking import usable_cpus
 from .leases.companion import Companion
 from .pools.inherited import load_for_forking
 from .pools.interface import ChildLimits
 from .pools.prefork import PreforkPool
+from .pools.spans import name_worker
 from .worker import Options, Worker
 
 log = structlog.get_logger()
@@ -48,6 +50,7 @@ def run_worker(
     drain_timeout: float | None = None,
     exit_when_idle: float | None = None,
     name: str | None = None,
+    build: str | None = None,
     max_tasks_per_child: int | None = None,
     max_memory_per_child: int | None = None,
 ) -> int:
@@ -61,6 +64,7 @@ def run_worker(
         )
     # Not the pid, which is 1 in every container and again after each restart.
     name = name or f"{socket.gethostname()}-{secrets.token_hex(2)}"
+    build = check_build(given) if (given := build or settings.build) else None
     concurrency = concurrency or (max(2, usable_cpus()) if forks else _ASYNC_CONCURRENCY)
 
     configure_logging(settings)
@@ -71,8 +75,11 @@ def run_worker(
     ending = _Ending()
     toolbox = load_for_forking(modules) if forks else load_tools(modules)
     configure_tracing("toolrelay-worker")
+    build = build or default_build(files_of(modules))
+    name_worker(name, build)
     options = Options(
         name=name,
+        build=build,
         queues=_queues_to_serve(toolbox, queues),
         pool=pool,
         concurrency=concurrency,

@@ -52,6 +52,7 @@ class Options:
     """The command's options, with their defaults filled in."""
 
     name: str
+    build: str
     queues: Sequence[str]
     pool: str
     concurrency: int
@@ -142,6 +143,7 @@ class Worker:
         )
         self._info = WorkerInfo(
             name=name,
+            build=options.build,
             queues=list(queues),
             pool=self._pool.name,
             concurrency=self._pool.concurrency,
@@ -234,6 +236,7 @@ class Worker:
         log.info(
             "worker.ready",
             worker=info.name,
+            build=info.build,
             queues=info.queues,
             pool=info.pool,
             concurrency=info.concurrency,
@@ -272,13 +275,13 @@ class Worker:
         self._offer.changed.clear()
         self._info.problems = self._offer.problems
         try:
-            await self._catalog.register(
+            withdrawn = await self._catalog.register(
                 self._info, self._offer.published, capacity=self._capacity, take_up=TAKE_UP_SECONDS
             )
         except Outdated as error:
             self._retire(str(error))
         else:
-            mark_listed(self._health_file, self._timing.lease)
+            mark_listed(self._health_file, 0 if withdrawn else self._timing.lease)
 
     async def _attempt(self, call_id: str, attempt: AttemptRunner) -> None:
         try:

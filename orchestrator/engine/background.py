@@ -61,6 +61,8 @@ async def run_engine(
             "journal's expiry": (ledger.journal.expire, 3600),
             "minutes": (ledger.long_stats.close_minutes, 30),
             "hours": (ledger.long_stats.close_hours, 30),
+            "attempts' minutes": (ledger.attempt_stats.close_minute, 30),
+            "builds": (ledger.builds.judge, 0.25),
         }
         if ledger.store:
             chores["store's probe"] = ledger.store.try_again, settings.lease_seconds / 3

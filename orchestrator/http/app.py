@@ -12,6 +12,7 @@ from toolrelay.errors import ToolrelayError
 from ..service.service import Service
 from . import chat, dashboard, mcp
 from .api import (
+    builds,
     calls,
     completions,
     customers,
@@ -41,6 +42,7 @@ _ROUTERS = (
     customers.router,
     tools.router,
     fleet.router,
+    builds.router,
     metrics.router,
     probes.router,
     explorer.router,

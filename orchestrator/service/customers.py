@@ -20,7 +20,7 @@ log = structlog.get_logger()
 GROUPS = ("customer", "model", "tool", "day", "tenant")
 ACTIONS = (
     *("approve", "deny", "answer", "complete", "cancel", "retry", "resolve"),
-    *("pause", "resume", "drain", "erase"),
+    *("pause", "resume", "drain", "readmit", "promote", "withdraw", "erase"),
 )
 
 

@@ -12,7 +12,16 @@ from toolrelay.ledger.codec import NewCall, Turn
 from toolrelay.ledger.new_run import NewRun
 from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.work import PROBE
-from toolrelay.records import Call, CallStatus, Check, QueueInfo, ToolSpec, WorkerInfo
+from toolrelay.records import (
+    BuildInfo,
+    BuildState,
+    Call,
+    CallStatus,
+    Check,
+    QueueInfo,
+    ToolSpec,
+    WorkerInfo,
+)
 from toolrelay.records.ids import new_run_id
 from toolrelay.redis.durability import Durability
 from toolrelay.stats.models import ModelState
@@ -55,6 +64,7 @@ class Doctor:
             redis += _damage(await self._ledger.stats.damaged())
             redis += await check_storage(self._ledger)
             queues = await self._ledger.stats.queues()
+            builds = await self._ledger.builds.list()
         except ToolrelayError as error:
             return [Check(name="redis", status="failed", detail=str(error))], []
         if not queues:
@@ -66,6 +76,7 @@ class Doctor:
             for worker in workers
             for problem in worker.problems
         ]
+        problems += _set_aside(workers, builds)
         return redis, [*probes, *problems, *(_stuck(worker) for worker in workers if worker.stuck)]
 
     async def _check_models(self) -> list[Check]:
@@ -201,6 +212,29 @@ def _mended(model: str, tool: str, said: str) -> Check:
         detail=f"The model's server refuses the tool {tool} as it is written ({said}). It is sent "
         "in a simpler form, and its arguments are still checked against its own schema.",
     )
+
+
+def _set_aside(workers: list[WorkerInfo], builds: list[BuildInfo]) -> list[Check]:
+    ejected = [
+        Check(
+            name=f"worker {worker.name}",
+            status="warning",
+            detail=f"It is ejected for {ejection.tool}. {ejection.reason} Read its log. It comes "
+            "back by itself once it is mended.",
+        )
+        for worker in workers
+        for ejection in worker.ejections
+    ]
+    return ejected + [
+        Check(
+            name=f"build {build.name}",
+            status="warning",
+            detail=f"It is withdrawn. {build.reason} Stop its workers, or overrule that with "
+            f"`toolrelay builds promote {build.name}`.",
+        )
+        for build in builds
+        if build.state == BuildState.WITHDRAWN
+    ]
 
 
 def _stuck(worker: WorkerInfo) -> Check:

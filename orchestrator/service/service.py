@@ -8,6 +8,7 @@ from toolrelay.redis.signals import Signals
 
 from ..providers import Models
 from .admission import Admission
+from .builds import Builds
 from .calls import Calls
 from .completions import Completions
 from .customers import Customers
@@ -41,4 +42,5 @@ class Service:
         self.files = Files(ledger)
         self.customers = Customers(ledger)
         self.tools = Tools(ledger)
+        self.builds = Builds(ledger)
         self.fleet = Fleet(settings, ledger, models, polls)

@@ -8,13 +8,14 @@ from toolrelay.history.long_stats import MAX_LONG_WINDOW_SECONDS, LongStats
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.records import Format, ToolInfo, ToolSpec
+from toolrelay.stats.attempts import GroupBy
 from toolrelay.stats.reader import MAX_WINDOW_SECONDS, UNKNOWN_TOOL, Point, Stats, ToolsSince
 
 from ..engine.toolset import definition, select
 from .caller import READERS, WATCHERS, Caller, requires
 from .errors import NotFound
 
-__all__ = ["MAX_LONG_WINDOW_SECONDS", "UNKNOWN_TOOL", "Point", "Tools"]
+__all__ = ["MAX_LONG_WINDOW_SECONDS", "UNKNOWN_TOOL", "GroupBy", "Point", "Tools"]
 
 log = structlog.get_logger()
 
@@ -53,8 +54,20 @@ class Tools:
         return await self.find(caller, name) or tool
 
     @requires(*WATCHERS)
-    async def stats(self, caller: Caller, window: int) -> ToolsSince:
-        """Every tool's figures for the last `window` seconds, worst first."""
+    async def stats(
+        self,
+        caller: Caller,
+        window: int,
+        *,
+        group_by: GroupBy | None = None,
+        tool: str | None = None,
+    ) -> ToolsSince:
+        """Every tool's figures for the last `window` seconds, worst first.
+
+        With `group_by` they count attempts, and may be those of one `tool`.
+        """
+        if group_by:
+            return await self._ledger.attempt_stats.grouped(window, group_by, tool)
         return await self._figures(window).tools(window)
 
     @requires(*WATCHERS)

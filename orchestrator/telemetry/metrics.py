@@ -17,6 +17,7 @@ from toolrelay.stats.counters import Counters
 from toolrelay.stats.models import ModelState
 from toolrelay.stats.reader import Growth, Totals
 
+from .builds import BuildMetrics, read_build_metrics
 from .exposition import Lines, counter, gauge, histogram
 
 _CALL_ENDS = sorted(
@@ -43,12 +44,14 @@ class FleetMetrics:
     models: list[ModelState]
     storage: StorageState
     durability: Durability
+    builds: BuildMetrics
 
     def lines(self) -> Lines:
         # rate() cannot see the count with which a series appears, so a tool's start at zero.
         unused = dict.fromkeys(self.states, Counters(Counter()))
         yield from _tools(unused | self.totals.tools)
         yield from _states(self.states)
+        yield from self.builds.lines(self.states)
         yield from _queues(self.queues)
         yield from _models(self.totals.models)
         yield from _model_waits(self.totals.models, self.models)
@@ -65,7 +68,8 @@ async def read_metrics(ledger: Ledger) -> FleetMetrics:
     for start in range(0, len(tools), _STATES_AT_ONCE):
         states |= await ledger.catalog.states(tools[start : start + _STATES_AT_ONCE])
     storage, durability = await asyncio.gather(read_storage(ledger), ledger.durability())
-    return FleetMetrics(totals, queues, states, models, storage, durability)
+    builds = await read_build_metrics(ledger)
+    return FleetMetrics(totals, queues, states, models, storage, durability, builds)
 
 
 async def read_storage(ledger: Ledger) -> StorageState:

@@ -16,7 +16,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import ToolrelayError
-from .commands import acting, customers, files, local, processes, reading, running, workers
+from .commands import acting, builds, customers, files, local, processes, reading, running, workers
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
@@ -44,6 +44,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Operate": [
         reading.stats,
         workers.workers,
+        builds.builds,
         workers.sessions,
         reading.doctor,
         acting.pause,
@@ -52,6 +53,8 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         processes.migrate,
     ],
 }
+_GROUPS: dict[object, typer.Typer] = {workers.workers: workers.group, builds.builds: builds.group}
+"""The commands that have others under them."""
 
 
 class _InSections(TyperGroup):
@@ -76,8 +79,8 @@ app = typer.Typer(
 )
 for _commands in _SECTIONS.values():
     for _command in _commands:
-        if _command is workers.workers:
-            app.add_typer(workers.group, name="workers")
+        if _group := _GROUPS.get(_command):
+            app.add_typer(_group, name=_command.__name__)
         else:
             app.command()(_command)
 

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import httpx2
 
 from ..records import Event
+from . import builds as build_routes
 from . import completions, customers, decisions, files, routes, running
 from .event_stream import MAX_EVENT_BYTES, EventStream
 from .link import Link, Operation, Send
@@ -117,6 +118,10 @@ class Client:
     workers = _blocking(routes.workers)
     drain_worker = _blocking(routes.drain_worker)
     sessions = _blocking(routes.sessions)
+    readmit_worker = _blocking(build_routes.readmit_worker)
+    builds = _blocking(build_routes.builds)
+    promote_build = _blocking(build_routes.promote_build)
+    withdraw_build = _blocking(build_routes.withdraw_build)
     doctor = _blocking(routes.doctor)
 
     def events(self, run_id: str, *, after: int = 0) -> Generator[Event, None, None]:
@@ -221,6 +226,10 @@ class AsyncClient:
     workers = _awaitable(routes.workers)
     drain_worker = _awaitable(routes.drain_worker)
     sessions = _awaitable(routes.sessions)
+    readmit_worker = _awaitable(build_routes.readmit_worker)
+    builds = _awaitable(build_routes.builds)
+    promote_build = _awaitable(build_routes.promote_build)
+    withdraw_build = _awaitable(build_routes.withdraw_build)
     doctor = _awaitable(routes.doctor)
 
     async def events(self, run_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:

@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -127,6 +127,8 @@ def calls(
     failed: bool | None = None,
     error_type: str | None = None,
     tool_call_id: str | None = None,
+    worker: str | None = None,
+    build: str | None = None,
     customer: str | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
@@ -137,6 +139,7 @@ def calls(
 
     Args:
         failed: Only calls with a status that counts as a failure.
+        worker: Only calls that had an attempt on it. The same goes for `build`.
         since: A time without a zone is local.
     """
     return link.get(
@@ -148,6 +151,8 @@ def calls(
         failed=failed,
         error_type=error_type,
         tool_call_id=tool_call_id,
+        worker=worker,
+        build=build,
         customer=customer,
         since=moment(since),
         until=moment(until),
@@ -235,9 +240,14 @@ def resume(link: Link, tool: str) -> Operation[ToolInfo]:
     return link.post(ToolInfo, f"/v1/tools/{segment(tool)}/resume")
 
 
-def stats(link: Link, *, window: int = 300) -> Operation[list[ToolStats]]:
-    """Each tool's figures for the last `window` seconds, worst first."""
-    return (yield from link.get(_Stats, "/v1/tools/stats", window=window)).tools
+def stats(
+    link: Link, *, window: int = 300, group_by: Literal["worker", "build"] | None = None
+) -> Operation[list[ToolStats]]:
+    """Each tool's figures for the last `window` seconds, worst first.
+
+    With `group_by`, a tool has a row for each worker or build, and the rows count attempts.
+    """
+    return (yield from link.get(_Stats, "/v1/tools/stats", window=window, group_by=group_by)).tools
 
 
 def queues(link: Link) -> Operation[list[QueueInfo]]:

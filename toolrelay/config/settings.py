@@ -60,6 +60,7 @@ class Settings(BaseSettings):
     webhook_secret: SecretStr | None = None
     webhook_hosts: CommaList = []
 
+    build: str | None = None
     health_file: Path | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "console", "json"] = "auto"

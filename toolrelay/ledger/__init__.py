@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Self
 
 from ..config.settings import Settings
+from ..history.attempt_stats import AttemptStats
 from ..history.catching_up import CatchUp
 from ..history.eraser import Eraser
 from ..history.erasures import Erasures
@@ -32,6 +33,7 @@ from ..store.outages import Outages
 from ..store.storage import Storage
 from ..store.values import Values
 from .attempts import Attempts
+from .builds import Builds
 from .calls import Calls
 from .catalog import Catalog
 from .completions import Completions
@@ -93,8 +95,10 @@ class Ledger:
         self.attempts = Attempts(scripts, values, self.files)
         self.catalog = Catalog(scripts)
         self.sessions = Sessions(scripts)
+        self.builds = Builds(scripts)
         self.stats = Stats(scripts)
         self.long_stats = LongStats(self.stats, history)
+        self.attempt_stats = AttemptStats(scripts, history)
         self.webhooks = Webhooks(scripts, history)
 
     async def __aenter__(self) -> Self:

@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeVar
 from pydantic import BaseModel, RootModel
 
 from ..jsontext import digest
-from ..records import ToolSpec, WorkerInfo
+from ..records import BuildState, Ejection, ToolSpec, WorkerInfo
 from ..redis.replies import Script
 from ..redis.rows import decode_readable, decode_rows
 from ..redis.scripts import Scripts, ms
+from .builds.ejections import read_ejections
 from .offers import Offers
 from .snapshot import Offered, Snapshot
 from .work import PROBE, Load
@@ -32,6 +33,8 @@ class Standing(NamedTuple):
     """What a listed worker learns from its heartbeat."""
 
     draining: bool
+    withdrawn: bool = False
+    """Its build is withdrawn, and another has its tools. It should fail its health check."""
 
 
 class _Listing(WorkerInfo):
@@ -59,10 +62,13 @@ class _Changed(NamedTuple):
     revision: int
     workers: list[str]
     queues: dict[str, str]
+    held_back: dict[str, str]
 
 
 _RENEW_WORKER = Script("renew_worker", Standing | None)
 _DRAIN_WORKER = Script("drain_worker", bool)
+_REGISTER_WORKER = Script("register_worker", bool)
+_READMIT_WORKER = Script("readmit_worker", bool)
 _READ_WORKERS = Script("read_workers", list[_WorkerRow])
 _READ_CATALOG_REVISION = Script("read_catalog_revision", int)
 _READ_CATALOG = Script("read_catalog", _Changed | None)
@@ -90,22 +96,24 @@ class Catalog:
 
     async def register(
         self, worker: WorkerInfo, specs: Sequence[ToolSpec], *, capacity: int, take_up: float
-    ) -> None:
+    ) -> bool:
         """List a worker for one lease. `specs` are its tools on the queues that it serves.
 
-        A call that it has not taken up after `take_up` seconds is placed again.
+        A call that it has not taken up after `take_up` seconds is placed again. The answer is
+        that of `Standing.withdrawn`.
         """
         offers = Offers()
         fields = {**dict(worker), "tools": [], "wait_replicas": self._scripts.wanted_replicas}
         listing = _Listing(**fields, offer=offers.add(specs))
         queues, served = _by_queue(offers, specs, worker.queues), sorted(worker.queues)
-        await self._scripts.run_until_available(
-            "register_worker",
+        return await self._scripts.run_until_available(
+            _REGISTER_WORKER,
             name=worker.name,
             worker=listing.model_dump_json(),
             queues=queues,
             **offers.texts,
-            pool=digest(listing.offer, served),
+            pool=digest(listing.offer, served, worker.build),
+            build=worker.build,
             served=served,
             tools=[f"{spec.name}@{spec.version}" for spec in (*specs, PROBE)],
             started_at=worker.started_at.isoformat(),
@@ -132,6 +140,14 @@ class Catalog:
             _DRAIN_WORKER, name=worker.name, started_at=started_at, if_idle=if_idle
         )
 
+    async def readmit(self, name: str, *, by: str, tenant: str) -> bool:
+        """End a worker's ejections. False if it had none, or there is no such worker."""
+        return await self._scripts.run(_READMIT_WORKER, name=name, by=by, tenant=tenant)
+
+    async def ejections(self) -> dict[str, list[Ejection]]:
+        """By the worker's name."""
+        return await read_ejections(self._scripts)
+
     async def deregister(self, name: str, started_at: datetime | None = None) -> None:
         await self._scripts.run(
             "deregister_worker", name=name, started_at=started_at and started_at.isoformat()
@@ -142,10 +158,15 @@ class Catalog:
         digests = {listing.offer for listing in listings}
         offers = await _fetch(self._scripts, "offers", _Offer, digests, self._offers)
         names = {key: [tool.rpartition("@")[0] for tool in offers[key].root] for key in offers}
-        return [
+        ejections = await self.ejections()
+        workers = [
             WorkerInfo(**{**dict(listing), "tools": names.get(listing.offer, [])})
             for listing in sorted(listings, key=lambda listing: listing.name)
         ]
+        for worker in workers:
+            worker.ejections = ejections.get(worker.name, [])
+            worker.ejected = [ejection.tool for ejection in worker.ejections]
+        return workers
 
     async def read(self) -> Snapshot:
         """The catalog as it is now. Where nothing has changed, that costs one small command."""
@@ -165,11 +186,17 @@ class Catalog:
             if reply := await self._scripts.run(_READ_CATALOG, known=self._cached.revision):
                 await self._rebuild(*reply)
 
-    async def _rebuild(self, revision: int, workers: list[str], queues: dict[str, str]) -> None:
-        """Where two give one name, a live worker wins over a memory, and a newer over an older."""
+    async def _rebuild(
+        self, revision: int, workers: list[str], queues: dict[str, str], held_back: dict[str, str]
+    ) -> None:
+        """Where two give one name, a live worker wins over a memory, and a newer over an older.
+
+        A withdrawn build's workers count as the oldest.
+        """
         scripts = self._scripts
         live = [w for w in decode_readable(_Listing, workers) if w.state != "draining"]
-        live.sort(key=lambda worker: worker.started_at)
+        states = {worker.name: held_back.get(worker.build or "") for worker in live}
+        live.sort(key=lambda w: (states[w.name] != BuildState.WITHDRAWN, w.started_at))
         served = {queue for worker in live for queue in worker.queues}
         unserved = [entry for queue, entry in queues.items() if queue not in served]
         remembered = sorted(decode_readable(_QueueOffer, unserved), key=lambda entry: entry.at)
@@ -181,14 +208,19 @@ class Catalog:
             scripts, "definitions", ToolSpec, wanted, self._definitions
         )
 
-        workers_with, slots_with = Counter[str](), Counter[str]()
+        workers_with, slots_with = Counter[str](), Counter[tuple[str, str | None]]()
         for worker in live:
             workers_with[worker.offer] += 1
-            slots_with[worker.offer] += worker.concurrency
+            slots_with[worker.offer, states[worker.name]] += worker.concurrency
         self._cached = Snapshot.of(
             revision,
             (
-                Offered(spec, workers_with[offer], slots_with[offer])
+                Offered(
+                    spec,
+                    workers_with[offer],
+                    slots_with[offer, None],
+                    slots_with[offer, BuildState.TRIAL],
+                )
                 for offer in dict.fromkeys(reversed(oldest_first))
                 if offer in self._offers
                 for key in self._offers[offer].root.values()

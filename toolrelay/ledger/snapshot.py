@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from ..records import ToolSpec
+from .builds.judgement import TRIAL_SHARE
 
 # Multiples of this fill the range from 0 to 1 evenly, however few of them are taken.
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
@@ -19,6 +21,9 @@ class Offered(NamedTuple):
     spec: ToolSpec
     workers: int
     slots: int
+    """Not counting those of withdrawn builds, or those in the next field."""
+    trial_slots: int = 0
+    """Those of builds that are on trial, while the older builds have room."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,12 +45,14 @@ class Snapshot:
             by_name.setdefault(offered.spec.name, []).append(offered)
         tools = {name: offers[0].spec for name, offers in sorted(by_name.items())}
         workers = Counter({name: sum(o.workers for o in by_name[name]) for name in tools})
-        served = ([offer for offer in offers if offer.slots] for offers in by_name.values())
+        served = ([o for o in offers if o.slots or o.trial_slots] for offers in by_name.values())
         rivals = [offers for offers in served if len({o.spec.version for o in offers}) > 1]
         return cls(revision, tools, +workers, rivals)
 
     def for_new_run(self, *, has_arguments: bool = False) -> "Snapshot":
         """While several versions of a tool are served, new runs are shared out by their slots.
+
+        Builds that are on trial get a tenth of them.
 
         A caller who already `has_arguments` wrote them for the newest version. Those calls go
         only to versions with the same parameters.
@@ -64,5 +71,7 @@ class Snapshot:
 def _version_at(point: float, offers: list[Offered], same_parameters: bool) -> ToolSpec:
     if same_parameters:
         offers = [o for o in offers if o.spec.parameters == offers[0].spec.parameters]
-    left = point * sum(offer.slots for offer in offers)
-    return next(offer.spec for offer in offers if (left := left - offer.slots) < 0)
+    settled, on_trial = sum(o.slots for o in offers), sum(o.trial_slots for o in offers)
+    worth = TRIAL_SHARE / (1 - TRIAL_SHARE) * settled / on_trial if settled and on_trial else 1
+    weights = list(itertools.accumulate(o.slots + worth * o.trial_slots for o in offers))
+    return offers[bisect(weights, point * weights[-1], hi=len(offers) - 1)].spec

@@ -47,14 +47,15 @@ class AuditEntry(BaseModel):
     at: datetime
     action: str = Field(
         description="`approve`, `deny`, `answer`, `complete`, `cancel`, `retry`, `resolve`, "
-        "`pause`, `resume`, `drain` or `erase`."
+        "`pause`, `resume`, `drain`, `readmit`, `promote`, `withdraw` or `erase`."
     )
     by: str = Field(description="The key's name.")
     person: str | None = None
     tenant: str
     customer: str | None = None
     tool: str | None = None
-    worker: str | None = Field(default=None, description="For `drain`.")
+    worker: str | None = Field(default=None, description="For `drain` and `readmit`.")
+    build: str | None = Field(default=None, description="For `promote` and `withdraw`.")
     run_id: str | None = None
     call_id: str | None = None
     revision: int | None = None

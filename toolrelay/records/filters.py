@@ -60,6 +60,9 @@ class CallFilter(ListFilter):
     failed: bool | None = None
     error_type: str | None = None
     tool_call_id: str | None = None
+    worker: str | None = None
+    """This and the next match a call that had an attempt there. With both, the same attempt."""
+    build: str | None = None
 
     @property
     def key(self) -> str | None:

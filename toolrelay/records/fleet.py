@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from .builds import Ejection
 from .policy import ToolSpec
 
 
@@ -21,6 +22,9 @@ class ToolInfo(ToolSpec):
 class WorkerInfo(BaseModel):
     name: str
     state: str = Field(default="active", description="`active`, or `draining` on its way out.")
+    build: str | None = Field(default=None, description="The name of the code that it runs.")
+    ejected: list[str] = Field(default=[], description="The tools for which it is ejected.")
+    ejections: list[Ejection] = Field(default=[], description="Why, for each of those tools.")
     queues: list[str]
     pool: str
     concurrency: int
@@ -45,9 +49,11 @@ class QueueInfo(BaseModel):
 
 
 class ToolStats(BaseModel):
-    """The calls of one tool that ended within a window."""
+    """The calls of one tool that ended within a window. Grouped, it counts attempts."""
 
     name: str
+    worker: str | None = Field(default=None, description="Set where it is grouped by worker.")
+    build: str | None = Field(default=None, description="Set where it is grouped.")
     calls: int = 0
     by_status: dict[str, int] = {}
     by_error: dict[str, int] = Field(default={}, description="Failures, by error type.")

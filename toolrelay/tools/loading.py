@@ -124,6 +124,17 @@ def _check_sessions(tools: Iterable[Tool[..., Any]]) -> None:
             )
 
 
+def files_of(modules: Sequence[str]) -> list[Path]:
+    """The file of each module or list of servers, once `load_tools` has loaded them."""
+    names = (
+        target
+        if _is_server_file(target)
+        else getattr(import_tools_module(target), "__file__", None)
+        for target in modules
+    )
+    return [Path(name) for name in names if name]
+
+
 def _is_server_file(target: str) -> bool:
     """A name such as `shop.json` may also be the module `json` of a package."""
     has_the_suffix = target.lower().endswith((".json", ".jsonc"))

@@ -34,7 +34,7 @@ async def renew_all(ledger: Ledger, table: LeaseTable, settings: Settings, worke
             return Standing(draining=False)
         listed = await ledger.catalog.heartbeat(worker, load_in(table, busy=len(rows)))
         if listed and table["listed"]:
-            mark_listed(settings.health_file, settings.lease_seconds)
+            mark_listed(settings.health_file, 0 if listed.withdrawn else settings.lease_seconds)
         return listed
 
     # Calls that wait to be reported as taken up go first, since they have least time.

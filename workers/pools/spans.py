@@ -10,6 +10,13 @@ from toolrelay.telemetry.tracing import RunTrace, captures_content, context_of, 
 
 from .interface import Answer
 
+_worker: dict[str, str] = {}
+
+
+def name_worker(name: str, build: str) -> None:
+    """For this process's spans and its children's. The user's own provider may send them."""
+    _worker.update({"toolrelay.worker": name, "toolrelay.build": build})
+
 
 def open_tool_span(call: Assignment, grant: Grant) -> Span | None:
     """Start it, and make it current for the rest of the attempt's own context variables.
@@ -30,6 +37,7 @@ def open_tool_span(call: Assignment, grant: Grant) -> Span | None:
             "toolrelay.iteration": call.iteration,
             "toolrelay.attempt": grant.attempt,
             "toolrelay.queued_ms": grant.queued_ms,
+            **_worker,
         },
     )
     if captures_content():

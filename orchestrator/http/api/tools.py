@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from toolrelay.records import ToolInfo, ToolStats
 
-from ...service.tools import MAX_LONG_WINDOW_SECONDS, Tools
+from ...service.tools import MAX_LONG_WINDOW_SECONDS, GroupBy, Tools
 from ..auth.access import KeyedRequest, keyed_router, needs
 from ..parameters import Format, Segment
 
@@ -40,9 +40,12 @@ async def read_stats(
         int,
         Query(ge=1, le=MAX_LONG_WINDOW_SECONDS, description="Seconds."),
     ] = 300,
+    group_by: Annotated[
+        GroupBy | None, Query(description="A row for each tool and each of these, of attempts.")
+    ] = None,
 ) -> Stats:
     """Each tool's figures across the fleet, worst first."""
-    since, tools = await request.service.tools.stats(request.caller, window)
+    since, tools = await request.service.tools.stats(request.caller, window, group_by=group_by)
     return Stats(window=window, since=since, tools=tools)
 
 

@@ -194,17 +194,18 @@ class Desk:
     def script(self, name, **arguments):
         return self.wait(self.ledger.runs._scripts.run(name, **arguments))
 
-    def register(self, name, *tools, slots=1, queues=("default",), started_at=None):
+    def register(self, name, *tools, slots=1, queues=("default",), started_at=None, build=None):
         """A worker that is given an hour to take a call up."""
         worker = WorkerInfo(
             name=name,
+            build=build,
             queues=queues,
             pool="async",
             concurrency=slots,
             tools=[],
             started_at=started_at or datetime.now(UTC),
         )
-        self.catalog.register(worker, tools, capacity=slots, take_up=3600)
+        return self.catalog.register(worker, tools, capacity=slots, take_up=3600)
 
     def stored(self, id):
         """A run or a call, as the scripts keep it."""

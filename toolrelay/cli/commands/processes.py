@@ -60,6 +60,14 @@ def worker(
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="What traces call this worker.")
     ] = None,
+    build: Annotated[
+        str | None,
+        typer.Option(
+            "--build",
+            metavar="NAME",
+            help="The name of its code. By default TOOLRELAY_BUILD, or a digest of the source.",
+        ),
+    ] = None,
     max_tasks_per_child: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Replace a prefork child after this many calls."),
@@ -84,6 +92,7 @@ def worker(
         drain_timeout=drain_timeout,
         exit_when_idle=exit_when_idle,
         name=name,
+        build=build,
         max_tasks_per_child=max_tasks_per_child,
         max_memory_per_child=max_memory_per_child,
     )

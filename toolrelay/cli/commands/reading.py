@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -109,6 +109,12 @@ def calls(
     tool_call_id: Annotated[
         str | None, typer.Option(metavar="ID", help="Only with this id from the model.")
     ] = None,
+    worker: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only with an attempt on this worker.")
+    ] = None,
+    build: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only with an attempt by this build.")
+    ] = None,
     customer: Customer = None,
     since: Since = None,
     until: Until = None,
@@ -133,6 +139,8 @@ def calls(
             in_doubt=in_doubt or None,
             error_type=error_type,
             tool_call_id=tool_call_id,
+            worker=worker,
+            build=build,
             customer=customer,
             since=since,
             until=until,
@@ -172,6 +180,10 @@ def stats(
             show_default="5m",
         ),
     ] = 300,
+    by: Annotated[
+        Literal["worker", "build"] | None,
+        typer.Option(help="Count each tool's attempts by one of these."),
+    ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
     as_json: AsJSON = False,
 ) -> None:
@@ -180,6 +192,7 @@ def stats(
     from rich.live import Live
 
     from ...client import APIError
+    from ..render.builds import attempts_view
     from ..render.listings import stats_view
     from ..render.text import block, make_console, print_json
 
@@ -187,6 +200,8 @@ def stats(
     with connect() as client:
 
         def view() -> RenderableType:
+            if by:
+                return attempts_view(whole, client.stats(window=whole, group_by=by), by)
             return stats_view(whole, client.stats(window=whole), client.queues())
 
         if watch and console.is_interactive and not as_json:
@@ -199,7 +214,10 @@ def stats(
                         live.update(block(f"{error}\nTrying again.", "red"))
         while True:
             if as_json:
-                figures = {"tools": client.stats(window=whole), "queues": client.queues()}
+                figures = {
+                    "tools": client.stats(window=whole, group_by=by),
+                    "queues": client.queues(),
+                }
                 print_json({"window": whole, **figures}, one_line=watch)
             else:
                 console.print(view())

@@ -14,15 +14,19 @@ WorkerName = Annotated[str, typer.Argument(metavar="NAME", help="A worker's name
 
 @group.callback(invoke_without_command=True)
 def workers(ctx: typer.Context, as_json: AsJSON = False) -> None:
-    """List the workers, or drain one."""
+    """List the workers, or drain or readmit one."""
     if ctx.invoked_subcommand:
         return None
     from ..render.text import make_console, print_json
     from ..render.workers import print_workers
 
     with connect() as client:
-        listed = client.workers()
-    return print_json({"workers": listed}) if as_json else print_workers(make_console(), listed)
+        listed, builds = client.workers(), client.builds()
+    return (
+        print_json({"workers": listed})
+        if as_json
+        else print_workers(make_console(), listed, builds)
+    )
 
 
 @group.command()
@@ -34,6 +38,17 @@ def drain(name: WorkerName, as_json: AsJSON = False) -> None:
     with connect() as client:
         worker = client.drain_worker(name)
     return print_json(worker) if as_json else print(f"Draining {inert(worker.name)}")
+
+
+@group.command()
+def readmit(name: WorkerName, as_json: AsJSON = False) -> None:
+    """Give an ejected worker its calls again."""
+    from ...display import inert
+    from ..render.text import print_json
+
+    with connect() as client:
+        worker = client.readmit_worker(name)
+    return print_json(worker) if as_json else print(f"Readmitted {inert(worker.name)}")
 
 
 def sessions(

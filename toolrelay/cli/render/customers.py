@@ -29,7 +29,7 @@ def print_audit(console: Console, page: AuditPage) -> None:
     if not page.entries:
         print_hint("No entries match.")
     for entry in page.entries:
-        subject = entry.tool or entry.worker
+        subject = entry.tool or entry.worker or entry.build
         what = " ".join(filter(None, [subject, entry.customer and f"for {entry.customer}"]))
         when = f"{entry.at.astimezone():%Y-%m-%d %H:%M:%S}  "
         by = line(f"by {decider(entry.by, entry.person)}")

@@ -93,7 +93,8 @@ def _attempt(number: int, attempt: Attempt) -> Text:
     if attempt.ended_at:
         facts.append(f"took {duration((attempt.ended_at - attempt.started_at).total_seconds())}")
     outcome = attempt.outcome or CallStatus.RUNNING
-    where = block(f" on {attempt.worker}, {', '.join(facts)}")
+    build = f" (build {attempt.build})" if attempt.build else ""
+    where = block(f" on {attempt.worker}{build}, {', '.join(facts)}")
     return Text.assemble(f"{number}. ", line(outcome, colour(outcome)), where)
 
 

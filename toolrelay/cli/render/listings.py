@@ -118,7 +118,7 @@ def stats_view(
         by_tool.add_row(
             line(tool.name, "bold" if tool.calls else "dim"),
             f"{tool.calls:,}",
-            _rate(tool.failure_rate),
+            failure_rate(tool.failure_rate),
             *(
                 "-" if ms is None else duration(ms / 1000)
                 for ms in (tool.p50_ms, tool.p95_ms, tool.queue_p95_ms)
@@ -172,7 +172,7 @@ def _queue_alert(queue: QueueInfo) -> Text:
     return Text("" if queue.workers else "no worker", "red" if queue.depth else "dim")
 
 
-def _rate(rate: float | None) -> Text:
+def failure_rate(rate: float | None) -> Text:
     if rate is None:
         return Text("-", "dim")
     if rate == 0:

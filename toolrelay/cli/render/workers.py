@@ -4,26 +4,35 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from ...records import SessionPage, WorkerInfo
+from ...records import BuildInfo, SessionPage, WorkerInfo
 from .listings import new_table
-from .text import age, line, print_hint
+from .text import age, block, line, print_hint
 
 
-def print_workers(console: Console, workers: Sequence[WorkerInfo]) -> None:
+def print_workers(
+    console: Console, workers: Sequence[WorkerInfo], builds: Sequence[BuildInfo]
+) -> None:
     if not workers:
         print_hint("No worker is running. `toolrelay worker MODULE` starts one.")
         return
-    table = new_table("worker", "state", "pool", ">slots", ">age", "queues")
+    withdrawn = {build.name for build in builds if build.state == "withdrawn"}
+    table = new_table("worker", "state", "build", "pool", ">slots", ">age", "queues")
     for worker in workers:
         table.add_row(
             line(worker.name, "bold"),
-            line(worker.state, "green" if worker.state == "active" else "yellow"),
+            line("ejected" if worker.ejected else "withdrawn", "red")
+            if worker.state == "active" and (worker.ejected or worker.build in withdrawn)
+            else line(worker.state, "green" if worker.state == "active" else "yellow"),
+            line(worker.build or "-"),
             line(worker.pool),
             f"{worker.concurrency:,}" + (f" ({worker.stuck:,} stuck)" if worker.stuck else ""),
             age(worker.started_at),
             line(", ".join(worker.queues)),
         )
     console.print(table)
+    for worker in workers:
+        for ejection in worker.ejections:
+            console.print(block(f"\n{worker.name} is ejected. {ejection.reason}", "red"))
 
 
 def print_sessions(console: Console, page: SessionPage) -> None:

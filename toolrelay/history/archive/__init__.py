@@ -14,12 +14,23 @@ from ...errors import Outdated
 from ...records import AuditEntry, UsageRow, Viewer
 from ...records.filters import AuditFilter
 from ...redis.replies import Reply, Script
+from ...stats.attempts import Tally
 from ...store.backing import Backing
 from ..copies import Copy, Effect, Piece, Version
 from ..erasures import StoredErasure
 from ..key_lookups import KeyLookups
 from ..rows import READ_RUN
-from . import counts, erasing, erasure_rows, journal, ownership, restores, saving, schema
+from . import (
+    attempt_counts,
+    counts,
+    erasing,
+    erasure_rows,
+    journal,
+    ownership,
+    restores,
+    saving,
+    schema,
+)
 from .database import address_of, is_read_only, open_engine, reading, writing
 from .queries import QUERIES, find_keys, read_piece
 from .tables import folders, hours, minutes
@@ -179,6 +190,14 @@ class Archive(Backing):
         self, edges: Mapping[str, Sequence[int]]
     ) -> dict[str, list[counts.Counts]]:
         return await self.read(counts.count, hours, edges)
+
+    async def add_attempt_counts(self, minute: int, tallies: Sequence[Tally]) -> None:
+        await self.write(attempt_counts.add_minute, minute, tallies)
+
+    async def read_attempt_counts(
+        self, span: int, since: int, tool: str | None
+    ) -> tuple[list[Tally], int]:
+        return await self.read(attempt_counts.read, span, since, tool)
 
     async def read_mark(self) -> int:
         return await self.read(restores.read_mark)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, select, union
 
 from ...records import Customer, Viewer
 from ...records.filters import CallFilter, ListFilter, RunFilter
 from ...redis.errors import Conflict, not_found
 from ..key_lookups import Found
-from .tables import calls, column_text, idempotency_keys, pieces, runs, toolsets
+from .tables import attempt_mark, calls, column_text, idempotency_keys, pieces, runs, toolsets
 
 _PAGE_CHARS = 2 * 2**20
 _CALLS_PER_PAGE = 500
@@ -200,7 +200,19 @@ def list_calls(
         where.append(calls.c.in_doubt.is_(None))
     if wanted.failed is False:
         where.append(calls.c.failed_tool.is_(None))
+    if wanted.worker is not None or wanted.build is not None:
+        where = [_attempted_there(where + listed(calls, wanted, tenant), wanted)]
     return _list(connection, calls, where, wanted, tenant)
+
+
+def _attempted_there(where: list[Condition], wanted: CallFilter) -> Condition:
+    """Two short lists, each from an index of its own. With OR, the whole table would be read."""
+    last = equal(calls, worker=wanted.worker, build=wanted.build)
+    mark = attempt_mark(wanted.worker, wanted.build)
+    earlier = [calls.c.earlier.is_not(None), calls.c.earlier.contains(mark, autoescape=True)]
+    newest = select(calls.c.position).order_by(calls.c.position.desc()).limit(wanted.limit + 1)
+    both = (select(newest.where(*where, *there).subquery()) for there in (last, earlier))
+    return calls.c.position.in_(union(*both))
 
 
 def _list(

@@ -34,6 +34,8 @@ async def calls(
     error_type: Filter = "",
     tool_call_id: Annotated[str, Query(max_length=16_384)] = "",
     customer: Filter = "",
+    worker: Filter = "",
+    build: Filter = "",
     cursor: Filter = "",
 ) -> Response:
     """`status` may also be `failures` or `in_doubt`."""
@@ -45,6 +47,8 @@ async def calls(
         error_type=error_type or None,
         tool_call_id=tool_call_id or None,
         customer=customer or None,
+        worker=worker or None,
+        build=build or None,
         cursor=cursor or None,
     )
     page = await request.service.calls.page(request.caller, wanted)
@@ -59,6 +63,8 @@ async def calls(
             "error_type": error_type,
             "tool_call_id": tool_call_id,
             "customer": customer,
+            "worker": worker,
+            "build": build,
         },
         statuses=["failures", "in_doubt", *CallStatus],
         tools=list(await request.service.tools.specs(request.caller)),

@@ -85,6 +85,7 @@ async def overview(
         ),
         queues=[(queue, health.judge_queue(queue)) for queue in queues],
         workers=workers,
+        builds=await service.builds.list(caller),
         damaged=damaged,
         models=models,
         storage=storage,
@@ -109,8 +110,22 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
         raise NotFound("There is no such tool: the overview lists them.")
     stats = stats or ToolStats(name=name)
     queue = next((queue for queue in queues if info and queue.name == info.queue), None)
+    by_worker, by_build, workers, builds, deploys = await asyncio.gather(
+        service.tools.stats(caller, window, group_by="worker", tool=name),
+        service.tools.stats(caller, window, group_by="build", tool=name),
+        service.fleet.workers(caller),
+        service.builds.list(caller),
+        service.builds.deploys(caller),
+    )
     return await request.render(
         "tool.html",
+        by_worker=by_worker.tools,
+        by_build=by_build.tools,
+        ejected={worker.name: "ejected" for worker in workers if name in worker.ejected},
+        held_back={build.name: build.state for build in builds if build.state != "active"},
+        deploys=charts.deploy_marks(
+            points, [d for d in deploys if info and info.queue in d.queues]
+        ),
         window=window,
         windows=_WINDOWS,
         info=info,
@@ -169,9 +184,3 @@ async def resume(request: PageRequest, name: Segment) -> Response:
 async def _set_paused(request: PageRequest, name: str, *, paused: bool) -> Response:
     await request.service.tools.set_paused(request.caller, name, paused=paused)
     return redirect(url("tools", name))
-
-
-@router.post("/workers/{name}/drain")
-async def drain_worker(request: PageRequest, name: Segment) -> Response:
-    await request.service.fleet.drain_worker(request.caller, name)
-    return redirect(url())

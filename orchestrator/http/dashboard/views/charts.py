@@ -7,12 +7,16 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from toolrelay.records import SUCCESSES, ToolStats
+from toolrelay.records import SUCCESSES, Deploy, ToolStats
+from toolrelay.text import shorten
 
 from ....service.tools import Point
 from . import words
 
 _MAX_TIME_TICKS = 5
+_LABEL_CHARS = 12
+_LABEL_WIDTH = 18
+"""About how much of a plot's width the name of a build takes."""
 _TICK_SECONDS = (1, 5, 15, 30, 60, 180, 300, 900, 1800, 3600, 7200, 10800, 21600)
 
 
@@ -41,6 +45,14 @@ class Line(NamedTuple):
     path: str
     dots: str
     """The steps that stand alone, which a line would not show."""
+
+
+class DeployMark(NamedTuple):
+    x: float
+    at: datetime
+    build: str
+    label: str | None
+    """None where it would run into that of a later deploy."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -95,6 +107,20 @@ def outcomes(points: Sequence[Point]) -> Chart:
 def trend(points: Sequence[Point]) -> Chart:
     """The p95 of duration as one unbroken line: at a sparkline's size, gaps leave only specks."""
     return _chart("Duration", points, _DURATION[:1], words.millis, least=2, joined=True)
+
+
+def deploy_marks(points: Sequence[Point], newest_first: Sequence[Deploy]) -> list[DeployMark]:
+    """Each label goes to the left of its mark, unless that is near the left edge."""
+    start, length = points[0].start, (points[0].end - points[0].start) * len(points)
+    marks, free_below = [], math.inf
+    for deploy in newest_first:
+        if 0 <= (x := round(100 * ((deploy.at - start) / length), 2)) <= 100:
+            left = x - _LABEL_WIDTH if x > _LABEL_WIDTH else x
+            label = None
+            if left + _LABEL_WIDTH <= free_below:
+                label, free_below = shorten(deploy.build, _LABEL_CHARS), left
+            marks.append(DeployMark(x, deploy.at, deploy.build, label))
+    return marks
 
 
 def ceiling(value: float) -> float:

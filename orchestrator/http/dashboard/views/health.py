@@ -1,6 +1,7 @@
 """Which tool is failing, since when, with what error, and whether a queue needs workers."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -82,6 +83,15 @@ def summed(figures: Sequence[ToolStats]) -> Sum:
     judged = failures + sum(stats.by_status.get(s, 0) for stats in figures for s in SUCCESSES)
     calls = sum(stats.calls for stats in figures)
     return Sum(calls, failures, failures / judged if judged else None)
+
+
+def summed_by(
+    figures: Sequence[ToolStats], key: Callable[[ToolStats], str | None]
+) -> dict[str | None, Sum]:
+    groups = defaultdict(list)
+    for stats in figures:
+        groups[key(stats)].append(stats)
+    return {name: summed(own) for name, own in groups.items()}
 
 
 def trouble(points: Sequence[Point]) -> Trouble | None:

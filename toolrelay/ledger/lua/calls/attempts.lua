@@ -2,6 +2,7 @@
 
 local Agents = require('agents')
 local Batch = require('batch')
+local Blame = require('blame')
 local Changes = require('changes')
 local Completions = require('completions')
 local Deadlines = require('deadlines')
@@ -114,6 +115,7 @@ function Attempts.finish(call, outcome, lingering)
     Limits.free_permits(call, attempt)
   end
   Stats.count_attempt(call, attempt, retrying and not call.cancelling)
+  Blame.attempt(call, attempt)
   if early then
     return Completions.settle(call, early)
   elseif outcome.deferred or outcome.child or outcome.question then

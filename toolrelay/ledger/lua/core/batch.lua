@@ -14,12 +14,14 @@ function Batch.begin(writes)
   Batch.last_position = nil -- see index.lua
   Batch.changes, Batch.increments, Batch.runs_became_ready = {}, {}, false -- see changes.lua
   Batch.counting, Batch.counted_models = {}, {} -- the key of each one's counters; see stats.lua
+  Batch.minutes = {} -- each tool's `START|TOOL`; see attempt_counts.lua
   Batch.model_breakers = {} -- each model's breaker, or false; see model_breakers.lua
   Batch.tallies = {} -- counters that are deleted at zero; see changes.lua
   Batch.usage = {} -- see journal.lua
   Batch.states, Batch.changed_states, Batch.saved = {}, {}, {} -- see placement/state.lua
   Batch.to_fill, Batch.slots_freed, Batch.placement_steps = {}, false, 0 -- see placement.lua
   Batch.pools_for = {} -- see pools.lua
+  Batch.pools_changed = false -- see builds.lua
   Batch.users, Batch.changed_users = {}, {} -- see shares.lua
   Batch.texts = {} -- see text.lua
   Batch.sessions = {} -- see sessions.lua

@@ -32,6 +32,8 @@ local Keys = require('keys')
 local Records = {}
 
 Records.FAILURES = { failed = true, timed_out = true, lost = true, expired = true }
+-- The error types of failures that come of one caller's rights or input. They open no breaker, and eject no worker.
+Records.CALLERS_FAULTS = { forbidden = true, invalid_secret = true, missing_secret = true, mcp_invalid_params = true }
 
 function Records.split_id(call_id)
   local run_id = Batch.run_ids[call_id]

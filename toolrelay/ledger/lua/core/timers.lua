@@ -10,6 +10,7 @@ local Damage = require('damage')
 local Deadlines = require('deadlines')
 local Deadlocks = require('deadlocks')
 local Dedupe = require('dedupe')
+local Ejection = require('ejection')
 local Ending = require('ending')
 local Gaps = require('gaps')
 local Isolation = require('isolation')
@@ -199,8 +200,14 @@ Timers.session = SessionTimers.session
 Timers.newcomers = SessionTimers.newcomers
 Timers.newcomer = SessionTimers.newcomer
 
+function Timers.watch(tool)
+  Ejection.review(tool)
+  return HEAVY
+end
+
 function Timers.slots()
   Slots.recount_pools()
+  Batch.pools_changed = true -- This mends a damaged record of a build.
   return HEAVY
 end
 

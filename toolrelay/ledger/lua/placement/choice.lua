@@ -1,8 +1,10 @@
 -- Which worker gets a call. This is the only place that decides it.
 --
 -- A worker that is draining, silent or kept for suspects is in no pool's Keys.room, so it is never
--- a candidate. Any other reason to leave a worker out, or to prefer one, belongs here.
+-- a candidate. Nor is one that is ejected or withdrawn: see `Pools.for_call`, and probes.lua for the
+-- exception. Any other reason to leave a worker out, or to prefer one, belongs here.
 
+local Batch = require('batch')
 local Db = require('db')
 local Keys = require('keys')
 local Pools = require('pools')
@@ -10,6 +12,7 @@ local Records = require('records')
 local Sessions = require('sessions')
 local Slots = require('slots')
 local State = require('state')
+local Trials = require('trials')
 
 local Choice = {}
 
@@ -39,15 +42,14 @@ local function owner_of(call)
   return worker and not worker.silent and Slots.room(worker) > 0 and worker or nil
 end
 
--- Of the workers that may take the call and have room: one that has not failed it, and then the
--- one with most room. With `even_if_full`, room is not required.
-function Choice.worker(queue, call, even_if_full)
-  if call.session then
-    return owner_of(call)
-  end
-  local failed, failed_count = failed_it(call)
+-- A pool keeps its own workers in turn. Between pools, a tie goes to the worker that was chosen longest ago.
+local function is_better(worker, room, best, best_room)
+  return room > best_room or room == best_room and (worker.chosen_at or 0) < (best.chosen_at or 0)
+end
+
+local function best_in(pools, failed, failed_count, even_if_full)
   local best, best_room
-  for _, name in ipairs(Pools.for_call(queue, call)) do
+  for _, name in ipairs(pools) do
     local pool = State.pool(name)
     local is_open = pool and (even_if_full or pool.open > 0)
     for _, candidate in ipairs(is_open and Db.call('ZRANGE', Keys.room .. name, 0, failed_count) or {}) do
@@ -56,10 +58,31 @@ function Choice.worker(queue, call, even_if_full)
       if not worker or worker.pool ~= name then
         Db.call('ZREM', Keys.room .. name, candidate)
       elseif (room > 0 or even_if_full) and (not best or (failed[best.name] and not failed[candidate])
-          or (failed[best.name] == failed[candidate] and room > best_room)) then
+          or (failed[best.name] == failed[candidate] and is_better(worker, room, best, best_room))) then
         best, best_room = worker, room
       end
     end
+  end
+  return best
+end
+
+-- Of the workers that may take the call and have room: one that has not failed it, then one whose build's
+-- turn it is in a trial, and then the one with most room. With `even_if_full`, room is not required.
+function Choice.worker(queue, call, even_if_full)
+  if call.session then
+    return owner_of(call)
+  end
+  local failed, failed_count = failed_it(call)
+  local pools = Pools.for_call(queue, call)
+  if not pools[2] then
+    return best_in(pools, failed, failed_count, even_if_full)
+  end
+  local first, others = Trials.split(queue, call, pools)
+  local best = best_in(first, failed, failed_count, even_if_full)
+  local other = others and (not best or failed[best.name]) and best_in(others, failed, failed_count, even_if_full)
+  best = other and not (best and failed[other.name]) and other or best
+  if best then
+    best.chosen_at = Batch.now_us / 1000
   end
   return best
 end
@@ -91,20 +114,29 @@ local function with_session_room(pool, call)
 end
 
 -- The worker on which to open the call's session: one with a free slot, then one that has not failed
--- the call, and then the one with fewest such sessions. Nothing if none has room for it.
+-- the call, then one whose build's turn it is, and then the one with fewest such sessions. Nothing if
+-- none has room for it.
 function Choice.host(queue, call)
   local failed, best, best_cost = failed_it(call), nil, math.huge
-  for _, pool in ipairs(Pools.for_call(queue, call)) do
-    for _, candidate in ipairs(with_session_room(pool, call)) do
-      local worker = candidate.count / call.session.per_worker < best_cost and State.worker(candidate.name)
-      local cost = worker and (Slots.room(worker) > 0 and 0 or 2) + (failed[worker.name] and 1 or 0)
-        + candidate.count / call.session.per_worker
-      if cost and cost < best_cost then
-        best, best_cost = worker, cost
+  for turn, pools in ipairs({ Trials.split(queue, call, Pools.for_call(queue, call)) }) do
+    for _, pool in ipairs(pools) do
+      for _, candidate in ipairs(with_session_room(pool, call)) do
+        local least = turn + candidate.count / call.session.per_worker
+        local worker = least < best_cost and State.worker(candidate.name)
+        local cost = worker and (Slots.room(worker) > 0 and 0 or 4) + (failed[worker.name] and 2 or 0) + least
+        if cost and cost < best_cost then
+          best, best_cost = worker, cost
+        end
       end
     end
   end
   return best
+end
+
+-- A worker that is ejected or withdrawn may still have the message of a call that was taken back from it.
+function Choice.is_left_out(name, call)
+  local worker = State.worker(name)
+  return worker and Pools.is_left_out(State.pool(worker.pool), call.tool)
 end
 
 return Choice

@@ -8,6 +8,7 @@
 --   ../sessions/     calls that must go to one worker
 
 local Batch = require('batch')
+local Builds = require('builds')
 local Changes = require('changes')
 local Choice = require('choice')
 local Damage = require('damage')
@@ -20,15 +21,18 @@ local Keys = require('keys')
 local Messages = require('messages')
 local Newcomers = require('newcomers')
 local Pools = require('pools')
+local Probes = require('probes')
 local Records = require('records')
 local Shares = require('shares')
 local Slots = require('slots')
 local State = require('state')
+local Trials = require('trials')
 
 local Placement = {}
 
 local MAX_STEPS = 200
 local CHECKED_AT_ONCE = 200
+local PROBE_AMONG = 50
 
 local function wait_in_lane(queue, call)
   if call.group and Pools.for_call(queue, call)[1] then
@@ -61,12 +65,30 @@ function Placement.join(call)
   end
   -- A slot that this batch has freed may be owed to another of its worker's queues.
   local is_first = not (next(queue.lanes) or queue.has_suspects or Batch.slots_freed or call.group)
-  local worker = is_first and Shares.may_take_a_slot(queue, run) and Choice.worker(queue, call)
+  local worker = queue.probes and not call.session and Probes.worker_for(queue, call)
+    or is_first and Shares.may_take_a_slot(queue, run) and Choice.worker(queue, call)
   if worker then
     return Messages.send(call, worker)
   end
   wait_in_lane(queue, call)
   Deadlines.set('call', call.id, call.queued_at + call.queue_timeout)
+  if queue.pools[2] then
+    Trials.note_waiting(queue, call)
+  end
+end
+
+-- A probe is due, and no new call may come. Look for one among the oldest and the newest that wait.
+function Placement.send_probe(queue)
+  for _, range in ipairs({ { 0, PROBE_AMONG - 1 }, { -PROBE_AMONG, -1 } }) do
+    for _, id in ipairs(Db.call('ZRANGE', Keys.ready .. queue.name, range[1], range[2])) do
+      local call = Records.load_call(id)
+      local worker = call and call.lane and not call.session and queue.probes and Probes.worker_for(queue, call)
+      if worker then
+        leave_lane(queue, call)
+        return Messages.send(call, worker)
+      end
+    end
+  end
 end
 
 -- The call is no longer ready. With `claimant`, that worker has claimed it, and it holds a slot there.
@@ -159,6 +181,12 @@ end
 -- Fill the free slots of the queues that this batch has touched. The queues take turns, since they
 -- may share workers. True if there was more to do than one batch may.
 function Placement.fill()
+  if Batch.pools_changed then
+    local ok, why = pcall(Builds.review)
+    if not ok then
+      Damage.report(Keys.builds, tostring(why))
+    end
+  end
   while next(Batch.to_fill) and Batch.placement_steps < MAX_STEPS do
     local queues = waiting_queues()
     for _, queue in ipairs(queues) do

@@ -74,6 +74,17 @@ function Recall.untaken(name, vanished)
   return #untaken
 end
 
+-- Place again the calls that an ejected or withdrawn worker has not taken up: those of one tool, or all.
+function Recall.unclaimed(worker, tool)
+  for _, id in ipairs(Slots.untaken(worker.name)) do
+    local call = placed_on(worker.name, id)
+    if call and not call.session and (tool or call.tool) == call.tool then
+      Messages.withdraw(call)
+      Waiting.enqueue(call, call.queued_at)
+    end
+  end
+end
+
 -- Forget a worker that is leaving or has `vanished`, and its queue. Its running calls keep their leases.
 -- Gives how many calls it took back.
 function Recall.drop_worker(name, vanished)

@@ -17,7 +17,7 @@ local Shares = {}
 
 local FEWEST_FOR_A_RESERVE = 4
 local ALONE_AFTER = 600000
-local PROBE = 'toolrelay.probe' -- `doctor` is no customer. See PROBE in work.py.
+Shares.PROBE = 'toolrelay.probe' -- `doctor` is no customer. See PROBE in work.py.
 
 -- A tenant and a customer, as one name. fair_queue.lua reads it back.
 function Shares.user_of(run)
@@ -35,7 +35,7 @@ end
 -- The queue remembers its `last_user` and when that was, and when anyone else last used it.
 function Shares.note_use(queue, call)
   State.save('queues', queue)
-  if call.tool == PROBE then
+  if call.tool == Shares.PROBE then
     return
   end
   local user = Shares.user_of(Records.run_of(call))

@@ -30,6 +30,8 @@ local function takes_calls(worker)
   return not (worker.silent or worker.isolating)
 end
 
+Slots.takes_calls = takes_calls
+
 -- How many calls it could start, or 0 while it has enough to take up.
 function Slots.room(worker)
   return worker.untaken < MAX_UNTAKEN and worker.held < worker.capacity and worker.capacity - worker.held or 0

@@ -28,6 +28,9 @@ local function write(key, name, record)
   Batch.states[key][name], Batch.changed_states[key][name], Batch.saved[record] = record, true, true
 end
 
+-- For the records of builds and of failing tools, which have hashes of their own. Writing false deletes one.
+State.read, State.write = read, write
+
 -- { name, pools, lanes, epoch, held, turn, served, isolating } and the last users: see shares.lua.
 function State.queue(name)
   local queue = read(Keys.queues, name) or { name = name, pools = {}, lanes = {}, epoch = 0, held = 0, turn = 0 }

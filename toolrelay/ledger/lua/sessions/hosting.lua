@@ -5,6 +5,7 @@ local Choice = require('choice')
 local Db = require('db')
 local Keys = require('keys')
 local Newcomers = require('newcomers')
+local Probes = require('probes')
 local Sessions = require('sessions')
 local State = require('state')
 
@@ -20,6 +21,12 @@ local function has_tool(worker, call)
   return false
 end
 
+-- A session that holds no state need not stay on a worker that is ejected or withdrawn.
+local function should_move(session, worker, call)
+  return (session.stateless or not session.opened_at) and Choice.is_left_out(worker.name, call)
+    and Sessions.count_calls(session) <= 1 and not Choice.may_host(State.queue(call.queue), call, worker)
+end
+
 -- The call has become ready.
 function Hosting.check(call)
   local session = Sessions.of(call)
@@ -29,7 +36,7 @@ function Hosting.check(call)
     Sessions.review(session)
   elseif session.worker and not (worker and (worker.draining or has_tool(worker, call))) then
     Sessions.close(session, worker and 'moved' or 'worker_lost')
-  elseif worker and worker.draining and not session.opened_at then
+  elseif worker and (worker.draining and not session.opened_at or should_move(session, worker, call)) then
     Sessions.close(session)
   elseif worker and call.missed_by and call.missed_by[worker.name] then
     Sessions.give_up_place(call)
@@ -44,7 +51,7 @@ function Hosting.find(queue, call)
     return true
   end
   local is_first = Db.call('EXISTS', Keys.newcomers .. Newcomers.lane_for(queue, call)) == 0
-  local worker = is_first and Choice.host(queue, call)
+  local worker = queue.probes and Probes.worker_for(queue, call) or is_first and Choice.host(queue, call)
   if worker then
     Sessions.assign(call, worker)
   end

@@ -2,6 +2,7 @@
 -- minute, they are copied aside, so any window is one subtraction, whatever the number of calls.
 -- counters.py reads them. The seconds are kept for 15 minutes, and a minute until the archive has it.
 
+local AttemptCounts = require('attempt_counts')
 local Batch = require('batch')
 local Changes = require('changes')
 local Db = require('db')
@@ -34,7 +35,9 @@ local function tool_counts(call)
   end
   local key, second = Keys.tool_counts .. tool, math.floor(Batch.now / 1000)
   local last = tonumber(Db.call('HGET', key, 'at')) or 0
+  Batch.minutes[tool] = Text.json(math.floor(math.max(second, last) / 60) * 60) .. '|' .. tool
   if second > last then
+    AttemptCounts.open(Batch.minutes[tool])
     local counts = cjson.encode(Db.call('HGETALL', key))
     snapshot(Keys.by_second .. tool, second, counts, Stats.SECONDS_KEPT)
     if math.floor(second / 60) > math.floor(last / 60) then
@@ -60,6 +63,7 @@ function Stats.observe(key, histogram, elapsed)
   if elapsed > 0 then
     Changes.increment(key, histogram .. '_ms', elapsed)
   end
+  return bucket
 end
 
 function Stats.count_error(key, type)
@@ -78,7 +82,8 @@ function Stats.count_attempt(call, attempt, retrying)
   local key = tool_counts(call)
   if key then
     Stats.observe(key, 'wait', attempt.started_at - attempt.queued_at)
-    Stats.observe(key, 'duration', attempt.ended_at - attempt.started_at)
+    local bucket = Stats.observe(key, 'duration', attempt.ended_at - attempt.started_at)
+    AttemptCounts.add(Batch.minutes[call.tool], call, attempt, bucket)
     if retrying then
       Changes.increment(key, 'retries', 1)
     end

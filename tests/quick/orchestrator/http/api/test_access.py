@@ -73,6 +73,10 @@ WHO_MAY = {
     "GET /v1/workers": {"operate", "monitor"},
     "POST /v1/workers/{name}/drain": {"operate"},
     "GET /v1/sessions": {"operate"},
+    "POST /v1/workers/{name}/readmit": {"operate"},
+    "GET /v1/builds": {"operate", "monitor"},
+    "POST /v1/builds/{name}/promote": {"operate"},
+    "POST /v1/builds/{name}/withdraw": {"operate"},
     "POST /v1/doctor": {"operate"},
 }
 

@@ -37,6 +37,10 @@ NEEDS = {
     "POST /calls/{call_id}/resolve": {"operate"},
     "POST /tools/{name}/pause": {"operate"},
     "POST /workers/{name}/drain": {"operate"},
+    "GET /workers": {"operate"},
+    "POST /workers/{name}/readmit": {"operate"},
+    "POST /builds/{name}/promote": {"operate"},
+    "POST /builds/{name}/withdraw": {"operate"},
     "POST /tools/{name}/resume": {"operate"},
 }
 ROUTES = [

@@ -7,8 +7,10 @@
 
 local Attempts = require('attempts')
 local Batch = require('batch')
+local Blame = require('blame')
 local Breaker = require('breaker')
 local Changes = require('changes')
+local Choice = require('choice')
 local Deadlines = require('deadlines')
 local Dedupe = require('dedupe')
 local Family = require('family')
@@ -116,6 +118,8 @@ return function(args)
     return Replies.call_state(call, true)
   elseif Family.is_doomed(run) or call.session and not SessionCalls.may_claim(call, args.worker) then
     return Replies.call_state(call, true)
+  elseif call.placed_on ~= args.worker and not call.session and Choice.is_left_out(args.worker, call) then
+    return Replies.call_state(call, true)
   elseif args.session and not call.session then
     join_session()
     return Replies.call_state(call)
@@ -145,6 +149,7 @@ return function(args)
     settle_unchecked(verdict.dedupe)
   elseif args.refusal then
     Settle.call(call, args.refusal)
+    Blame.refusal(call, args.worker)
   elseif args.approval then
     ask_a_person(args.approval)
   elseif approved_another_version() and args.approval_timeout then

@@ -2,6 +2,7 @@
 -- In:  id, revision, stamp, outcome
 -- Out: its state
 
+local Blame = require('blame')
 local Records = require('records')
 local Replies = require('replies')
 local Settle = require('settle')
@@ -11,6 +12,8 @@ return function(args)
   if not Records.is_as_read(call, args) then
     return Replies.call_state(call, true)
   end
+  local worker = call.placed_on
   Settle.call(call, args.outcome)
+  Blame.refusal(call, worker)
   return Replies.call_state(call)
 end

@@ -12,6 +12,15 @@ return function(args)
     return filter == nil or filter == value
   end
 
+  local function was_attempted_there(call)
+    for _, attempt in ipairs(call.attempts or {}) do
+      if wanted(args.worker, attempt.worker) and wanted(args.build, attempt.build) then
+        return true
+      end
+    end
+    return not (args.worker or args.build)
+  end
+
   return Scan.page(args, Keys.call_index, {
     args.tenant and 'tenant:' .. args.tenant,
     Index.customer_facet(args.customer),
@@ -31,6 +40,7 @@ return function(args)
       and not (args.in_doubt and call.duplicate_of)
       and wanted(args.failed, Records.FAILURES[call.status] == true)
       and wanted(args.error_type, call.error and call.error.type)
+      and was_attempted_there(call)
       and Replies.call_row(id)
   end)
 end

@@ -1,15 +1,18 @@
 -- A worker's heartbeat: list it for one more lease, and correct the count of its slots.
 -- In:  name, capacity, busy (how many calls it has), stuck, waits (for how many replicas)
--- Out: whether it is to drain; nothing if it is no longer listed
+-- Out: whether it is to drain, and whether it should fail its health check; nothing if it is no longer listed
 
 local Batch = require('batch')
+local Builds = require('builds')
 local Db = require('db')
 local Deadlines = require('deadlines')
+local Ejection = require('ejection')
 local Keys = require('keys')
 local Pools = require('pools')
 local Records = require('records')
 local Slots = require('slots')
 local State = require('state')
+local Trials = require('trials')
 
 -- A worker that has lost any of these registers again, which puts them back.
 local function is_whole(offer, worker)
@@ -43,5 +46,9 @@ return function(args)
   })
   Slots.recount(worker, worker.held > args.busy and is_held)
   Deadlines.ensure('slots', '', Batch.now + Batch.lease)
-  return { worker.draining == true }
+  if worker.ejected then
+    Ejection.check(worker)
+  end
+  Trials.note_room(State.pool(worker.pool))
+  return { worker.draining == true, Builds.is_relieved(worker) }
 end

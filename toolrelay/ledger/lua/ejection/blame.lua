@@ -1,0 +1,47 @@
+-- What the end of an attempt says about its worker and its build.
+
+local Batch = require('batch')
+local Builds = require('builds')
+local Comparisons = require('comparisons')
+local Ejection = require('ejection')
+local Records = require('records')
+local Shares = require('shares')
+local State = require('state')
+
+local Blame = {}
+
+-- A worker that was stopped or killed ends all its calls at once, which says nothing of any tool.
+local function is_telling(attempt)
+  return not (attempt.outcome == 'cancelled' or attempt.error_type == 'worker_shutdown' or attempt.among_others)
+end
+
+function Blame.attempt(call, attempt)
+  local queue, worker, failed = State.queue(call.queue), State.worker(attempt.worker), Records.FAILURES[attempt.outcome]
+  local pool = worker and worker.build == attempt.build and State.pool(worker.pool)
+  local is_watched = failed or queue.watched_until and Batch.now < queue.watched_until
+  if not (is_watched or pool and pool.compared) or call.tool == Shares.PROBE or not is_telling(attempt) then
+    return
+  end
+  local user = Shares.user_of(Records.run_of(call))
+  -- A call that has crashed its worker still counts against the build.
+  local of_build = pool or failed and (Builds.live_pools()[attempt.build or ''] or {})[1]
+  if of_build and of_build.compared then
+    Comparisons.count(of_build, call, attempt, user, failed)
+  end
+  if is_watched and pool and not (worker.draining or Records.CALLERS_FAULTS[attempt.error_type or '']) then
+    Ejection.count(worker, call, attempt, user, failed)
+  end
+end
+
+-- This worker has ended a call with no attempt. A validator or a hook that raises there is a failure like any other.
+function Blame.refusal(call, worker_name)
+  local worker = Records.FAILURES[call.status] and State.worker(worker_name)
+  if worker then
+    Blame.attempt(call, {
+      worker = worker.name, build = worker.build, outcome = call.status, error_type = call.error and call.error.type,
+      started_at = Batch.now, ended_at = Batch.now,
+    })
+  end
+end
+
+return Blame

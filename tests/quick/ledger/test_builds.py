@@ -2,11 +2,13 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from tests.quick.ledger.desk import CRASHED, spec
+from tests.quick.ledger.desk import CRASHED, DONE, spec
 from tests.quick.ledger.traffic import Traffic
+from toolrelay.records.policy import SessionPolicy
 
 WORK, OTHER = spec(), spec("other")
 OLD, NEW = spec(version="old"), spec(version="new")
@@ -245,3 +247,17 @@ def test_what_is_kept_of_builds_that_have_gone_is_bounded(desk, fleet):
     totals = desk.builds.totals(3)
     assert (len(totals), totals["v59"]) == (3, {("work", "succeeded"): 1})
     assert desk.redis.keys("tr:comparisons:*") == []
+
+
+def test_new_sessions_follow_the_trial_and_only_a_stateless_one_leaves_a_withdrawn_build(
+    desk, fleet
+):
+    query = spec("query", session=SessionPolicy(name="db", idle=900, per_worker=100, parallel=True))
+    deploy(fleet, old=query, new=query)
+    owners = {f"c{n}": next(iter(fleet.send(query, customer=f"c{n}"))) for n in range(30)}
+    stateful, stateless, *others = [name for name, worker in owners.items() if worker == "new"]
+    assert len(others) <= 2
+    fleet.send(query, outcome=replace(DONE, session="stateless"), customer=stateless)
+    overrule(desk, "v2", "withdrawn")
+    assert fleet.send(query, customer=stateful) == {"new": 1}
+    assert fleet.send(query, customer=stateless) == {"old": 1}

@@ -9,6 +9,7 @@ from tests.quick.ledger.desk import CRASHED, DONE, REFUSED, STOPPED, spec
 from tests.quick.ledger.traffic import Traffic
 from toolrelay.ledger.work import Grant
 from toolrelay.records import BreakerPolicy
+from toolrelay.records.policy import SessionPolicy
 
 WORK, OTHER = spec(), spec("other")
 SAFE = spec("safe", idempotent=True)
@@ -287,3 +288,24 @@ def test_a_refusal_of_one_caller_opens_no_breaker_but_a_revoked_key_does(desk, f
     assert not is_open(desk)
     fleet.send(GUARDED, 8, replace(FORBIDDEN, error_type="unauthorized"))
     assert is_open(desk)
+
+
+TAB = SessionPolicy(name="tab", idle=900, per_worker=100)
+CLICK = spec("click", session=TAB)
+
+
+def test_a_worker_keeps_its_sessions_and_gets_a_new_one_only_as_a_probe(desk, fleet):
+    for name in "ab":
+        fleet.join(name, CLICK, slots=10)
+    (owner,) = fleet.send(CLICK, conversation_id="kept")
+    fleet.broken = {owner}
+    assert fleet.send(CLICK, 20)[owner] < 7
+    fleet.send(CLICK, 5, conversation_id="kept")
+    fleet.send(CLICK)
+    assert fleet.ejected() == {owner: ["click"]}
+    assert fleet.send(CLICK, conversation_id="kept") == {owner: 1}
+
+    fleet.broken = set()
+    assert owner not in fleet.send(CLICK, 5)
+    fleet.wait(CLICK, 5)
+    assert (fleet.send(CLICK), fleet.ejected()) == ({owner: 1}, {})

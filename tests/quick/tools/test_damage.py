@@ -5,6 +5,7 @@ import copy
 import json
 import os
 import threading
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -114,7 +115,8 @@ def say(tmp_path_factory):
     """Has one server write this for a call. Gives the tool, its answer, and how often it ran."""
     folder, loop = tmp_path_factory.mktemp("result"), asyncio.new_event_loop()
     listings = asyncio.Queue()
-    serving = loop.create_task(Server(scripted(folder)).serve(listings.put_nowait))
+    source = replace(scripted(folder), session="shared")
+    serving = loop.create_task(Server(source).serve(listings.put_nowait))
     tool = loop.run_until_complete(listings.get()).tools["say"]
 
     async def call(output):

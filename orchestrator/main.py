@@ -17,9 +17,11 @@ from toolrelay.redis.signals import Signals
 from toolrelay.telemetry.logs import configure_logging
 from toolrelay.telemetry.tracing import configure_tracing
 
+from .alerts.receivers import Receivers, open_receivers
 from .engine.background import run_engine
 from .http.app import create_app
 from .http.auth.keys import Keyring, load_keyring
+from .http.auth.webhook_secrets import alert_secret
 from .http.server import Server, listen, url_of
 from .http.waiting import answering_unavailable
 from .providers import Models
@@ -38,10 +40,13 @@ def serve(settings: Settings, *, host: str, port: int) -> None:
     configure_tracing("toolrelay-orchestrator")
     keyring = load_keyring(settings)
     with listen(host, port, anywhere=bool(keyring.keys) or settings.allow_anonymous) as listener:
-        uvloop.run(_serve(settings, keyring, listener))
+        receivers = open_receivers(settings, url_of(listener), alert_secret(settings))
+        uvloop.run(_serve(settings, keyring, receivers, listener))
 
 
-async def _serve(settings: Settings, keyring: Keyring, listener: socket.socket) -> None:
+async def _serve(
+    settings: Settings, keyring: Keyring, receivers: Receivers, listener: socket.socket
+) -> None:
     signals = Signals(settings)
     shutdown = Shutdown(settings, signals)
     async with AsyncExitStack() as stack:
@@ -59,10 +64,10 @@ async def _serve(settings: Settings, keyring: Keyring, listener: socket.socket) 
                     return
         await ledger.storage.attach()
         await stack.enter_async_context(
-            run_engine(settings, ledger, signals, models, keyring.webhook_secrets)
+            run_engine(settings, ledger, signals, models, keyring.webhook_secrets, receivers.each)
         )
         service = Service(
-            settings, ledger, signals, models, shutdown, keyring.webhook_secrets.keys()
+            settings, ledger, signals, models, shutdown, keyring.webhook_secrets.keys(), receivers
         )
         server = Server(create_app(settings, service, keyring), settings, shutdown)
         tune_gc()

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .client import APIError, AsyncClient, Client
     from .errors import ToolrelayError
     from .records import (
+        Alert,
         Attempt,
         AuditEntry,
         AuditPage,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         Check,
         Ejection,
         Erasure,
+        ErrorGroup,
         ErrorInfo,
         Event,
         FileInfo,
@@ -66,6 +68,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "APIError",
+    "Alert",
     "Approval",
     "AsyncClient",
     "Attempt",
@@ -82,6 +85,7 @@ __all__ = [
     "Dedupe",
     "Ejection",
     "Erasure",
+    "ErrorGroup",
     "ErrorInfo",
     "Event",
     "File",

@@ -1,7 +1,7 @@
 """An orchestrator's background work."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -12,6 +12,8 @@ from toolrelay.ledger import Ledger
 from toolrelay.redis.errors import Outdated, Unavailable
 from toolrelay.redis.signals import Signals
 
+from ..alerts.receivers import Receiver
+from ..alerts.watcher import Watcher
 from ..providers import Models
 from .archiver import Archiver
 from .runner import Runner
@@ -35,6 +37,7 @@ async def run_engine(
     signals: Signals,
     models: Models,
     webhook_secrets: Mapping[str, bytes],
+    alert_receivers: Sequence[Receiver],
 ) -> AsyncIterator[None]:
     # If Redis was restored, do not ask a model again for a run that has since ended.
     with suppress(Unavailable, TimeoutError):
@@ -49,6 +52,7 @@ async def run_engine(
             "sweep": partial(sweep_forever, settings, ledger, models, ready),
         }
         archiver = Archiver(ledger, ledger.archive)
+        expire_every = min(settings.retention_seconds / 2, 30)
         chores: dict[str, tuple[Chore, float]] = {
             "comparison": (ledger.catch_up.compare, 0.5),
             "storage waits": (ledger.outages.wake_some, 0.5),
@@ -56,9 +60,10 @@ async def run_engine(
             "archive requests": (ledger.archive_requests.serve_some, 0.2),
             "erasures": (ledger.eraser.erase_some, 0.5),
             "archive": (archiver.copy_some, 0.5),
-            "expiry": (archiver.expire_some, min(settings.retention_seconds / 2, 30)),
+            "expiry": (archiver.expire_some, expire_every),
             "journal": (ledger.journal.copy_some, 1),
             "journal's expiry": (ledger.journal.expire, 3600),
+            "failures' expiry": (ledger.error_groups.expire_some, expire_every),
             "minutes": (ledger.long_stats.close_minutes, 30),
             "hours": (ledger.long_stats.close_hours, 30),
             "attempts' minutes": (ledger.attempt_stats.close_minute, 30),
@@ -67,6 +72,7 @@ async def run_engine(
         if ledger.store:
             chores["store's probe"] = ledger.store.try_again, settings.lease_seconds / 3
         jobs |= {name: partial(_repeat, *chore) for name, chore in chores.items()}
+        jobs |= Watcher(settings, ledger, alert_receivers).jobs()
         if settings.webhook_hosts:
             jobs["webhooks"] = WebhookSender(settings, ledger, webhook_secrets).deliver_forever
         tasks = [asyncio.create_task(_keep_running(name, job)) for name, job in jobs.items()]

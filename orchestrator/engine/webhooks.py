@@ -4,7 +4,6 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -16,17 +15,17 @@ from standardwebhooks.webhooks import Webhook as Signer
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.webhooks import Delivery, Dormant
-from toolrelay.net.certificates import certificate_error
 from toolrelay.net.hosts import unproxied
 from toolrelay.records import RunSummary
 from toolrelay.records.visibility import without_exception
 from toolrelay.redis.errors import NotFound, Unavailable
 
+from ..signed_posts import TIMEOUT_SECONDS, Sent, post
+
 log = structlog.get_logger()
 
 _PER_HOST = 16
 _POLL_SECONDS = 0.2
-_TIMEOUT_SECONDS = 15
 _BACKOFF_SECONDS = (1, 2, 5, 15, 60, 300, 900, 1800, 3600, 7200, 14400, 28800, 28800)
 """Between attempts: about a day in all."""
 
@@ -43,7 +42,7 @@ class WebhookSender:
         self._ledger = ledger
         self._signers = {tenant: Signer(secret) for tenant, secret in secrets.items()}
         self._busy: Counter[str] = Counter()
-        self._hold = _TIMEOUT_SECONDS + settings.lease_seconds
+        self._hold = TIMEOUT_SECONDS + settings.lease_seconds
         """After this long, a delivery whose sender has died is due again."""
 
     async def deliver_forever(self) -> None:
@@ -88,32 +87,14 @@ class WebhookSender:
         else:
             log.warning("webhook.retrying" if retry_in else "webhook.failed", **fields, why=detail)
 
-    async def _send(self, client: httpx2.AsyncClient, delivery: Delivery) -> tuple[bool, str, bool]:
-        """Whether it arrived, what happened, and whether trying again is pointless."""
+    async def _send(self, client: httpx2.AsyncClient, delivery: Delivery) -> Sent:
         if not is_allowed_host(delivery.host, self._settings):
-            return False, "The host is no longer in TOOLRELAY_WEBHOOK_HOSTS.", False
+            return Sent(False, "The host is no longer in TOOLRELAY_WEBHOOK_HOSTS.")
         run, _ = await self._ledger.runs.summary(delivery.run_id)
         if (signer := self._signers.get(run.tenant)) is None:
-            return False, "The run's tenant has no `webhook_secret` in the keys file.", False
-        body, now = to_json(await self._payload(delivery, run)), datetime.now(UTC)
-        headers = {
-            "content-type": "application/json",
-            "webhook-id": delivery.id,
-            "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": signer.sign(delivery.id, now, body),
-        }
-        try:
-            async with (
-                asyncio.timeout(_TIMEOUT_SECONDS),
-                client.stream("POST", delivery.url, content=body, headers=headers) as response,
-            ):  # Its body, which may have no end, is never read.
-                status = response.status_code
-        except TimeoutError:
-            return False, f"No answer in {_TIMEOUT_SECONDS} s", False
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            # Not its text, which may quote a token in the URL.
-            return False, certificate_error(error) or type(error).__name__, False
-        return 200 <= status < 300, f"HTTP {status}", status == 410
+            return Sent(False, "The run's tenant has no `webhook_secret` in the keys file.")
+        body = to_json(await self._payload(delivery, run))
+        return await post(client, delivery.url, delivery.id, body, signer)
 
     async def _payload(self, delivery: Delivery, run: RunSummary) -> dict[str, Any]:
         event = delivery.event

@@ -12,10 +12,12 @@ from toolrelay.errors import ToolrelayError
 from ..service.service import Service
 from . import chat, dashboard, mcp
 from .api import (
+    alerts,
     builds,
     calls,
     completions,
     customers,
+    error_groups,
     events,
     explorer,
     files,
@@ -41,7 +43,9 @@ _ROUTERS = (
     files.router,
     customers.router,
     tools.router,
+    error_groups.router,
     fleet.router,
+    alerts.router,
     builds.router,
     metrics.router,
     probes.router,

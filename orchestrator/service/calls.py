@@ -12,6 +12,7 @@ from toolrelay.ledger.failures import UNCERTAIN
 from toolrelay.records import Call, CallPage, CallStatus, Retried
 from toolrelay.records.filters import CallFilter
 from toolrelay.schemas.checking import screen_arguments
+from toolrelay.stats.errors import OTHER
 
 from ..offload import offload
 from .caller import READERS, Caller, requires
@@ -105,10 +106,20 @@ class Calls:
     @requires("operate")
     async def retry_failed(self, caller: Caller, wanted: RetryRequest) -> Retried:
         """Retry one page of a tool's failed calls, newest first."""
-        filters = wanted.model_dump(exclude={"dry_run", "include_uncertain"})
+        filters = wanted.model_dump(exclude={"dry_run", "include_uncertain", "error_group"})
+        groups = self._ledger.error_groups
+        if wanted.error_group:
+            group = await groups.read(wanted.error_group, caller.viewer)
+            if group.tool != wanted.tool:
+                raise InvalidRequest("error_group", f"This is a group of the tool {group.tool}.")
+            if group.type != OTHER:  # So that a page is not filled with other errors.
+                filters["error_type"] = wanted.error_type or group.type
         calls, following = await self._ledger.calls.failures(
             CallFilter(limit=_RETRY_PAGE, **filters), tenant=caller.viewer
         )
+        if wanted.error_group:
+            members = await groups.members(wanted.error_group, {call.run_id for call in calls})
+            calls = [call for call in calls if call.id in members]
         retried, skipped = 0, Counter[str]()
         taken = (None, UNCERTAIN) if wanted.include_uncertain else (None,)
         runs = {call.run_id for call in calls if call.passed_over in taken}

@@ -6,12 +6,15 @@ from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
 from toolrelay.redis.signals import Signals
 
+from ..alerts.receivers import NOWHERE, Receivers
 from ..providers import Models
 from .admission import Admission
+from .alerts import Alerts
 from .builds import Builds
 from .calls import Calls
 from .completions import Completions
 from .customers import Customers
+from .error_groups import ErrorGroups
 from .files import Files
 from .fleet import Fleet
 from .lookups import Lookups
@@ -31,6 +34,7 @@ class Service:
         models: Models,
         shutdown: Shutdown,
         webhook_tenants: Collection[str] = (),
+        alert_receivers: Receivers = NOWHERE,
     ) -> None:
         polls = LongPolls(ledger, signals, shutdown)
         self.admission = Admission(settings, ledger, signals, models, polls, webhook_tenants)
@@ -41,6 +45,8 @@ class Service:
         self.completions = Completions(settings, ledger)
         self.files = Files(ledger)
         self.customers = Customers(ledger)
+        self.error_groups = ErrorGroups(ledger)
+        self.alerts = Alerts(ledger, alert_receivers)
         self.tools = Tools(ledger)
         self.builds = Builds(ledger)
         self.fleet = Fleet(settings, ledger, models, polls)

@@ -1,14 +1,17 @@
 """The tools in the catalog, their statistics, and pausing them."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 
 import structlog
 
+from toolrelay.display import FAILING_RATE
 from toolrelay.history.long_stats import MAX_LONG_WINDOW_SECONDS, LongStats
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.snapshot import Snapshot
-from toolrelay.records import Format, ToolInfo, ToolSpec
+from toolrelay.records import Format, ToolInfo, ToolSpec, ToolStats
 from toolrelay.stats.attempts import GroupBy
+from toolrelay.stats.causes import describe, is_worth_telling
 from toolrelay.stats.reader import MAX_WINDOW_SECONDS, UNKNOWN_TOOL, Point, Stats, ToolsSince
 
 from ..engine.toolset import definition, select
@@ -18,6 +21,8 @@ from .errors import NotFound
 __all__ = ["MAX_LONG_WINDOW_SECONDS", "UNKNOWN_TOOL", "GroupBy", "Point", "Tools"]
 
 log = structlog.get_logger()
+
+_TOOLS_EXPLAINED = 10
 
 
 class Tools:
@@ -74,6 +79,25 @@ class Tools:
     async def series(self, caller: Caller, name: str, window: int, points: int) -> list[Point]:
         """One tool's figures in up to `points` steps, oldest first."""
         return await self._figures(window).series(name, window, points)
+
+    @requires(*WATCHERS)
+    async def with_causes(
+        self, caller: Caller, tools: Sequence[ToolStats], window: int
+    ) -> list[ToolStats]:
+        """The same figures, with a `cause` for the first few tools that are in trouble."""
+
+        async def explain(stats: ToolStats) -> tuple[str, ToolStats]:
+            evidence = await self._ledger.causes.gather(stats.name, window)
+            if evidence and (
+                (stats.failure_rate or 0) >= FAILING_RATE or is_worth_telling(evidence)
+            ):
+                cause = describe(evidence, anonymous=caller.viewer is not None)
+                stats = stats.model_copy(update={"cause": cause})
+            return stats.name, stats
+
+        troubled = [stats for stats in tools if stats.failures or stats.retries]
+        explained = dict(await asyncio.gather(*map(explain, troubled[:_TOOLS_EXPLAINED])))
+        return [explained.get(stats.name, stats) for stats in tools]
 
     def _figures(self, window: int) -> Stats | LongStats:
         return self._ledger.stats if window <= MAX_WINDOW_SECONDS else self._ledger.long_stats

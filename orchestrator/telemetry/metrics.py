@@ -13,6 +13,7 @@ from toolrelay.ledger import Ledger
 from toolrelay.ledger.catalog import ToolState
 from toolrelay.records import FAILURES, SUCCESSES, CallStatus, QueueInfo, RunStatus
 from toolrelay.redis.durability import Durability
+from toolrelay.stats.alerts import AlertList
 from toolrelay.stats.counters import Counters
 from toolrelay.stats.models import ModelState
 from toolrelay.stats.reader import Growth, Totals
@@ -45,6 +46,7 @@ class FleetMetrics:
     storage: StorageState
     durability: Durability
     builds: BuildMetrics
+    alerts: AlertList
 
     def lines(self) -> Lines:
         # rate() cannot see the count with which a series appears, so a tool's start at zero.
@@ -58,6 +60,7 @@ class FleetMetrics:
         yield from _fleet(self.totals)
         yield from _storage(self.storage)
         yield from _durability(self.durability)
+        yield from _alerts(self.alerts)
 
 
 async def read_metrics(ledger: Ledger) -> FleetMetrics:
@@ -68,8 +71,8 @@ async def read_metrics(ledger: Ledger) -> FleetMetrics:
     for start in range(0, len(tools), _STATES_AT_ONCE):
         states |= await ledger.catalog.states(tools[start : start + _STATES_AT_ONCE])
     storage, durability = await asyncio.gather(read_storage(ledger), ledger.durability())
-    builds = await read_build_metrics(ledger)
-    return FleetMetrics(totals, queues, states, models, storage, durability, builds)
+    builds, alerts = await asyncio.gather(read_build_metrics(ledger), ledger.alerts.read())
+    return FleetMetrics(totals, queues, states, models, storage, durability, builds, alerts)
 
 
 async def read_storage(ledger: Ledger) -> StorageState:
@@ -84,6 +87,13 @@ def _storage(state: StorageState) -> Lines:
         ("archive_lag_seconds", "How long the oldest has waited.", state.growth.behind_seconds),
     ):
         yield from gauge(name, text, value)
+
+
+def _alerts(found: AlertList) -> Lines:
+    firing = (({"name": alert.name, **alert.labels}, alert.value) for alert in found.firing)
+    yield from gauge("alert", "There while an alert fires, with the figure that it judges.", firing)
+    text = "How long ago an orchestrator last checked the alerts' conditions."
+    yield from gauge("alerts_unchecked_seconds", text, found.unchecked_seconds)
 
 
 def _durability(found: Durability) -> Lines:

@@ -16,7 +16,18 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import ToolrelayError
-from .commands import acting, builds, customers, files, local, processes, reading, running, workers
+from .commands import (
+    acting,
+    builds,
+    customers,
+    files,
+    local,
+    monitoring,
+    processes,
+    reading,
+    running,
+    workers,
+)
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
@@ -43,6 +54,8 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Customers": [customers.usage, customers.audit, customers.erase],
     "Operate": [
         reading.stats,
+        monitoring.errors,
+        monitoring.alerts,
         workers.workers,
         builds.builds,
         workers.sessions,

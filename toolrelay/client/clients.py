@@ -11,7 +11,7 @@ import httpx2
 
 from ..records import Event
 from . import builds as build_routes
-from . import completions, customers, decisions, files, routes, running
+from . import completions, customers, decisions, files, monitoring, routes, running
 from .event_stream import MAX_EVENT_BYTES, EventStream
 from .link import Link, Operation, Send
 
@@ -112,6 +112,8 @@ class Client:
     pause = _blocking(routes.pause)
     resume = _blocking(routes.resume)
     stats = _blocking(routes.stats)
+    error_groups = _blocking(monitoring.error_groups)
+    get_error_group = _blocking(monitoring.get_error_group)
     queues = _blocking(routes.queues)
     get_queue = _blocking(routes.get_queue)
     forget_queue = _blocking(routes.forget_queue)
@@ -122,6 +124,8 @@ class Client:
     builds = _blocking(build_routes.builds)
     promote_build = _blocking(build_routes.promote_build)
     withdraw_build = _blocking(build_routes.withdraw_build)
+    alerts = _blocking(monitoring.alerts)
+    send_test_alert = _blocking(monitoring.send_test_alert)
     doctor = _blocking(routes.doctor)
 
     def events(self, run_id: str, *, after: int = 0) -> Generator[Event, None, None]:
@@ -220,6 +224,8 @@ class AsyncClient:
     pause = _awaitable(routes.pause)
     resume = _awaitable(routes.resume)
     stats = _awaitable(routes.stats)
+    error_groups = _awaitable(monitoring.error_groups)
+    get_error_group = _awaitable(monitoring.get_error_group)
     queues = _awaitable(routes.queues)
     get_queue = _awaitable(routes.get_queue)
     forget_queue = _awaitable(routes.forget_queue)
@@ -230,6 +236,8 @@ class AsyncClient:
     builds = _awaitable(build_routes.builds)
     promote_build = _awaitable(build_routes.promote_build)
     withdraw_build = _awaitable(build_routes.withdraw_build)
+    alerts = _awaitable(monitoring.alerts)
+    send_test_alert = _awaitable(monitoring.send_test_alert)
     doctor = _awaitable(routes.doctor)
 
     async def events(self, run_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:

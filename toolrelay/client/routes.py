@@ -182,6 +182,7 @@ def retry_failed(
     until: datetime | None = None,
     customer: str | None = None,
     error_type: str | None = None,
+    error_group: str | None = None,
     include_uncertain: bool = False,
     dry_run: bool = False,
 ) -> Operation[Retried]:
@@ -190,7 +191,7 @@ def retry_failed(
     `include_uncertain` takes those too, unless they are in doubt. With `dry_run`, only count them.
     """
     wanted = {"tool": tool, "customer": customer, "error_type": error_type, "dry_run": dry_run}
-    wanted["include_uncertain"] = include_uncertain
+    wanted |= {"error_group": error_group, "include_uncertain": include_uncertain}
     times = {"since": moment(since), "until": moment(until or datetime.now(UTC))}
     total = Retried()
     while True:

@@ -59,6 +59,7 @@ class Settings(BaseSettings):
 
     webhook_secret: SecretStr | None = None
     webhook_hosts: CommaList = []
+    alert_urls: SecretStr | None = None
 
     build: str | None = None
     health_file: Path | None = None

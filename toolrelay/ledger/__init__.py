@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Self
 from ..config.settings import Settings
 from ..history.attempt_stats import AttemptStats
 from ..history.catching_up import CatchUp
+from ..history.causes import Causes
 from ..history.eraser import Eraser
 from ..history.erasures import Erasures
+from ..history.error_groups import ErrorGroups
 from ..history.finder import History
 from ..history.folders import Folders
 from ..history.journal import Journal
@@ -25,6 +27,7 @@ from ..redis.health import check_redis, read_memory, wait_for_redis
 from ..redis.replicas import follow_replicas, note_replicas
 from ..redis.rewrites import Rewrites
 from ..redis.scripts import Scripts
+from ..stats.alerts import Alerts
 from ..stats.reader import Stats
 from ..store.backing import Backing
 from ..store.base import Store, open_store
@@ -80,6 +83,7 @@ class Ledger:
         self.files = Files(scripts, self.storage, self.store)
         self.folders = Folders(scripts, self.storage, self.store, history)
         self.journal = Journal(scripts, history)
+        self.error_groups = ErrorGroups(history, self.journal)
         self.erasures = Erasures(history, self.journal)
         self._rewrites = Rewrites(scripts)
         self.eraser = Eraser(scripts, self.store, history, self.journal, self._rewrites)
@@ -100,6 +104,8 @@ class Ledger:
         self.long_stats = LongStats(self.stats, history)
         self.attempt_stats = AttemptStats(scripts, history)
         self.webhooks = Webhooks(scripts, history)
+        self.alerts = Alerts(scripts)
+        self.causes = Causes(self.stats, self.attempt_stats, self.error_groups)
 
     async def __aenter__(self) -> Self:
         try:

@@ -20,6 +20,7 @@ from .customers import AuditEntry, AuditPage, Customer, Erasure, UsagePage, Usag
 from .events import Event, EventType
 from .files import FileInfo
 from .fleet import Check, QueueInfo, ToolInfo, ToolStats, WorkerInfo
+from .monitoring import Alert, ErrorGroup
 from .policy import BreakerPolicy, Policy, ToolSpec, read_rate, tool_definition
 from .runs import ModelRequest, Run, RunPage, RunStatus, RunSummary, Usage, is_at_rest
 from .sessions import SessionInfo, SessionPage
@@ -29,6 +30,7 @@ __all__ = [
     "CUT_OFF",
     "FAILURES",
     "SUCCESSES",
+    "Alert",
     "Attempt",
     "AuditEntry",
     "AuditPage",
@@ -43,6 +45,7 @@ __all__ = [
     "Deploy",
     "Ejection",
     "Erasure",
+    "ErrorGroup",
     "ErrorInfo",
     "Event",
     "EventType",

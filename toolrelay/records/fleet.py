@@ -69,6 +69,9 @@ class ToolStats(BaseModel):
     queue_p50_ms: float | None = None
     queue_p95_ms: float | None = None
     queue_p99_ms: float | None = None
+    cause: str | None = Field(
+        default=None, description="Where its failures of the last 15 minutes are concentrated."
+    )
 
 
 class Check(BaseModel):

@@ -7,6 +7,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
+ALERT_FAILURE_RATE = 0.05
+
 
 class BreakerPolicy(BaseModel):
     failure_rate: float
@@ -47,6 +49,7 @@ class Policy(BaseModel):
     max_concurrency_per_customer: int | None = None
     rate_limit_per_customer: str | None = None
     breaker: BreakerPolicy | None = None
+    alert_failure_rate: float | None = ALERT_FAILURE_RATE
     deferred: float | None = Field(default=None, description="How long its job may take.")
     agent: bool = Field(default=False, description="Each call is a run of its own.")
     session: SessionPolicy | None = None

@@ -138,6 +138,7 @@ def tool(
         rate_limit_per_customer: Likewise.
         breaker: A `Breaker`.
         batch: A `Batch`: the function gets many calls at once, with a list for each parameter.
+        alert_failure_rate: The failure rate at which it alerts (0.05), or `None` for no alerts.
         render: Turns the result into the text for the model.
         max_result_chars: Where that text is cut (20,000).
 

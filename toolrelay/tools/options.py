@@ -113,6 +113,7 @@ class Options(TypedDict, total=False):
     max_concurrency_per_customer: Count | None
     rate_limit_per_customer: Rate | None
     breaker: Breaker | None
+    alert_failure_rate: Share | None
     batch: Batch | None
     render: Callable[[Any], str] | None
     max_result_chars: Count
@@ -180,6 +181,8 @@ def _policy(options: Options, *, dedupe: bool, approval: Approval | None) -> Pol
     given: dict[str, Any] = {
         name: value for name, value in options.items() if name in copied and value is not None
     }
+    if "alert_failure_rate" in options:  # Here None is not the default.
+        given["alert_failure_rate"] = options["alert_failure_rate"]
     if given.get("background"):
         if given.get("return_direct"):
             raise ToolDefinitionError(

@@ -46,6 +46,8 @@ async def read_stats(
 ) -> Stats:
     """Each tool's figures across the fleet, worst first."""
     since, tools = await request.service.tools.stats(request.caller, window, group_by=group_by)
+    if group_by is None:
+        tools = await request.service.tools.with_causes(request.caller, tools, window)
     return Stats(window=window, since=since, tools=tools)
 
 

@@ -42,6 +42,13 @@ def webhook_secrets(keys: Sequence[Key], settings: Settings) -> dict[str, bytes]
     return secrets
 
 
+def alert_secret(settings: Settings) -> bytes | None:
+    """Alerts are about the whole fleet, so no secret from the keys file signs them."""
+    if settings.alert_urls and settings.webhook_secret:
+        return _decode(settings.webhook_secret.get_secret_value(), "TOOLRELAY_WEBHOOK_SECRET")
+    return None
+
+
 def _decode(secret: str, where: str) -> bytes:
     try:
         decoded = base64.b64decode(secret.removeprefix("whsec_"), validate=True)

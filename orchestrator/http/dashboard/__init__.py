@@ -3,10 +3,10 @@
 from fastapi import APIRouter
 
 from .pages import answer_not_found
-from .routes import assets, calls, customers, fleet, runs, signin, workers
+from .routes import assets, calls, customers, fleet, monitoring, runs, signin, workers
 
 __all__ = ["answer_not_found", "router"]
 
 router = APIRouter(include_in_schema=False)
-for _module in (fleet, workers, runs, calls, customers, signin, assets):
+for _module in (fleet, workers, runs, calls, monitoring, customers, signin, assets):
     router.include_router(_module.router)

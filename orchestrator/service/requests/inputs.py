@@ -224,6 +224,7 @@ class RetryRequest(Body):
     )
     customer: Name | None = None
     error_type: Name | None = None
+    error_group: Name | None = Field(default=None, description="The id of one of its groups.")
     cursor: str | None = Field(default=None, pattern=r"^[0-9]{16}$")
     include_uncertain: StrictBool = Field(
         default=False, description="Also retry the calls that may have had their effect."

@@ -299,9 +299,9 @@ class TestInPrometheus:
     def test_the_rules_read_metrics_that_exist_and_see_the_mix(self, fleet):
         rules = (DEPLOY / "prometheus/alerts.yml").read_text()
         for name in set(re.findall(r"(?<!:)\btoolrelay_\w+", rules)):
-            assert fleet.query(name), name
-        pending = 'ALERTS{alertname="ToolrelayCallsInDoubt"}'
-        wait_for(lambda: fleet.query(pending, at=""), interval=0.2)
+            wait_for(partial(fleet.query, name, at=""), interval=0.2)
+        firing = 'ALERTS{alertname="ToolrelayNewError", tool="pay", alertstate="firing"}'
+        wait_for(lambda: fleet.query(firing, at=""), interval=0.2)
         ratio = 'job_tool:toolrelay_call_failures:ratio_rate5m{tool="pay"}'
         about = [pytest.approx(0.3, abs=0.05)]
         wait_for(lambda: [*fleet.query(ratio, at="").values()] == about, interval=0.2)

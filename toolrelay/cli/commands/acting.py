@@ -149,6 +149,9 @@ def retry(
     error_type: Annotated[
         str | None, typer.Option(metavar="TYPE", help="Only with this error.")
     ] = None,
+    error_group: Annotated[
+        str | None, typer.Option(metavar="ID", help="This group's calls, as `errors` lists it.")
+    ] = None,
     include_uncertain: Annotated[
         bool,
         typer.Option("--include-uncertain", help="Also those that may have had their effect."),
@@ -159,24 +162,28 @@ def retry(
 ) -> None:
     """Run an ended call again, or all that failed in an outage.
 
-    Each runs under its idempotency key. With --tool, --failed and --since, it shows how many there
-    are and asks first. It skips calls that had their effect or may have, and those that were
-    already retried or asked for again.
+    Each runs under its idempotency key. With --error-group, or with --tool, --failed and --since,
+    it shows how many there are and asks first. It skips calls that had their effect or may have,
+    and those that were already retried or asked for again.
     """
     from ..render.text import count, print_hint, print_json
 
-    if call_id and not any((tool, failed, since, until, customer, error_type, include_uncertain)):
+    filters = (tool, failed, since, until, customer, error_type, error_group, include_uncertain)
+    if call_id and not any(filters):
         with connect() as client:
             return _report(
                 "Retrying as", client.retry(call_id, secrets=read_secrets(secret)), as_json
             )
-    if call_id or secret or not (tool and failed and since):
-        raise typer.BadParameter("give a call's id, or --tool NAME --failed --since TIME.")
+    if call_id or secret or not (error_group or (tool and failed and since)):
+        raise typer.BadParameter(
+            "give a call's id, or --tool NAME --failed --since TIME, or --error-group ID."
+        )
     with connect() as client:
         wanted = partial(
             client.retry_failed,
-            tool,
-            since=since,
+            tool or client.get_error_group(error_group or "").tool,
+            error_group=error_group,
+            since=since or datetime.fromtimestamp(0, UTC),
             until=until or datetime.now(UTC),
             customer=customer,
             error_type=error_type,

@@ -138,6 +138,8 @@ def stats_view(
         )
     heading = f"Calls that ended in the last {span(window, exact=True)}"
     parts: list[RenderableType] = [heading, "", by_tool if tools else Text("None.", "dim")]
+    if causes := [block(tool.cause) for tool in tools if tool.cause]:
+        parts += ["", *causes]
     return Group(*parts, "", by_queue) if queues else Group(*parts)
 
 

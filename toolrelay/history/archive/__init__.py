@@ -11,10 +11,11 @@ from anyio import CapacityLimiter
 from sqlalchemy import Connection, Engine, exc, select
 
 from ...errors import Outdated
-from ...records import AuditEntry, UsageRow, Viewer
+from ...records import AuditEntry, ErrorGroup, UsageRow, Viewer
 from ...records.filters import AuditFilter
 from ...redis.replies import Reply, Script
 from ...stats.attempts import Tally
+from ...stats.errors import CustomerCalls, NewError
 from ...store.backing import Backing
 from ..copies import Copy, Effect, Piece, Version
 from ..erasures import StoredErasure
@@ -25,6 +26,7 @@ from . import (
     counts,
     erasing,
     erasure_rows,
+    error_groups,
     journal,
     ownership,
     restores,
@@ -131,6 +133,27 @@ class Archive(Backing):
         self, wanted: AuditFilter, viewer: Viewer
     ) -> tuple[list[AuditEntry], str | None]:
         return await self.read(journal.read_audit, wanted, viewer)
+
+    async def read_error_groups(self, viewer: Viewer, **wanted: Any) -> list[ErrorGroup]:
+        return await self.read(error_groups.read, viewer, **wanted)
+
+    async def find_latest_failures(self, group_id: str, viewer: Viewer, limit: int) -> list[str]:
+        return await self.read(error_groups.latest_calls, group_id, viewer, limit)
+
+    async def find_group_members(self, group_id: str, run_ids: Sequence[str]) -> set[str]:
+        return await self.read(error_groups.members, group_id, run_ids)
+
+    async def find_new_errors(self, since: int) -> list[NewError]:
+        return await self.read(error_groups.find_new, since)
+
+    async def count_calls_by_customer(self, tool: str, since: int) -> list[CustomerCalls]:
+        return await self.read(error_groups.calls_by_customer, tool, since)
+
+    async def expire_failures(self, now: int) -> bool:
+        """True if there were any. It reads first, so that an idle fleet writes nothing."""
+        if is_due := await self.read(error_groups.has_expired, now):
+            await self.write(error_groups.expire, now)
+        return is_due
 
     async def add_erasure(self, erasure: StoredErasure, by: str) -> None:
         await self._in_transaction(lambda c: journal.add_erasure(c, erasure, by), _READ_SECONDS)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, select
 
 from ...jsontext import digest
+from . import error_groups
 from .database import insert_all
 from .queries import equal
 from .saving import delete_runs
@@ -41,6 +42,7 @@ def erase_runs(connection: Connection, run_ids: Sequence[str], now: int) -> None
     marks = [{"run_id": run_id, "expires_at": expires_at} for run_id in run_ids]
     insert_all(connection, erased, marks, "ON CONFLICT DO NOTHING")
     delete_runs(connection, run_ids)
+    error_groups.erase(connection, run_ids)
 
 
 def blank_audit_of_runs(connection: Connection, run_ids: Sequence[str]) -> None:

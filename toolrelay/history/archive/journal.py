@@ -13,7 +13,7 @@ from ...records import AuditEntry, UsageRow, Viewer
 from ...records.costs import cost_counts, cost_of
 from ...records.filters import AuditFilter
 from ..erasures import StoredErasure
-from . import erasure_rows
+from . import erasure_rows, error_groups
 from .database import insert_all
 from .queries import equal, listed, visible
 from .schema import read_meta, write_meta
@@ -39,7 +39,7 @@ def take(connection: Connection, entries: Sequence[Sequence[str]]) -> None:
     taken = _order(read_meta(connection, "journal_taken") or "0-0")
     position = connection.scalar(select(func.max(audit.c.position))) or 0
     totals: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
-    decisions = []
+    decisions, failures = [], []
     for entry_id, kind, text in entries:
         if _order(entry_id) <= taken:
             continue
@@ -47,6 +47,8 @@ def take(connection: Connection, entries: Sequence[Sequence[str]]) -> None:
         if kind == "audit":
             position = max(position + 1, entry["at"] * 1000)
             decisions.append(_audit_row(position, entry))
+        elif kind == "failure":
+            failures.append(entry)
         elif kind == "erasure":  # From lua/upgrades/migrations/move_erasures.lua.
             erasure_rows.add(connection, StoredErasure.model_validate(entry))
         elif kind == "usage":
@@ -60,6 +62,7 @@ def take(connection: Connection, entries: Sequence[Sequence[str]]) -> None:
     ]
     insert_all(connection, usage, rows, _ADD_UP)
     insert_all(connection, audit, decisions)
+    error_groups.add(connection, failures)
     write_meta(connection, "journal_taken", "{}-{}".format(*taken))
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Ta
 
 from ...jsontext import digest
 
-REVISION = "6"
+REVISION = "7"
 VERSION_TABLE = "toolrelay_revision"
 
 metadata = MetaData()
@@ -171,6 +171,38 @@ erased = Table(
     Column("run_id", Text, primary_key=True),
     Column("expires_at", BigInteger, nullable=False),
     Index("toolrelay_erased_by_expiry", "expires_at"),
+)
+
+error_groups = Table(
+    "toolrelay_error_groups",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tool", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("site", Text, nullable=False),  # A digest of those two, and of where it was raised.
+    Column("total", BigInteger, nullable=False),  # The number of its latest failure.
+    Column("first_seen", BigInteger, nullable=False),
+    Column("last_seen", BigInteger, nullable=False),
+    Column("builds", Text, nullable=False),  # A JSON list.
+    Index("toolrelay_error_groups_by_tool", "tool"),
+    Index("toolrelay_error_groups_by_first_seen", "first_seen"),
+)
+
+failures = Table(
+    "toolrelay_failures",
+    metadata,
+    Column("group_id", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("call_id", Text, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("customer", Text),
+    Column("message", Text, nullable=False),
+    Index("toolrelay_failures_by_time", "group_id", "at", "number"),
+    Index("toolrelay_failures_by_run", "run_id"),
+    Index("toolrelay_failures_by_expiry", "expires_at"),
 )
 
 

@@ -15,7 +15,7 @@ from ....service.fleet import Fleet
 from ....service.requests.inputs import RetryRequest
 from ....service.tools import MAX_LONG_WINDOW_SECONDS, UNKNOWN_TOOL, Tools
 from ...parameters import Segment
-from ..forms import redirect
+from ..forms import Filter, redirect
 from ..pages import PageRequest, page_router
 from ..rendering import url
 from ..views import charts, health
@@ -70,7 +70,9 @@ async def overview(
     series = await asyncio.gather(
         *(service.tools.series(caller, name, window, 30) for name in busy)
     )
-    rows = health.tool_rows(figures.tools, tools, dict(zip(busy, series, strict=True)))
+    explained = await service.tools.with_causes(caller, figures.tools, window)
+    alerts = [alert for alert in await service.alerts.recent(caller) if not alert.resolved_at]
+    rows = health.tool_rows(explained, tools, dict(zip(busy, series, strict=True)))
     return await request.render(
         "overview.html",
         window=window,
@@ -79,6 +81,7 @@ async def overview(
         sessions=sessions,
         shown=len(rows) if all else _TOOLS_CHARTED,
         fleet=health.summed(figures.tools),
+        alerts=alerts,
         totals=totals,
         failed_run=next(
             (r for r in failed.runs if r.ended_at and r.ended_at >= figures.since), None
@@ -101,14 +104,14 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
         service.tools.find(caller, name),
         service.tools.stats(caller, window),
         service.tools.series(caller, name, window, 60),
-        service.calls.page(caller, CallFilter(tool=name, failed=True)),
+        service.calls.page(caller, CallFilter(tool=name, failed=True, limit=8)),
         service.fleet.queues(caller),
     )
     # A tool that has left the catalog still has its figures.
     stats = next((stats for stats in figures.tools if stats.name == name), None)
     if info is None and stats is None:
         raise NotFound("There is no such tool: the overview lists them.")
-    stats = stats or ToolStats(name=name)
+    [stats] = await service.tools.with_causes(caller, [stats or ToolStats(name=name)], window)
     queue = next((queue for queue in queues if info and queue.name == info.queue), None)
     by_worker, by_build, workers, builds, deploys = await asyncio.gather(
         service.tools.stats(caller, window, group_by="worker", tool=name),
@@ -132,8 +135,8 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
         invented=name == UNKNOWN_TOOL,
         stats=stats,
         trouble=health.trouble(points),
-        errors=health.error_groups(stats, failures.calls),
-        failures=failures.calls[:8],
+        groups=await service.error_groups.page(caller, tool=name, since=figures.since, limit=10),
+        failures=failures.calls,
         charts=charts.for_tool(points),
         queue=queue,
         verdict=queue and health.judge_queue(queue),
@@ -142,10 +145,12 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
 
 @router.get("/tools/{name}/retry")
 async def count_retries(
-    request: PageRequest, name: Segment, window: WindowSeconds = _WINDOW
+    request: PageRequest, name: Segment, window: WindowSeconds = _WINDOW, error_group: Filter = ""
 ) -> Response:
+    """An error group's calls are counted whatever their age."""
     until = datetime.now(UTC)
-    wanted = RetryRequest(tool=name, since=until - timedelta(seconds=window), until=until)
+    since = datetime.fromtimestamp(0, UTC) if error_group else until - timedelta(seconds=window)
+    wanted = RetryRequest(tool=name, since=since, until=until, error_group=error_group or None)
     return await _retry_page(request, wanted.model_copy(update={"dry_run": True}))
 
 
@@ -156,8 +161,15 @@ async def retry_failed(
     since: Moment,
     until: Moment,
     include_uncertain: Annotated[bool, Form()] = False,
+    error_group: Annotated[str, Form(max_length=64)] = "",
 ) -> Response:
-    wanted = RetryRequest(tool=name, since=since, until=until, include_uncertain=include_uncertain)
+    wanted = RetryRequest(
+        tool=name,
+        since=since,
+        until=until,
+        error_group=error_group or None,
+        include_uncertain=include_uncertain,
+    )
     return await _retry_page(request, wanted)
 
 

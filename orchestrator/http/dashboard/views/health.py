@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from toolrelay.display import FAILING_RATE
-from toolrelay.records import SUCCESSES, Call, QueueInfo, ToolInfo, ToolStats
+from toolrelay.records import SUCCESSES, QueueInfo, ToolInfo, ToolStats
 
 from ....service.tools import Point
 from . import charts, words
@@ -35,13 +35,6 @@ class Sum(NamedTuple):
     calls: int
     failures: int
     failure_rate: float | None
-
-
-class ErrorGroup(NamedTuple):
-    type: str
-    calls: int
-    share: float
-    latest: Call | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,14 +101,6 @@ def trouble(points: Sequence[Point]) -> Trouble | None:
     recent = any(point.stats.failures for point in points[-_EDGE_STEPS:])
     earlier = onset in points[:_EDGE_STEPS]
     return Trouble(onset.start, earlier, None if recent else failing[-1].end)
-
-
-def error_groups(stats: ToolStats, newest_failures: Sequence[Call]) -> list[ErrorGroup]:
-    latest = {call.error.type: call for call in reversed(newest_failures) if call.error}
-    return [
-        ErrorGroup(name, calls, calls / stats.failures, latest.get(name))
-        for name, calls in sorted(stats.by_error.items(), key=lambda item: -item[1])
-    ]
 
 
 def judge_queue(queue: QueueInfo) -> Verdict:

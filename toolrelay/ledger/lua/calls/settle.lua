@@ -9,6 +9,7 @@ local Breaker = require('breaker')
 local Changes = require('changes')
 local Deadlines = require('deadlines')
 local Doubts = require('doubts')
+local Failures = require('failures')
 local Family = require('family')
 local Folders = require('folders')
 local Index = require('index')
@@ -68,6 +69,9 @@ local function record_outcome(call, run, outcome)
   Index.remove(Keys.call_index, call, OPEN)
   Index.add(Keys.call_index, call, Index.ended_call_facets(call))
   Stats.count_call(call)
+  if Records.FAILURES[call.status] then
+    Failures.note(call, run, outcome.traceback)
+  end
   Backlog.count(run, -1)
   local usage = Journal.usage_of(run, run.model, Index.series_of(call))
   usage.calls = (usage.calls or 0) + 1

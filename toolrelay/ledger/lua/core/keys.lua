@@ -139,6 +139,14 @@ local Keys = {
   webhook_hosts = 'tr:webhook-hosts', -- set
   webhooks = 'tr:webhooks:', -- sorted set of a host's deliveries, by when they are due
 
+  alert_checker = 'tr:alert-checker', -- the orchestrator whose turn it is to check their conditions
+  alert_check = 'tr:alert-check', -- hash: the last check's revision and time, and what it remembered
+  open_alerts = 'tr:open-alerts', -- hash of those that are pending or firing
+  ended_alerts = 'tr:ended-alerts', -- list, newest first
+  alert_receivers = 'tr:alert-receivers', -- sorted set, by when an orchestrator last had each
+  alert_line = 'tr:alert-line:', -- see alerts/alerts.lua for this and the next
+  alert_messages = 'tr:alert-messages:',
+
   -- Only migrations use these.
   shared_formats = 'tr:formats', -- hash: which formats' processes could work side by side
   erasure = 'tr:erasure:', -- hash: what an erasure is for, and its counts

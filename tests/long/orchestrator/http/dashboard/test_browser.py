@@ -32,12 +32,12 @@ def test_an_operator_goes_from_the_overview_to_a_failing_calls_traceback(page, a
 
     page.get_by_role("img", name="Failure rate over time").press("ArrowLeft")
     expect(page.locator("#tip")).to_contain_text(re.compile("Failure rate: |No calls"))
-    expect(page.locator("#error-ConnectionError")).to_contain_text("The warehouse hung up.")
+    expect(page.locator("#errors")).to_contain_text("The warehouse hung up.")
     page.get_by_role("link", name="ConnectionError").click()
 
-    expect(page.get_by_role("heading", name="Calls", level=1)).to_be_visible()
+    expect(page.get_by_role("heading", name="ConnectionError in look_up", level=1)).to_be_visible()
     expect(page.locator("tbody tr")).to_have_count(2)
-    page.get_by_role("link", name="look_up").first.click()
+    page.locator("tbody").get_by_role("link", name="look_up").first.click()
     expect(page.locator("#traceback")).to_contain_text('raise ConnectionError("The warehouse')
 
 

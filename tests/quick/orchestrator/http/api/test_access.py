@@ -65,6 +65,8 @@ WHO_MAY = {
     "GET /v1/files/{file_id}/content": set(SCOPES),
     "GET /v1/tools": set(SCOPES),
     "GET /v1/tools/stats": {"operate", "monitor"},
+    "GET /v1/error-groups": {"operate"},
+    "GET /v1/error-groups/{group_id}": {"operate"},
     "POST /v1/tools/{name}/pause": {"operate"},
     "POST /v1/tools/{name}/resume": {"operate"},
     "GET /v1/queues": {"operate", "monitor"},
@@ -77,6 +79,8 @@ WHO_MAY = {
     "GET /v1/builds": {"operate", "monitor"},
     "POST /v1/builds/{name}/promote": {"operate"},
     "POST /v1/builds/{name}/withdraw": {"operate"},
+    "GET /v1/alerts": {"operate", "monitor"},
+    "POST /v1/alerts/test": {"operate"},
     "POST /v1/doctor": {"operate"},
 }
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from toolrelay import Client
-from toolrelay.orchestrator.http.dashboard.routes import calls, customers, fleet, runs
+from toolrelay.orchestrator.http.dashboard.routes import calls, customers, fleet, monitoring, runs
 
 KEYS = {
     "operator": ("ops", ["operate"]),
@@ -21,6 +21,10 @@ NEEDS = {
     "GET /tools/{name}": {"operate"},
     "GET /tools/{name}/retry": {"operate"},
     "POST /tools/{name}/retry": {"operate"},
+    "GET /alerts": {"operate"},
+    "POST /alerts/test": {"operate"},
+    "GET /errors": {"operate"},
+    "GET /errors/{group_id}": {"operate"},
     "POST /erasures": {"erase"},
     "GET /erasures/{erasure_id}": {"erase"},
     "GET /runs/new": {"run"},
@@ -45,7 +49,7 @@ NEEDS = {
 }
 ROUTES = [
     f"{method} {route.path}"
-    for module in (calls, customers, fleet, runs)
+    for module in (calls, customers, fleet, monitoring, runs)
     for route in module.router.routes
     for method in route.methods
 ]
@@ -104,7 +108,7 @@ def send(visitor, route, call=None, **options):
     form = FORM if method == "POST" else None
     return visitor.request(
         method,
-        path.format(name="none", iteration=1, file_id="f", erasure_id="e", **ids),
+        path.format(name="none", iteration=1, file_id="f", erasure_id="e", group_id="g", **ids),
         data=form,
         **options,
     )

@@ -1,0 +1,1 @@
+"""Alerts: their conditions, checking those, and sending what starts and ends."""

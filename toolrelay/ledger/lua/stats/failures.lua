@@ -1,0 +1,51 @@
+-- Each call that fails goes to the database through the journal, and is put in its error group there.
+
+local Batch = require('batch')
+local Journal = require('journal')
+local Records = require('records')
+
+local Failures = {}
+
+local MAX_MESSAGE_BYTES = 1000
+local FRAMES = 5
+
+local function start_of(message)
+  if #message <= MAX_MESSAGE_BYTES then
+    return message
+  end
+  -- The cut may fall inside a character.
+  return (string.gsub(string.sub(message, 1, MAX_MESSAGE_BYTES), '[\192-\255][\128-\191]*$', ''))
+end
+
+-- A digest of where an exception was raised: the innermost functions, and the text of the last line.
+-- Paths and line numbers are left out, since they differ between builds.
+local function site_of(traceback)
+  local names, last = {}, 1
+  for name, after in string.gmatch(traceback, '\n[ |]*File "[^\n]*", line %d+, in ([^\n]*)()') do
+    names[#names + 1], last = name, after
+  end
+  local line = string.match(traceback, '^\n    ([^\n]*)', last) or ''
+  return redis.sha1hex(table.concat(names, ' ', math.max(#names - FRAMES + 1, 1)) .. ' ' .. line)
+end
+
+-- A repeat only has a copy of another call's error. A name with a dot is toolrelay's own probe.
+function Failures.note(call, run, traceback)
+  if call.duplicate_of or not call.version or string.find(call.tool, '.', 1, true) then
+    return
+  end
+  local attempt = call.attempts and Records.last_attempt(call)
+  Journal.append('failure', {
+    at = Batch.now,
+    retention = run.retention,
+    call_id = call.id,
+    tenant = run.tenant,
+    customer = run.customer,
+    tool = call.tool,
+    build = attempt and attempt.build,
+    type = call.error and call.error.type or call.status,
+    message = start_of(call.error and call.error.message or ''),
+    site = call.status == 'failed' and traceback and site_of(traceback) or nil,
+  })
+end
+
+return Failures

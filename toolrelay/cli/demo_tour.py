@@ -18,6 +18,7 @@ from ..client import Client
 from ..config.envfile import read_env_file
 from ..config.models import has_model_server
 from ..config.settings import VARIABLES, load_settings
+from ..demo import incidents
 from ..demo.script import script
 from ..demo.traffic import CONTEXT, trickle
 from ..errors import ToolrelayError
@@ -74,6 +75,9 @@ def run_demo(*, model: str | None, keep: bool, port: int | None) -> None:
         if keep:
             (folder / "shop.db").unlink(missing_ok=True)  # ORD-1002 is pending again.
             with suppress(KeyboardInterrupt):
+                if not model:
+                    with console.status("Starting four more workers, two of them faulty"):
+                        _stage_incidents(fleet, client)
                 _stay(console, client, with_traffic=not model)
     console.print("\nEverything has stopped.", style="bold")
     if not keep:
@@ -184,13 +188,27 @@ def _say(console: Console, speaker: str, colour: str, words: str) -> None:
     console.print(grid)
 
 
+def _stage_incidents(fleet: Fleet, client: Client) -> None:
+    """One worker lacks a module, and a new build fails every call. docs/operating.md has both."""
+    module = incidents.__name__
+    with fleet.starting():
+        for number, fault in enumerate(("", "", "no-pillow"), 1):
+            env = {incidents.FAULT: fault}
+            fleet.launch_worker([module], name=f"worker-{number}", build="v1", env=env)
+    incidents.call_both(client)
+    env = {incidents.FAULT: "renamed-field"}
+    fleet.launch_worker([module], name="worker-4", build="v2", env=env)
+
+
 def _stay(console: Console, client: Client, *, with_traffic: bool) -> None:
     console.print("\nThe system stays up.", style="bold")
     if with_traffic:
         console.print("Sample traffic is coming in, with some failures and a call to approve.")
+        console.print("Within a minute, a broken worker is ejected and a bad deploy is withdrawn.")
     commands = [
         'toolrelay run "Cancel ORD-1002" --context customer_id=C-1',
         "toolrelay stats --watch",
+        "toolrelay alerts",
     ]
     print_next_steps(console, client.url, commands)
     if with_traffic:

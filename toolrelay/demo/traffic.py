@@ -6,6 +6,8 @@ from typing import NoReturn
 
 from toolrelay import Client
 
+from .incidents import call_both
+
 CONTEXT = {"customer_id": "C-1", "timezone": "Europe/Paris"}
 
 # Each question, and how often it comes.
@@ -33,5 +35,6 @@ def trickle(client: Client) -> NoReturn:
     client.start("Please cancel ORD-2001.", tools=["*"], context={"customer_id": "C-2"})
     while True:
         time.sleep(random.uniform(0.5, 3))
+        call_both(client)
         (question,) = random.choices(list(_MIX), weights=list(_MIX.values()))
         client.start(question, tools=["*"], context=CONTEXT)

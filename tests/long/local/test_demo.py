@@ -45,9 +45,22 @@ def test_the_tour_shows_real_results_from_both_workers_and_says_what_is_scripted
 def test_the_traffic_has_failures_retries_and_a_call_to_approve(demo):
     _, client, _ = demo
     wanted = {"succeeded", "tool_error", "invalid", "failed", "awaiting_approval"}
-    wait_for(lambda: wanted <= {call.status for call in client.calls(limit=200).calls})
-    failed = client.calls(status="failed").calls[0]
+    wait_for(lambda: all(client.calls(status=status, limit=1).calls for status in wanted))
+    failed = wait_for(lambda: client.calls(status="failed", tool="track_parcel").calls)[0]
     assert (failed.error.type, len(failed.attempts)) == ("JSONDecodeError", 2)
+
+
+def test_a_broken_worker_and_a_bad_deploy_are_contained_and_explained(demo):
+    _, client, _ = demo
+    wanted = {("ToolrelayWorkerEjected", "worker-3"), ("ToolrelayBuildWithdrawn", "v2")}
+    wait_for(
+        lambda: wanted <= {(alert.name, alert.worker or alert.build) for alert in client.alerts()},
+        timeout=100,
+        interval=1,
+    )
+    causes = {stats.name: stats.cause for stats in client.stats()}
+    assert "100% of calls on worker-3" in causes["resize_image"]
+    assert "100% of calls on build v2" in causes["render_invoice"]
 
 
 def test_a_worker_that_exits_is_replaced(demo):

@@ -8,6 +8,7 @@ from toolrelay.testing.scripted_replies import refusal
 from .evidence import question_of, since_question
 from .plots import CONTEXT, WAYS_WITH_USER
 from .repeats import MUST_NOT_RUN, MUST_RUN, Due, cases_in
+from .sessions import crossed, out_of_order, unannounced
 from .tools import ERRAND_KINDS
 
 RULES = {}
@@ -78,6 +79,7 @@ def swallowed_calls(evidence):
             (call.status == "denied" and case.tool.approval)
             or (call.status == "cancelled" and not call.in_doubt)
             or _could_not_be_checked(case)
+            or _error_of(call) == "session_lost"
         )
         if case.due in MUST_RUN and call.ended and answered_only and not stopped:
             yield f"{call.id} is {case.due}, and got {call.status}: {call.content!r:.200}"
@@ -324,6 +326,21 @@ def broken_caps(evidence):
                 running = sum(other.at <= effect.at < other.until for other in effects)
                 if running > cap:
                     yield f"{effect.call_id} made {running} of {tool} at once"
+
+
+@rule("sessions that crossed between conversations or workers")
+def crossed_sessions(evidence):
+    yield from crossed(evidence)
+
+
+@rule("calls of a session that ran out of order")
+def disordered_sessions(evidence):
+    yield from out_of_order(evidence)
+
+
+@rule("sessions swapped in silence")
+def swapped_sessions(evidence):
+    yield from unannounced(evidence)
 
 
 @rule("runs that differ from what their caller was told")

@@ -25,6 +25,8 @@ class Effect(NamedTuple):
     ending: str | None = None
     """How the tool meant to fail after this effect."""
     worker: str | None = None
+    session: str | None = None
+    """Unique to one opening of a session."""
 
     @property
     def result(self):

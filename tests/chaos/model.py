@@ -98,7 +98,8 @@ class Model:
         depth = key.count("/") // 2
         match key.partition("/")[0].rstrip(string.digits), turn:
             case "run", _ if turn < random.Random(f"{self._seed}/{key}").randint(1, 3):
-                return [self._mixed_call(dice, depth) for _ in range(dice.randint(1, 3))]
+                calls = [self._mixed_call(dice, depth) for _ in range(dice.randint(1, 3))]
+                return calls + self._session_calls(dice, key)
             case "quick", _ if turn < _QUICK_TURNS:
                 names = dice.choices(_QUICK_MIX, k=QUICK_CALLS // _QUICK_TURNS)
                 return [(name, {"seconds": 0}) for name in names]
@@ -114,6 +115,12 @@ class Model:
             case "hung", 0:
                 return [("hang", {"seconds": 3600})]
         return []
+
+    def _session_calls(self, dice, key):
+        """One run in six works in a session, in each of its turns."""
+        if not self._heavy or random.Random(f"{self._seed}/{key}/session").randrange(6):
+            return []
+        return [("jot", {"seconds": round(dice.uniform(0, 0.25), 3)}) for _ in range(2)]
 
     def _next_error(self):
         try:

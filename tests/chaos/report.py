@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from .checker import late_asks
 from .plots import WAYS, WAYS_WITH_USER
 from .repeats import Due, cases_in
+from .sessions import is_loss
 
 _EXAMPLES = 3
 
@@ -50,7 +51,10 @@ def bites(evidence):
     waited = {e.call_id for _, e in events if e.type == "call.deferred"}
     late = {e.call_id for _, e in events if e.type == "call.late_result"}
     children = Counter(run.status for run in evidence.runs if run.parent_run_id)
+    in_session = Counter(effect.session for effect in evidence.effects if effect.session)
     return archived | {
+        "sessions that served several calls": sum(count > 1 for count in in_session.values()),
+        "calls told that their session had gone": sum(map(is_loss, calls)),
         "jobs that reported early": sum(bool(c.result) and c.id not in waited for c in jobs),
         "jobs that reported twice": sum(c.arguments["report"] == "twice" for c in jobs),
         "jobs that reported late": sum(c.id in late for c in jobs),

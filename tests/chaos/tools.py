@@ -33,6 +33,7 @@ ERRAND_KINDS = {
 }
 ERRAND_TIMEOUT = 3
 
+SESSION_IDLE = 2
 JOB_SECONDS = 8
 AGENTS = ("delegate", "delegate_again")
 """For a top run, and for its sub-agents."""
@@ -135,6 +136,17 @@ async def job(label: str, seconds: float, report: str, ctx: ToolContext) -> None
         await asyncio.sleep(seconds)
 
 
+def notebook(ctx: ToolContext):
+    yield secrets.token_hex(8)
+
+
+def jot(label: str, seconds: float, ctx: ToolContext) -> str:
+    """Take effect in the conversation's session, and then take some time."""
+    with effect("jot", label, seconds, 0, ctx, session=ctx.session) as result:
+        time.sleep(seconds)
+    return result
+
+
 TOOLS = [defined for kind, options in KINDS.items() for defined in _define(kind, options)]
 TOOLS += [crunch, hang, *(_define_for_errands(*kind) for kind in ERRAND_KINDS.items())]
 if hasattr(toolrelay, "agent_tool"):  # The first release has neither kind.
@@ -143,4 +155,6 @@ if hasattr(toolrelay, "agent_tool"):  # The first release has neither kind.
         toolrelay.agent_tool(name=name, description="Help.", instructions="", tools=["*"])
         for name in AGENTS
     ]
+if hasattr(toolrelay, "session"):
+    TOOLS += [tool(jot, session=toolrelay.session(notebook, idle=SESSION_IDLE, per_worker=4))]
 SPECS = {defined.spec.name: defined.spec for defined in TOOLS}

@@ -194,3 +194,11 @@ def test_a_draining_worker_serves_its_sessions_and_then_closes_them(stack, pool,
     assert endings(run(stack, [visit("d")], conversation_id=talk)) == [
         ("tool_error", "session_lost")
     ]
+
+
+def test_a_worker_is_not_idle_until_its_sessions_have_closed(stack):
+    started = stack.client.start(json.dumps([[("jot", {"text": "x"})]]), tools=["*"])
+    worker = stack.start_worker(exit_when_idle=0.5)
+    assert (worker.wait(), stack.client.wait(started.id).calls[0].result) == (0, 1)
+    said = worker.logs()
+    assert said.index("session.closing") < said.index("worker.draining")

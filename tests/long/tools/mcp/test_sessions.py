@@ -72,6 +72,21 @@ def has_gone(pid):
     return True
 
 
+def test_a_customer_stays_on_one_worker_and_is_told_when_it_has_gone(stack):
+    workers = {name: stack.start_worker(name=name, drain_timeout=1) for name in ("a", "b")}
+    who = {"customer": "flo", "conversation_id": "c"}
+    owner = call(stack, "open", "bank", **who).attempts[0].worker
+    call(stack, "tab_open", "mail", **who)
+    assert pages(stack, "read", *[who] * 4) == ["bank"] * 4
+    for name in sorted(workers, key=lambda name: name != owner):
+        assert workers[name].stop() == 0
+        if name == owner:
+            told, again = (call(stack, "read", **who) for _ in range(2))
+    assert [each.result["page"] for each in (told, again)] == ["blank"] * 2
+    assert ["has restarted" in each.content for each in (told, again)] == [True, False]
+    assert call(stack, "tab_read", **who).error.type == "session_lost"
+
+
 def test_a_customers_page_is_seen_in_all_their_conversations_and_by_nobody_else(stack, worker):
     ana = {"customer": "ana", "conversation_id": "c"}
     call(stack, "open", "bank", **ana)

@@ -102,7 +102,7 @@ function Sessions.save(session)
   local key = Keys.session .. session.key
   if session.worker or Sessions.count_calls(session) > 0 then
     Db.call('SET', key, cjson.encode(session))
-    return Deadlines.hasten('session', session.key, Batch.now + math.min(session.idle, Sessions.QUIET))
+    return Deadlines.hasten('session', session.key, Batch.now + math.max(math.min(session.idle, Sessions.QUIET), 1))
   end
   session.review, session.has_waited = nil, nil
   Deadlines.clear('session', session.key)

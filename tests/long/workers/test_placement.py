@@ -56,7 +56,8 @@ def test_a_frozen_workers_new_calls_go_to_another_and_it_gets_calls_again_later(
 
 def test_old_and_new_workers_are_all_busy_during_a_deploy(bench, stack, tmp_path):
     old, new = module(tmp_path, "Old"), module(tmp_path, "New")
-    workers = [stack.start_worker(path, concurrency=3) for path in (old, old, new)]
+    workers = [stack.start_worker(path, concurrency=3, build=path.stem) for path in (old, old, new)]
+    assert [build.state for build in stack.client.builds()] == ["trial", "active"]
     spot = bench.spot()
     calls = [bench.start("work", spot=str(spot.path)) for _ in range(50)]
     spot.wait(count=9)

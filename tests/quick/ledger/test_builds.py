@@ -155,12 +155,23 @@ def test_an_outage_withdraws_nothing(fleet):
         assert fleet.states()["v2"] == "trial"
 
 
-@pytest.mark.parametrize(("successes_between", "ends_as"), [(0, "trial"), (5, "withdrawn")])
+@pytest.mark.parametrize(("successes_between", "ends_as"), [(0, "trial"), (30, "withdrawn")])
 def test_a_build_that_only_met_an_outage_first_is_put_back(desk, fleet, successes_between, ends_as):
     withdraw(fleet)
     fleet.send(WORK, successes_between)
     fleet.send(WORK, 5, CRASHED)
-    assert fleet.states()["v2"] == ends_as
+    assert fleet.states()["v2"] == fleet.states()["v2"] == ends_as
+
+
+def test_a_build_is_not_blamed_for_having_had_more_of_the_calls_in_a_bad_spell(desk, fleet):
+    deploy(fleet)
+    fleet.send(WORK, 200)
+    fleet.start(*[WORK] * 120)
+    for number in range(50):
+        fleet.take()
+        for name in ("old", "new"):
+            fleet.finish(fleet.on(name)[0], CRASHED if number % 3 else DONE)
+        assert fleet.states()["v2"] == "trial"
 
 
 def test_one_customers_bad_input_withdraws_nothing_even_if_only_the_new_build_gets_it(fleet):

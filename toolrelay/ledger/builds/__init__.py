@@ -33,7 +33,9 @@ class _Comparison(BaseModel):
     name: str
     all: Counts
     users: dict[str, Counts]
+    periods: list[Counts]
     tried: int
+    after: tuple[int, int] = (0, 0)
 
 
 class _Deploy(Deploy):
@@ -134,7 +136,10 @@ class Builds:
 def _comparisons(row: _Row) -> tuple[list[Comparison], int]:
     """And how many attempts the build has made."""
     records = decode_readable(_Comparison, row.comparisons)
-    comparisons = [Comparison(each.name, each.all, [*each.users.values()]) for each in records]
+    comparisons = [
+        Comparison(each.name, each.all, [*each.users.values()], each.periods, each.after)
+        for each in records
+    ]
     return comparisons, sum(each.tried for each in records)
 
 

@@ -14,7 +14,10 @@ TRIAL_SECONDS = 300
 _THRESHOLD = 6.5
 """Of the log likelihood ratio. The test is repeated after every attempt, so it is far stricter than
 the 2.7 that means p < 0.01 for a single test."""
+_SECOND_THRESHOLD = 4.5
+"""For a test that only confirms or undoes that one."""
 _FEWEST_FAILURES = 3
+_ASSUMED_CLEAN = 10
 # With enough attempts any difference is significant, and a small one is no reason to roll back.
 _WORSE_BY_FACTOR, _WORSE_BY_POINTS = 1.2, 0.02
 
@@ -36,6 +39,10 @@ class Comparison(NamedTuple):
     counts: Counts
     customers: Sequence[Counts] = ()
     """The parts of `counts` that some customers' calls make up."""
+    periods: Sequence[Counts] = ()
+    """Its latest parts, each of a short time."""
+    after: tuple[int, int] = (0, 0)
+    """The older builds' first attempts after the build was withdrawn, and their failures."""
 
 
 class Verdict(NamedTuple):
@@ -59,6 +66,8 @@ def judge(
         seconds: For how long it has been in its state.
         all_ejected: The tools for which all its workers are ejected.
     """
+    if state == BuildState.WITHDRAWN:
+        return next(filter(None, map(_undo_withdrawal, comparisons)), None)
     if worst := find_regression(comparisons):
         own, older = _rates(worst.counts)
         reason = f"It failed {own} at {worst.tool}, while older builds failed {older}."
@@ -74,6 +83,20 @@ def judge(
     if state == BuildState.TRIAL and (attempts >= TRIAL_ATTEMPTS or seconds >= TRIAL_SECONDS):
         return Verdict(BuildState.ACTIVE, f"It passed its trial. {describe(comparisons)}")
     return None
+
+
+def _undo_withdrawal(comparison: Comparison) -> Verdict | None:
+    """If the older builds started to fail too, the build was only the first to meet an outage."""
+    attempts, failures = comparison.after
+    _, _, before, failed_before = comparison.counts
+    change = Counts(attempts, failures, before + _ASSUMED_CLEAN, failed_before)
+    if failures < _FEWEST_FAILURES or _evidence([change]) < _SECOND_THRESHOLD:
+        return None
+    return Verdict(
+        BuildState.TRIAL,
+        f"It was withdrawn, but older builds then failed {failures} of {attempts} attempts at "
+        f"{comparison.tool} too.",
+    )
 
 
 def describe(comparisons: Sequence[Comparison]) -> str:
@@ -99,6 +122,10 @@ def find_regression(comparisons: Sequence[Comparison]) -> Comparison | None:
     elif _evidence([each.counts for each in shared]) >= _THRESHOLD:
         suspects = shared
     else:
+        return None
+    # When a tool fails for a while, the build that had most of the calls then would look worse.
+    periods = [period for each in suspects for period in each.periods or [each.counts]]
+    if _evidence(periods) < _SECOND_THRESHOLD:
         return None
     return None if _is_one_customers_input(suspects) else worst
 

@@ -99,6 +99,8 @@ def test_one_trace_runs_from_the_caller_into_the_tool_and_holds_no_content(stack
         ("gen_ai.tool.name", "crash"),
         ("gen_ai.tool.call.id", "c"),
         ("error.type", "KeyError"),
+        ("toolrelay.worker", run.calls[0].attempts[0].worker),
+        ("toolrelay.build", run.calls[0].attempts[0].build),
     }
     assert "private" not in str(spans).lower()
     wait_for(lambda: '"name": "execute_tool quick"' in stack.workers[0].logs())

@@ -3,9 +3,10 @@
 --
 --   all         four counts: its attempts, its failures, the older builds' attempts, and their failures
 --   users       the same for a few customers, so that one customer's bad input can be told from a bad build
+--   periods     the same for each of its latest short runs of attempts, so that those of one moment can be compared
 --   tried       how many attempts it has made, however often the counts have started again
 --   streak      how many times in a row the older builds have failed
---   worked      how many attempts they have started and ended well since it was withdrawn
+--   after       the older builds' first attempts and failures since it was withdrawn. The rest then stays as it was
 
 local Builds = require('builds')
 local Keys = require('keys')
@@ -16,9 +17,16 @@ local Comparisons = {}
 local OWN, OLDER = 1, 3
 local OUTAGE_STREAK = 5
 local USERS_KEPT, FAILING_USERS_KEPT = 8, 16
+local PERIOD, PERIODS_KEPT = 20, 30 -- The simulation in test_judgement.py has these too.
+local COUNTED_AFTER = 30
+
+local function start_again(record)
+  record.all, record.users, record.periods = { 0, 0, 0, 0 }, {}, { { 0, 0, 0, 0 } }
+  return record
+end
 
 local function read(build, tool)
-  return State.read(Keys.comparisons .. build, tool) or { name = tool, all = { 0, 0, 0, 0 }, users = {}, tried = 0 }
+  return State.read(Keys.comparisons .. build, tool) or start_again({ name = tool, tried = 0 })
 end
 
 local function size(map)
@@ -29,40 +37,48 @@ local function size(map)
   return count
 end
 
+local function current_period(periods)
+  local last = periods[#periods]
+  if last[OWN] == 0 and last[OLDER] >= PERIOD then -- It has nothing to compare.
+    table.remove(periods)
+  elseif last[OWN] + last[OLDER] < PERIOD then
+    return last
+  elseif #periods == PERIODS_KEPT then
+    table.remove(periods, 1)
+  end
+  periods[#periods + 1] = { 0, 0, 0, 0 }
+  return periods[#periods]
+end
+
 -- Half of the places are kept for customers whose calls the build fails.
 local function add(record, side, user, failed)
   if not record.users[user] and size(record.users) < (failed and side == OWN and FAILING_USERS_KEPT or USERS_KEPT) then
     record.users[user] = { 0, 0, 0, 0 }
   end
-  for _, counts in ipairs({ record.all, record.users[user] }) do
+  for _, counts in ipairs({ record.all, current_period(record.periods), record.users[user] }) do
     counts[side], counts[side + 1] = counts[side] + 1, counts[side + 1] + (failed and 1 or 0)
   end
 end
 
--- The older builds now fail every attempt, so the fault is elsewhere, and what it did to the counts means nothing.
-local function start_again(build, record)
-  record.all, record.users = { 0, 0, 0, 0 }, {}
-  if build.state == 'withdrawn' and build.tool == record.name and (record.worked or 0) < OUTAGE_STREAK then
-    Builds.set_state(build, 'trial', 'It was withdrawn, but the older builds then failed ' .. record.name .. ' too.')
-  end
-end
-
-local function count_older(build, call, attempt, user, failed)
+local function count_older(build, call, user, failed)
   local record = read(build.name, call.tool)
-  add(record, OLDER, user, failed)
-  record.streak = failed and (record.streak or 0) + 1 or nil
-  if build.state ~= 'withdrawn' then
-    record.worked = nil
-  elseif not failed and attempt.started_at >= build.since then
-    record.worked = (record.worked or 0) + 1
-  end
-  if (record.streak or 0) >= OUTAGE_STREAK then
-    start_again(build, record)
+  if build.state == 'withdrawn' then
+    local after = record.after or { 0, 0 }
+    if call.tool ~= build.tool or after[1] >= COUNTED_AFTER then
+      return
+    end
+    record.after = { after[1] + 1, after[2] + (failed and 1 or 0) }
+  else
+    add(record, OLDER, user, failed)
+    record.streak = failed and (record.streak or 0) + 1 or nil
+    if (record.streak or 0) >= OUTAGE_STREAK then -- The fault is elsewhere, and these counts mean nothing.
+      start_again(record)
+    end
   end
   State.write(Keys.comparisons .. build.name, call.tool, record)
 end
 
-function Comparisons.count(pool, call, attempt, user, failed)
+function Comparisons.count(pool, call, user, failed)
   if pool.compared.own then
     local record = read(pool.build, call.tool)
     record.tried = record.tried + 1
@@ -74,7 +90,7 @@ function Comparisons.count(pool, call, attempt, user, failed)
   for _, name in ipairs(pool.compared.newer or {}) do
     local build = Builds.read(name)
     if build then
-      count_older(build, call, attempt, user, failed)
+      count_older(build, call, user, failed)
     end
   end
 end

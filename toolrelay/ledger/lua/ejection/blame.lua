@@ -26,7 +26,7 @@ function Blame.attempt(call, attempt)
   -- A call that has crashed its worker still counts against the build.
   local of_build = pool or failed and (Builds.live_pools()[attempt.build or ''] or {})[1]
   if of_build and of_build.compared then
-    Comparisons.count(of_build, call, attempt, user, failed)
+    Comparisons.count(of_build, call, user, failed)
   end
   if is_watched and pool and not (worker.draining or Records.CALLERS_FAULTS[attempt.error_type or '']) then
     Ejection.count(worker, call, attempt, user, failed)

@@ -26,7 +26,7 @@ local Ejection = {}
 
 local WATCHED_FOR = 300000
 local SPARED_FOR = 600000
-local REVIEW_EVERY = 500
+local REVIEW_SOON, REVIEW_EVERY = 500, 3000
 local RUNNING_AT_LEAST = 1000
 local SAMPLED = 5
 
@@ -72,7 +72,7 @@ local function set_aside(watch, worker, streak, call, attempt)
   worker.ejected[watch.tool] = true
   Ejection.regroup(worker)
   Recall.unclaimed(worker, watch.tool)
-  Deadlines.hasten('watch', watch.tool, Batch.now + REVIEW_EVERY)
+  Deadlines.hasten('watch', watch.tool, Batch.now + REVIEW_SOON)
 end
 
 -- `was_at_fault` is false where the fault has turned out to be elsewhere.
@@ -228,7 +228,16 @@ local function drop_departed(watch)
   end
 end
 
--- The deadline of a tool's watch. It comes twice a second while a worker is set aside.
+local function next_review(watch)
+  local at = Batch.now + REVIEW_EVERY
+  for _, out in pairs(watch.out) do
+    local is_in_doubt = not out.confirmed and Batch.now < out.at + REVIEW_EVERY
+    at = math.min(at, is_in_doubt and Batch.now + REVIEW_SOON or at, out.probe_at > Batch.now and out.probe_at or at)
+  end
+  return at
+end
+
+-- The deadline of a tool's watch.
 function Ejection.review(tool)
   local watch = Watch.read(tool)
   if not watch then
@@ -251,7 +260,7 @@ function Ejection.review(tool)
 
   if next(watch.out) then
     keep_watching(watch, Batch.now + WATCHED_FOR)
-    Deadlines.set('watch', tool, Batch.now + REVIEW_EVERY)
+    Deadlines.set('watch', tool, next_review(watch))
   elseif Batch.now < watch.failed_at + WATCHED_FOR then
     drop_departed(watch)
     Deadlines.set('watch', tool, watch.failed_at + WATCHED_FOR)

@@ -1,4 +1,4 @@
--- Make a build active, or withdraw it.
+-- Make a build active, withdraw it, or put it back on trial.
 -- In:  name, state, reason; and from a person `by` and `tenant`, or from the judge `since` and any `tool`
 -- Out: whether anything changed
 
@@ -29,8 +29,10 @@ return function(args)
 
   Builds.set_state(build, args.state, args.reason)
   build.tool, build.by_person = args.tool, args.by and true
-  if args.by then
+  if args.by or args.state == 'trial' then
     Db.call('UNLINK', Keys.comparisons .. build.name)
+  end
+  if args.by then
     Journal.audit(args.state == 'active' and 'promote' or 'withdraw', { by = args.by }, { tenant = args.tenant },
       { build = build.name })
   end

@@ -38,7 +38,7 @@ return function(args)
     for _, pool in ipairs(pools) do
       workers = workers + pool.workers
     end
-    local is_judged = pools[1].compared and pools[1].compared.own
+    local is_judged = build and build.has_older and not build.by_person
     if build and build.state and (is_judged or not args.judging) then
       rows[#rows + 1] = {
         cjson.encode(build),

@@ -1,6 +1,7 @@
 """A run as it travels between Redis and the archive: the same text, in pieces."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from .rows import RunRow
@@ -39,5 +40,5 @@ class Effect(NamedTuple):
 
 
 def size_of_piece(piece: Piece) -> int:
-    rows = piece.values if piece.kind == "calls" else [piece.values]
-    return sum(len(text) for row in rows for text in row if text)
+    texts = chain.from_iterable(piece.values) if piece.kind == "calls" else piece.values
+    return sum(map(len, filter(None, texts)))

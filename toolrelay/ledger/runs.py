@@ -298,7 +298,7 @@ class Runs:
 def _abridge(rows: list[CallRow], room: int, abridged: set[str]) -> int:
     """Once there is no room left, blank the large calls and note their ids. Gives what is left."""
     for at, row in enumerate(rows):
-        size = sum(size_of(getattr(row, name)) for name in CALL_VALUES)
+        size = size_of(row.arguments) + size_of(row.result) + size_of(row.content)
         if row.result in (CONTENT_AS_JSON, CONTENT_AS_STRING):
             size += size_of(row.content)
         if room > 0 or size <= _SMALL_CALL_BYTES or not row.state:

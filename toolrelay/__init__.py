@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from .tools import (
         Approval,
         Breaker,
+        Cache,
         Dedupe,
         File,
         Image,
@@ -77,6 +78,7 @@ __all__ = [
     "Breaker",
     "BreakerPolicy",
     "BuildInfo",
+    "Cache",
     "Call",
     "CallPage",
     "CallStatus",

@@ -121,6 +121,7 @@ def _tools(tools: Mapping[str, Counters]) -> Lines:
     for name, field, text in (
         ("call_retries", "retries", "Attempts after which the call was to be tried again."),
         ("calls_deduplicated", "deduplicated", "Calls that got the outcome of an earlier one."),
+        ("calls_cached", "cached", "Calls that got a cached result, and have no status above."),
     ):
         yield from counter(name, text, _by("tool", {t: c.values[field] for t, c in tools.items()}))
     yield from histogram("attempt_duration", "How long attempts ran.", "tool", tools, "duration")

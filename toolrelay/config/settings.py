@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     max_connections: int = Field(default=10_000, ge=1)
     header_timeout_seconds: float = Field(default=10, gt=0)
     max_result_bytes: int = Field(default=2**20, ge=1024)
+    cache_bytes: int = Field(default=64 * 2**20, ge=0, le=2**40)
     max_file_bytes: int = Field(default=2**30, ge=1024)
 
     url: str = DEFAULT_URL

@@ -241,7 +241,7 @@ class Attempts:
         name = policy.name if isinstance(policy, ToolSpec) else ""
         known = self._terms.get(name)
         if known is None or known[0] is not policy:
-            known = self._terms[name] = policy, _terms(policy)
+            known = self._terms[name] = policy, _terms(policy, self._scripts.settings.cache_bytes)
         return known[1]
 
     async def renew(self, leases: Sequence[Lease]) -> Renewal:
@@ -307,7 +307,7 @@ class Attempts:
         )
 
 
-def _terms(policy: Policy) -> dict[str, object]:
+def _terms(policy: Policy, cache_bytes: int) -> dict[str, object]:
     """The part of a claim that is the same for all of a tool's calls."""
     breaker = policy.breaker
     return present(
@@ -319,6 +319,7 @@ def _terms(policy: Policy) -> dict[str, object]:
         limits=_limits(policy),
         breaker=breaker and {**dict(breaker), "cooldown": ms(breaker.cooldown)},
         delegates=policy.agent or None,
+        cache=policy.cache and {"life": ms(policy.cache.seconds), "max_bytes": cache_bytes},
         session=encode_session(policy),
     )
 

@@ -71,6 +71,7 @@ def encode_outcome(
         traceback=outcome.traceback,
         harmless=outcome.harmless or None,
         final=outcome.final or None,
+        has_note=outcome.has_note or None,
         retry_after=ms(outcome.retry_after),
         deferred=outcome.deferred or None,
         session=outcome.session,
@@ -121,7 +122,7 @@ def _encode_tool(spec: ToolSpec) -> dict[str, object]:
         "queue_timeout": ms(spec.queue_timeout),
         "background": spec.background,
         "return_direct": spec.return_direct,
-        "screened": spec.approval or spec.dedupe,
+        "screened": spec.approval or spec.dedupe or spec.cache is not None,
         "policy": spec.model_dump_json(include=_POLICY_FIELDS, exclude_defaults=True),
         **present(session=encode_session(spec)),
     }

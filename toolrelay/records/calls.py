@@ -125,6 +125,9 @@ class Call(BaseModel):
         default=None, description="The `person` that the deciding key named."
     )
     duplicate_of: str | None = Field(default=None, description="The call that this repeats.")
+    cached: bool = Field(
+        default=False, description="It got an equal call's result, and did not run."
+    )
     retry_of: str | None = None
     retried_by: str | None = None
     resolution: Resolution | None = None

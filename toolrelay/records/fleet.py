@@ -63,6 +63,9 @@ class ToolStats(BaseModel):
     )
     retries: int = 0
     deduplicated: int = 0
+    cached: int = Field(
+        default=0, description="Cache hits. They are among `calls`, and in no other figure."
+    )
     p50_ms: float | None = None
     p95_ms: float | None = None
     p99_ms: float | None = None

@@ -66,6 +66,8 @@ class Outcome:
     """Seconds to wait in place of the usual backoff."""
     final: bool = False
     """Another attempt would fail in the same way, so not even an idempotent tool gets one."""
+    has_note: bool = False
+    """`content` has a word for this conversation alone, so no other call may be given it."""
     deferred: bool = False
     """With this or one of the next two, the call goes on elsewhere, and `content` is not used."""
     question: Asking | None = None

@@ -21,6 +21,11 @@ class BatchPolicy(BaseModel):
     max_wait: float
 
 
+class CachePolicy(BaseModel):
+    seconds: float
+    per_customer: bool
+
+
 class SessionPolicy(BaseModel):
     name: str
     idle: float
@@ -54,6 +59,7 @@ class Policy(BaseModel):
     agent: bool = Field(default=False, description="Each call is a run of its own.")
     session: SessionPolicy | None = None
     batch: BatchPolicy | None = None
+    cache: CachePolicy | None = None
 
 
 def read_rate(rate_limit: str) -> tuple[int, float]:

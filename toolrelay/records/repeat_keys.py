@@ -25,3 +25,5 @@ class RepeatKeys(NamedTuple):
     alike: str | None = None
     """The same call in any conversation of this customer and context, unless it is idempotent."""
     dedupe: DedupeKeys | None = None
+    cache_key: str | None = None
+    """The ledger adds the version and the build."""

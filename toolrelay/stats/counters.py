@@ -68,13 +68,14 @@ class Counters:
         duration, wait = self.histogram("duration"), self.histogram("wait")
         return ToolStats(
             name=name,
-            calls=sum(by_status.values()),
+            calls=sum(by_status.values()) + self.values["cached"],
             by_status=by_status,
             by_error=self.family("error"),
             failures=failures,
             failure_rate=failures / judged if judged else None,
             retries=self.values["retries"],
             deduplicated=self.values["deduplicated"],
+            cached=self.values["cached"],
             p50_ms=duration.percentile(0.5),
             p95_ms=duration.percentile(0.95),
             p99_ms=duration.percentile(0.99),

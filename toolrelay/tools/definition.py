@@ -139,6 +139,7 @@ def tool(
         breaker: A `Breaker`.
         batch: A `Batch`: the function gets many calls at once, with a list for each parameter.
         alert_failure_rate: The failure rate at which it alerts (0.05), or `None` for no alerts.
+        cache: Seconds, or a `Cache`: equal calls get a successful call's result.
         render: Turns the result into the text for the model.
         max_result_chars: Where that text is cut (20,000).
 

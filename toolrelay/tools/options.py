@@ -10,6 +10,7 @@ from ..errors import ToolDefinitionError
 from ..records import BreakerPolicy, Policy
 from ..spelling import nearest
 from .batches import Batch, batch_policy
+from .caching import Cache, cache_policy
 from .context import ToolContext
 from .option_types import (
     DAY,
@@ -115,6 +116,7 @@ class Options(TypedDict, total=False):
     breaker: Breaker | None
     alert_failure_rate: Share | None
     batch: Batch | None
+    cache: float | Cache | None
     render: Callable[[Any], str] | None
     max_result_chars: Count
 
@@ -194,6 +196,8 @@ def _policy(options: Options, *, dedupe: bool, approval: Approval | None) -> Pol
         if not isinstance(breaker, Breaker):
             raise wrong("breaker", "Breaker(failure_rate=, min_calls=, cooldown=)", breaker)
         given["breaker"] = BreakerPolicy(**vars(breaker))
+    if "cache" in given:
+        given["cache"] = cache_policy(options)
     if "batch" in given:
         given["batch"] = batch_policy(options)
     if approval:

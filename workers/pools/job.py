@@ -99,7 +99,9 @@ class LocalJob:
 
         conversation = call.scope or call.conversation_id
         later = call.scope and call.conversation_id
-        asker = steps.Asker(call.tenant, call.customer, conversation, call.context, later)
+        asker = steps.Asker(
+            call.tenant, call.customer, conversation, call.context, later, call.secrets
+        )
         keys = steps.keys_of(tool, arguments, asker, self._policy)
         if isinstance(keys, Outcome):
             return keys

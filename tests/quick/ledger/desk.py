@@ -124,11 +124,12 @@ class Desk:
         self.workspaces[call_id] = asked.workspace
         conversation = asked.scope or asked.conversation_id
         keys = repeat_keys(
-            Asker(asked.tenant, asked.customer, conversation, asked.context),
+            Asker(asked.tenant, asked.customer, conversation, asked.context, None, asked.secrets),
             asked.tool,
             json.loads(asked.arguments),
             dedupe=dedupe or tool.dedupe,
             idempotent=tool.idempotent,
+            cache=tool.cache,
         )
         asks = tool.approval and not asked.approved
         usual = {

@@ -98,6 +98,8 @@ def ended_lines(call: Call) -> list[Text]:
         facts.append(count(len(call.attempts), "attempt"))
     if call.duplicate_of:
         facts.append("a repeat")
+    if call.cached:
+        facts.append("from the cache")
     if call.status == CallStatus.SUCCEEDED:
         outcome = line(" · ".join([*facts, call.content or call.status]), "dim")
     else:

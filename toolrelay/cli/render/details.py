@@ -54,6 +54,7 @@ def print_call(console: Console, call: Call) -> None:
             else None,
             "model is told": None if call.status == CallStatus.SUCCEEDED else call.content,
             "resolved": _verdict(call.resolution) if call.resolution else None,
+            "from the cache": "yes" if call.cached else None,
             "repeat of": call.duplicate_of,
             "retry of": call.retry_of,
             "retried by": call.retried_by,

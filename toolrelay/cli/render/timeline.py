@@ -160,6 +160,8 @@ def _notes(call: Call, events: list[Event]) -> Iterator[Text]:
             yield line(f"sub-agent {call.child_run_id}", "dim")
         elif event.type == EventType.CALL_LATE_RESULT:
             yield line(f"late result, {details.get('status')}: {details.get('content')}", "yellow")
+    if call.cached:
+        yield line("from the cache", "dim")
     if call.duplicate_of:
         yield line(f"repeat of {call.duplicate_of}", "dim")
     if call.status != CallStatus.SUCCEEDED:

@@ -91,7 +91,9 @@ def from_result(
         if unnamed := [str(file) for file in files if file.id not in text]:
             text += f"\n[Files: {'; '.join(unnamed)}]"
         text = note + (text if text.strip() else NO_TEXT)
-    return Outcome(status=CallStatus.SUCCEEDED, content=text, result=result, files=files)
+    return Outcome(
+        status=CallStatus.SUCCEEDED, content=text, result=result, files=files, has_note=bool(note)
+    )
 
 
 def _handed_on(tool: Tool[..., Any], value: object, secrets: Secrets) -> Outcome | None:

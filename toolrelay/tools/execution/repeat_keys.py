@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ...jsontext import digest
 from ...records import CallStatus
 from ...records.outcome import Outcome
+from ...records.policy import CachePolicy
 from ...records.repeat_keys import DedupeKeys, RepeatKeys
 from ..options import Dedupe
 
@@ -19,6 +20,7 @@ class Asker(NamedTuple):
     context: Mapping[str, Any]
     later_conversation: str | None = None
     """Where `conversation` is only a scope: the id that a later request can name to go on."""
+    secrets: Mapping[str, str] | None = None
 
     @property
     def is_one_person(self) -> bool:
@@ -44,6 +46,7 @@ def repeat_keys(
     *,
     dedupe: Dedupe | Sequence[str] | bool,
     idempotent: bool,
+    cache: CachePolicy | None = None,
 ) -> RepeatKeys | Outcome:
     """`values` are the validated arguments, in the form of `for_keys`."""
     names = dedupe.arguments if isinstance(dedupe, Dedupe) else dedupe
@@ -66,7 +69,13 @@ def repeat_keys(
         context_digest=asker.context_digest,
         alike=None if idempotent else digest(asker.tenant, asker.customer, context, tool, named),
         dedupe=keys,
+        cache_key=_cache_key(asker, tool, values, cache) if cache and idempotent else None,
     )
+
+
+def _cache_key(asker: Asker, tool: str, values: dict[str, Any], cache: CachePolicy) -> str:
+    whose = [asker.customer, dict(asker.context), dict(asker.secrets or {})]
+    return digest("cache", asker.tenant, whose if cache.per_customer else None, tool, values)
 
 
 def _in_conversation(asker: Asker, tool: str, named: dict[str, Any]) -> DedupeKeys:

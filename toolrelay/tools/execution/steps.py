@@ -63,7 +63,9 @@ def keys_of(
 ) -> RepeatKeys | Outcome:
     """`policy` may be stricter than the tool's own, if the call was made for another version."""
     dedupe, values = tool._behaviour.dedupe or policy.dedupe, for_keys(arguments.values)
-    return repeat_keys(asker, tool.name, values, dedupe=dedupe, idempotent=policy.idempotent)
+    return repeat_keys(
+        asker, tool.name, values, dedupe=dedupe, idempotent=policy.idempotent, cache=policy.cache
+    )
 
 
 async def review(

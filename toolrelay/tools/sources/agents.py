@@ -30,6 +30,7 @@ _NOT_FOR_AGENTS = {
     "timeout": "Limit its time with run_timeout.",
     "session": "Give the session to its tools. Each sub-agent then gets its own.",
     "deferred": "Its call already waits without a worker.",
+    "cache": "Give cache= to the tools that it calls.",
     "render": "Say in its instructions how it should answer.",
 }
 

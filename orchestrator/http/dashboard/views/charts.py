@@ -99,8 +99,14 @@ def outcomes(points: Sequence[Point]) -> Chart:
     series = [
         Series("Failed", "bad", lambda stats: stats.failures),
         Series("Worked", "soft", worked),
-        Series("Other", "faint", lambda stats: stats.calls - stats.failures - worked(stats)),
+        Series(
+            "Other",
+            "faint",
+            lambda stats: sum(stats.by_status.values()) - stats.failures - worked(stats),
+        ),
     ]
+    if any(point.stats.cached for point in points):
+        series.append(Series("From the cache", "good", lambda stats: stats.cached))
     return _chart("Calls", points, series, words.count, least=2, stacked=True)
 
 

@@ -127,6 +127,7 @@ function Settle.call(call, outcome, attempt)
     error_type = call.error and call.error.type,
     duration_ms = attempt and attempt.ended_at - attempt.started_at,
     duplicate_of = call.duplicate_of,
+    cached = call.cached,
   })
   if call.background or (call.in_doubt and not call.duplicate_of) then
     Webhooks.owe(run)

@@ -83,8 +83,14 @@ local Keys = {
   unfinished = 'tr:unfinished:', -- see repeats/unfinished.lua for this and the next
   unvalidated = 'tr:unvalidated:',
   under_way = 'tr:under-way:', -- the id of a background call, by its arguments as they were sent
-  waiters = 'tr:waiters:', -- sorted set of the repeats that wait for a dedupe key
+  waiters = 'tr:waiters:', -- sorted set of the repeats that wait for a dedupe key or a cache key
   repeats = 'tr:repeats:', -- set of the repeats that share a call's doubt
+
+  cache = 'tr:cache:', -- see cache/cache.lua for this and the next three
+  cache_order = 'tr:cache-order',
+  cache_sizes = 'tr:cache-sizes',
+  cache_by_run = 'tr:cache-by-run',
+  cache_owners = 'tr:cache-owners', -- hash; see cache/cached_calls.lua
 
   workers = 'tr:workers', -- hash by name; see placement/catalog.lua for this and the next three
   queue_offers = 'tr:queue-offers',

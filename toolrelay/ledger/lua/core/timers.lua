@@ -4,6 +4,8 @@
 local Agents = require('agents')
 local Attempts = require('attempts')
 local Batch = require('batch')
+local Cache = require('cache')
+local CachedCalls = require('cached_calls')
 local Catalog = require('catalog')
 local Changes = require('changes')
 local Damage = require('damage')
@@ -190,6 +192,21 @@ end
 function Timers.waiters(key)
   Dedupe.check_waiters(key)
   return HEAVY
+end
+
+function Timers.cache_owner(key)
+  return CachedCalls.look(key)
+end
+
+function Timers.cached(key)
+  Cache.drop(key)
+end
+
+function Timers.empty_cache()
+  if not Cache.shrink_to(0) then
+    Deadlines.set('empty_cache', '', Batch.now)
+  end
+  return 4 * HEAVY
 end
 
 function Timers.worker(name)

@@ -92,7 +92,9 @@ end
 
 function Stats.count_call(call)
   local key = tool_counts(call)
-  if key then
+  if key and call.cached then -- Under no status, so that it is in no failure rate.
+    Changes.increment(key, 'cached', 1)
+  elseif key then
     Changes.increment(key, 'status:' .. call.status, 1)
     if Records.FAILURES[call.status] then
       Stats.count_error(key, call.error and call.error.type or call.status)

@@ -11,6 +11,7 @@ import json5
 
 from ....config.textfiles import read_text
 from ....errors import ToolDefinitionError, ToolrelayError
+from ...caching import Cache
 from ...options import Approval, Breaker, Dedupe
 from .environment import Environment
 from .fields import SECTIONS, URLS, read_other_fields, read_top_level
@@ -20,7 +21,7 @@ _MAX_FILE_CHARS = 200_000
 _FORM = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
 _TYPES = ("stdio", "local", "http", "remote", "streamablehttp")
 _BESIDE_OPTIONS = ("url", "headers", "command", "env", "cwd", "name")
-_CLASSES = {"approval": Approval, "dedupe": Dedupe, "breaker": Breaker}
+_CLASSES = {"approval": Approval, "dedupe": Dedupe, "breaker": Breaker, "cache": Cache}
 
 
 def read_servers(path: Path) -> tuple[list[McpTools], list[str]]:

@@ -191,6 +191,12 @@ def _check(source: McpTools) -> None:
             _check_options(cast(Options, {**source.options, **options}))
         except ToolDefinitionError as error:
             raise ToolDefinitionError(f"overrides for {pattern!r}: {error}") from None
+    every = (source.options, *source.overrides.values())
+    if source.session == "conversation" and any(each.get("cache") for each in every):
+        raise ToolDefinitionError(
+            "a result that depends on a conversation's session is not right for another call. "
+            'Drop cache or session="conversation".'
+        )
     if source.session == "conversation" and len(source.queues) > 1:
         raise ToolDefinitionError(
             "a conversation's session lives on one worker, so give all its tools the same queue."

@@ -1,14 +1,16 @@
--- A worker's bid for a validated call. The rules for repeats, approval and limits apply, in that order.
+-- A worker's bid for a validated call. The rules for repeats, approval, the cache and limits apply, in that order.
 -- Replaying the token gives the same grant for as long as it holds, and never another.
 -- In:  id, revision, token, worker, version, timeout, idempotent, max_attempts, fingerprint, limits,
 --      and any of stamp, waits, the rest of records/repeat_keys.py, refusal, approval { preview, validated },
---      approval_timeout, breaker, delegates, session, completion (see completions.lua)
+--      approval_timeout, breaker, delegates, session, completion (see completions.lua),
+--      cache (see cache.lua)
 -- Out: { grant }, or the call's state
 
 local Attempts = require('attempts')
 local Batch = require('batch')
 local Blame = require('blame')
 local Breaker = require('breaker')
+local CachedCalls = require('cached_calls')
 local Changes = require('changes')
 local Choice = require('choice')
 local Deadlines = require('deadlines')
@@ -140,7 +142,7 @@ return function(args)
     return Replies.call_state(call)
   end
 
-  local verdict = Repeats.judge(call, run, args)
+  local verdict, cache_key = Repeats.judge(call, run, args), args.cache and CachedCalls.key_for(call, args)
   if verdict.twin then
     Dedupe.wait_for_twin(call, verdict.twin)
   elseif verdict.outcome then
@@ -155,6 +157,9 @@ return function(args)
   elseif approved_another_version() and args.approval_timeout then
     -- This version's hook would let the call by, but a person had a say in it, and keeps it.
     ask_a_person({ preview = Records.get_field(call, 'preview') or call.tool })
+  elseif cache_key and CachedCalls.answer(call, cache_key) then
+    Limits.pass_place_on(call)
+    return Replies.call_state(call)
   elseif args.breaker and not Limits.is_paused(call.tool) and Breaker.refuses(call) then
     Settle.call(call, Settle.verdict('failed', 'breaker_open', 'This tool has been failing and is switched off '
       .. 'for a while, so the call was not run. Try later, or do without it.'))
@@ -165,6 +170,9 @@ return function(args)
     Repeats.admit(call, run, verdict)
     if args.breaker then
       Breaker.admit(call, args.breaker)
+    end
+    if cache_key or call.cache then
+      CachedCalls.start(call, cache_key, args.cache)
     end
     return grant(start_attempt())
   end

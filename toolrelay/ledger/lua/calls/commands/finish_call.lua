@@ -3,6 +3,7 @@
 -- Out: the call's state
 
 local Attempts = require('attempts')
+local CachedCalls = require('cached_calls')
 local Changes = require('changes')
 local LateResults = require('late_results')
 local Records = require('records')
@@ -30,6 +31,9 @@ return function(args)
     else
       call.crashes, call.group = nil, nil -- Its worker has outlived it: see isolation.lua.
       Attempts.finish(call, args.outcome, args.lingering)
+      if call.cache then
+        CachedCalls.reported(call, args.outcome)
+      end
     end
   end
   return Replies.call_state(call, attempt.reported == 'late')

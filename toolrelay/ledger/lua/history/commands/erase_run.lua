@@ -4,6 +4,7 @@
 --      (as an earlier reply gave them)
 -- Out: 'kept', 'busy', 'stopped' or 'gone'; and its folders
 
+local Cache = require('cache')
 local Changes = require('changes')
 local Db = require('db')
 local Doubts = require('doubts')
@@ -44,7 +45,9 @@ return function(args)
   elseif not args.by_age then -- For an archived run, it need only outlast a request that has just read it.
     Db.call('SET', Keys.tombstone .. args.id, '', 'NX', 'PX', Restoring.TIME_LIMIT)
   end
-  if not run then
+  if not Cache.drop_of_run(args.id) then
+    return { 'busy', '' }
+  elseif not run then
     Db.call('UNLINK', Keys.set_aside .. hash, Keys.set_aside .. Keys.transcript .. args.id,
       Keys.set_aside .. Keys.events .. args.id)
     return { Db.call('EXISTS', hash) == 1 and 'busy' or 'gone', '' } -- A long run takes the sweep several goes.

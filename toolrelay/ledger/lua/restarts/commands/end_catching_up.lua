@@ -1,6 +1,7 @@
 -- In:  behind (the mark that it has caught up with), server (the one on which it began to)
 
 local Db = require('db')
+local Deadlines = require('deadlines')
 local Keys = require('keys')
 local Restarts = require('restarts')
 
@@ -9,5 +10,6 @@ return function(args)
     Db.call('HDEL', Keys.storage, 'behind')
     Restarts.move_mark(args.behind)
     Restarts.note_compared()
+    Deadlines.set('empty_cache', '', 0) -- It may have results that have been erased since.
   end
 end

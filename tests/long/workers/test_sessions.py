@@ -196,7 +196,8 @@ def test_a_draining_worker_serves_its_sessions_and_then_closes_them(stack, pool,
     ]
 
 
-def test_a_worker_is_not_idle_until_its_sessions_have_closed(stack):
+def test_a_worker_is_not_idle_until_its_sessions_have_closed(stack, worker):
+    worker.stop()  # The fleet still knows its tools.
     started = stack.client.start(json.dumps([[("jot", {"text": "x"})]]), tools=["*"])
     worker = stack.start_worker(exit_when_idle=0.5)
     assert (worker.wait(), stack.client.wait(started.id).calls[0].result) == (0, 1)

@@ -202,6 +202,7 @@ class Worker:
         """Take no more calls, and exit with `code`, which is 0 unless the worker is broken."""
         self._stop_taking_calls(reason, code)
         self._drain.start_clock(faulty=code != 0)
+        self._worker_state.stops_routinely = self._drain.is_routine
 
     def on_signal(self, name: str) -> None:
         self._drain.note_signal()
@@ -322,7 +323,7 @@ class Worker:
         longest = max(spec.timeout for spec in self._offer.specs.values())
         await _first(self._all_reported(), time_up(), timeout=longest + self._timing.give_up)
         for attempt in self._attempts:
-            attempt.stop(Stop.SHUTDOWN)
+            attempt.stop(Stop.DRAINED if self._drain.is_routine else Stop.SHUTDOWN)
         await _first(self._all_reported(), self._reports_stall())
         announcing.cancel()
         await _first(self._deregister(), timeout=_FAREWELL_SECONDS)

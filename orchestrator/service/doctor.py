@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 
@@ -64,6 +65,7 @@ class Doctor:
             redis += _damage(await self._ledger.stats.damaged())
             redis += await check_storage(self._ledger)
             queues = await self._ledger.stats.queues()
+            limits = _unlike_limits((await self._ledger.catalog.read()).tools.values())
             builds = await self._ledger.builds.list()
         except ToolrelayError as error:
             return [Check(name="redis", status="failed", detail=str(error))], []
@@ -77,7 +79,12 @@ class Doctor:
             for problem in worker.problems
         ]
         problems += _set_aside(workers, builds)
-        return redis, [*probes, *problems, *(_stuck(worker) for worker in workers if worker.stuck)]
+        return redis, [
+            *probes,
+            *limits,
+            *problems,
+            *(_stuck(worker) for worker in workers if worker.stuck),
+        ]
 
     async def _check_models(self) -> list[Check]:
         """With the fleet's own tools, since a server may refuse tools, or only these."""
@@ -234,6 +241,23 @@ def _set_aside(workers: list[WorkerInfo], builds: list[BuildInfo]) -> list[Check
         )
         for build in builds
         if build.state == BuildState.WITHDRAWN
+    ]
+
+
+def _unlike_limits(tools: Iterable[ToolSpec]) -> list[Check]:
+    users: dict[str, dict[str, str]] = {}
+    for tool in tools:
+        if tool.limit:
+            users.setdefault(tool.limit.name, {}).setdefault(tool.limit.in_words(), tool.name)
+    return [
+        Check(
+            name=f"limit {name}",
+            status="warning",
+            detail="".join(f"{tool} defines it as {rules}. " for rules, tool in found.items())
+            + "The lowest figures hold for all: give these tools the same Limit.",
+        )
+        for name, found in users.items()
+        if len(found) > 1
     ]
 
 

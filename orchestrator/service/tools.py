@@ -53,7 +53,11 @@ class Tools:
         if (tool := await self.find(caller, name)) is None:
             raise NotFound("There is no such tool: `toolrelay tools` lists them.")
         await self._ledger.catalog.set_paused(
-            name, paused=paused, by=caller.name, tenant=caller.tenant
+            name,
+            paused=paused,
+            limit=tool.limit.name if tool.limit else None,
+            by=caller.name,
+            tenant=caller.tenant,
         )
         log.info("tool.paused" if paused else "tool.resumed", tool=name, by=caller.name)
         return await self.find(caller, name) or tool
@@ -106,10 +110,13 @@ class Tools:
         self, catalog: Snapshot, names: list[str], format: Format
     ) -> list[ToolInfo]:
         states = await self._ledger.catalog.states(names)
+        limits = {name: limit.name for name in names if (limit := catalog.tools[name].limit)}
+        pauses = await self._ledger.catalog.limit_pauses(list(set(limits.values())))
         return [
             ToolInfo(
                 **dict(catalog.tools[name]),
                 **states[name]._asdict(),
+                limit_paused_until=pauses[limits[name]] if name in limits else None,
                 workers=catalog.workers[name],
                 definition=definition(catalog.tools[name], format),
             )

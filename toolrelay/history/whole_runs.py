@@ -18,6 +18,7 @@ _NOT_COPIED = frozenset(
         "output",
         "metadata",
         "secrets",
+        "checkpoint",
         "call",
         "arguments",
         "result",

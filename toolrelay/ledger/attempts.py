@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from ..completion_tokens import PATH, digest_of, join_token, new_secret
 from ..errors import StorageUnavailable
-from ..records import CallStatus, FileInfo, Policy, ToolSpec, WaitReason, read_rate
+from ..records import CallStatus, FileInfo, Policy, ToolSpec, WaitReason
 from ..records.outcome import Outcome
 from ..records.repeat_keys import RepeatKeys
 from ..redis.errors import NotFound
@@ -23,6 +23,7 @@ from ..store.values import Values, is_marked
 from ..store.workspace import Workspace
 from . import batches
 from .codec import encode_outcome, encode_session
+from .limits import encode_limits
 from .outcomes import OnWait, Outcomes
 from .work import (
     Assignment,
@@ -49,6 +50,7 @@ class _Granted(NamedTuple):
     idempotency_key: str
     queued_ms: int
     completion_secret: str | None = None
+    checkpoint: str | None = None
     session: SessionGrant | None = None
 
 
@@ -74,6 +76,7 @@ _READ_FILES = Script("read_files", list[str | None])
 _REFUSE_CALL = Script("refuse_call", _State)
 _CLAIM_CALL = Script("claim_call", _State)
 _RENEW_CALLS = Script("renew_calls", _Renewed)
+_SAVE_CHECKPOINT = Script("save_checkpoint", bool)
 _FINISH_CALL = Script("finish_call", _State)
 
 
@@ -233,6 +236,7 @@ class Attempts:
             queued_ms=grant.queued_ms,
             completion_token=token,
             completion_url=url,
+            checkpoint=grant.checkpoint,
             session=grant.session,
         )
 
@@ -263,6 +267,14 @@ class Attempts:
             cancelled += reply.cancelled
             revoked += reply.revoked
         return Renewal(frozenset(cancelled), frozenset(revoked))
+
+    async def checkpoint(
+        self, call_id: str, token: str, checkpoint: str | None, *, leaving: bool = False
+    ) -> bool:
+        """Store any new checkpoint. With `leaving`, say if another worker could go on from it."""
+        return await self._scripts.run_until_available(
+            _SAVE_CHECKPOINT, id=call_id, token=token, checkpoint=checkpoint, leaving=leaving
+        )
 
     async def finish(
         self,
@@ -316,7 +328,7 @@ def _terms(policy: Policy, cache_bytes: int) -> dict[str, object]:
         idempotent=policy.idempotent,
         max_attempts=policy.max_attempts,
         approval_timeout=ms(policy.approval_timeout) if policy.approval else None,
-        limits=_limits(policy),
+        limits=encode_limits(policy),
         breaker=breaker and {**dict(breaker), "cooldown": ms(breaker.cooldown)},
         delegates=policy.agent or None,
         cache=policy.cache and {"life": ms(policy.cache.seconds), "max_bytes": cache_bytes},
@@ -341,16 +353,6 @@ def _completion(claim: Claim) -> dict[str, object]:
         max_chars=claim.max_result_chars,
         note=claim.note or None,
     )
-
-
-def _limits(policy: Policy) -> dict[str, object]:
-    own = _limit(policy.max_concurrency_per_customer, policy.rate_limit_per_customer)
-    return _limit(policy.max_concurrency, policy.rate_limit) | ({"own": own} if own else {})
-
-
-def _limit(concurrency: int | None, rate: str | None) -> dict[str, object]:
-    count, seconds = read_rate(rate) if rate else (None, None)
-    return present(concurrency=concurrency, rate=count, per=ms(seconds))
 
 
 def _call_state(reply: _State) -> CallState:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, RootModel
@@ -14,6 +14,7 @@ from ..redis.replies import Script
 from ..redis.rows import decode_readable, decode_rows
 from ..redis.scripts import Scripts, ms
 from .builds.ejections import read_ejections
+from .limits import encode_shared_limits
 from .offers import Offers
 from .snapshot import Offered, Snapshot
 from .work import PROBE, Load
@@ -73,6 +74,7 @@ _READ_WORKERS = Script("read_workers", list[_WorkerRow])
 _READ_CATALOG_REVISION = Script("read_catalog_revision", int)
 _READ_CATALOG = Script("read_catalog", _Changed | None)
 _READ_TOOL_STATES = Script("read_tool_states", list[ToolState])
+_READ_LIMIT_PAUSES = Script("read_limit_pauses", list[int | None])
 _READ_BY_DIGEST = Script("read_by_digest", list[str | None])
 
 
@@ -116,6 +118,7 @@ class Catalog:
             build=worker.build,
             served=served,
             tools=[f"{spec.name}@{spec.version}" for spec in (*specs, PROBE)],
+            limits=encode_shared_limits(specs) or None,
             started_at=worker.started_at.isoformat(),
             draining=worker.state == "draining",
             capacity=capacity,
@@ -232,10 +235,27 @@ class Catalog:
         rows = await self._scripts.run(_READ_TOOL_STATES, tools=list(tools))
         return dict(zip(tools, rows, strict=True))
 
+    async def limit_pauses(self, names: Sequence[str]) -> dict[str, datetime | None]:
+        """For each of these shared limits, when its pause ends."""
+        ends = await self._scripts.run(_READ_LIMIT_PAUSES, names=list(names)) if names else []
+        return {
+            name: None if end is None else datetime.fromtimestamp(end / 1000, UTC)
+            for name, end in zip(names, ends, strict=True)
+        }
+
     async def set_paused(
-        self, tool: str, *, paused: bool, by: str | None = None, tenant: str = "default"
+        self,
+        tool: str,
+        *,
+        paused: bool,
+        limit: str | None = None,
+        by: str | None = None,
+        tenant: str = "default",
     ) -> None:
-        await self._scripts.run("pause_tool", tool=tool, paused=paused, by=by, tenant=tenant)
+        """Resuming a tool also ends any pause of its shared `limit`."""
+        await self._scripts.run(
+            "pause_tool", tool=tool, paused=paused, limit=limit, by=by, tenant=tenant
+        )
 
 
 def _decode_worker(row: _WorkerRow) -> _Listing:

@@ -73,6 +73,8 @@ def encode_outcome(
         final=outcome.final or None,
         has_note=outcome.has_note or None,
         retry_after=ms(outcome.retry_after),
+        pause_limit=outcome.pause_limit or None,
+        drained=outcome.drained or None,
         deferred=outcome.deferred or None,
         session=outcome.session,
         question=(asking := outcome.question)

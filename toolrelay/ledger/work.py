@@ -131,6 +131,8 @@ class Grant:
     queued_ms: int
     completion_token: str | None = field(default=None, repr=False)
     completion_url: str | None = field(default=None, repr=False)
+    checkpoint: str | None = field(default=None, repr=False)
+    """JSON that an earlier attempt saved."""
     session: SessionGrant | None = None
 
 

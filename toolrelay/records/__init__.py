@@ -21,7 +21,7 @@ from .events import Event, EventType
 from .files import FileInfo
 from .fleet import Check, QueueInfo, ToolInfo, ToolStats, WorkerInfo
 from .monitoring import Alert, ErrorGroup
-from .policy import BreakerPolicy, Policy, ToolSpec, read_rate, tool_definition
+from .policy import BreakerPolicy, LimitPolicy, Policy, ToolSpec, read_rate, tool_definition
 from .runs import ModelRequest, Run, RunPage, RunStatus, RunSummary, Usage, is_at_rest
 from .sessions import SessionInfo, SessionPage
 from .transcript import Format, Message
@@ -51,6 +51,7 @@ __all__ = [
     "EventType",
     "FileInfo",
     "Format",
+    "LimitPolicy",
     "Message",
     "ModelRequest",
     "Policy",

@@ -16,6 +16,9 @@ class ToolInfo(ToolSpec):
     paused: bool = False
     breaker_open: bool = False
     held: int = Field(default=0, description="Calls waiting for a limit or for `resume`.")
+    limit_paused_until: datetime | None = Field(
+        default=None, description="Set while its `limit` is paused, as after a 429."
+    )
     definition: dict[str, Any] = Field(default={}, description="Ready for a model's `tools`.")
 
 

@@ -64,6 +64,10 @@ class Outcome:
     """Nothing happened (`Retry`, or the tool never began), so any tool may be tried again."""
     retry_after: float | None = None
     """Seconds to wait in place of the usual backoff."""
+    pause_limit: bool = False
+    """No call under the tool's `limit` is to start during that wait."""
+    drained: bool = False
+    """A routine stop of its worker cut it off, so `max_attempts` does not count it."""
     final: bool = False
     """Another attempt would fail in the same way, so not even an idempotent tool gets one."""
     has_note: bool = False

@@ -36,6 +36,18 @@ class SessionPolicy(BaseModel):
     )
 
 
+class LimitPolicy(BaseModel):
+    """A limit that all the tools which name it share."""
+
+    name: str
+    max_concurrency: int | None = None
+    rate_limit: str | None = None
+
+    def in_words(self) -> str:
+        at_once = f"{self.max_concurrency:,} at once" if self.max_concurrency else None
+        return " and ".join(filter(None, [self.rate_limit, at_once])) or "no maximum"
+
+
 class Policy(BaseModel):
     """A tool's options, as far as the fleet must know them. Times are in seconds."""
 
@@ -53,6 +65,7 @@ class Policy(BaseModel):
     rate_limit: str | None = None
     max_concurrency_per_customer: int | None = None
     rate_limit_per_customer: str | None = None
+    limit: LimitPolicy | None = None
     breaker: BreakerPolicy | None = None
     alert_failure_rate: float | None = ALERT_FAILURE_RATE
     deferred: float | None = Field(default=None, description="How long its job may take.")

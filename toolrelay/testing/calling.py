@@ -5,7 +5,7 @@ import inspect
 import json
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import Context
 from datetime import UTC, datetime
 from functools import partial
@@ -22,6 +22,7 @@ from ..records.outcome import Outcome
 from ..store.names import Owner
 from ..store.workspace import Workspace
 from ..tools import File, Tool, ToolContext
+from ..tools.checkpoints import encode_checkpoint, refusal_for
 from ..tools.context import NO_SESSION, to_redact
 from ..tools.execution import steps
 from ..tools.execution.batches import invoke_batch, share_out
@@ -40,6 +41,8 @@ def call_tool(
     state: Any = None,
     session: Any = NO_SESSION,
     approve: bool = True,
+    last_checkpoint: Any = None,
+    on_checkpoint: Callable[[Any], object] | None = None,
     max_result_bytes: int = Settings.model_fields["max_result_bytes"].default,
 ) -> Call:
     """Make one attempt at a call: validation, approval hooks, the timeout, and the result.
@@ -55,12 +58,23 @@ def call_tool(
         state: `ctx.state`. The module's `lifespan()` is not entered.
         session: `ctx.session`. By default, the tool's session is opened for this call alone.
         approve: If false, a call that needs approval stops at `awaiting_approval`.
+        last_checkpoint: `ctx.last_checkpoint`, as an earlier attempt left it.
+        on_checkpoint: Given each value that the tool saves, as the next attempt would get it.
         max_result_bytes: In place of the workers' setting, which is not read.
     """
     if not isinstance(tool, Tool) or tool._needs_instance:
         raise TypeError("call_tool takes a function under @tool, or such a method of an instance.")
     # Through JSON, as a real run's context is.
     values = json.loads(dumps(dict(context or {})))
+
+    def save_checkpoint(text: str) -> None:
+        if on_checkpoint:
+            on_checkpoint(json.loads(text))
+
+    checkpoints = {
+        "last_checkpoint": json.loads(encode_checkpoint(last_checkpoint)),
+        "save_checkpoint": refusal_for(tool.spec) or save_checkpoint,
+    }
     with TemporaryDirectory(prefix="toolrelay-") as folder:
         workspace = Workspace(
             owner=Owner("test", customer, f"run_{token_hex(10)}"),
@@ -80,6 +94,7 @@ def call_tool(
                 state,
                 session,
                 approve,
+                checkpoints,
             )
         )
 
@@ -108,6 +123,7 @@ async def _call(
     state: Any,
     session: Any,
     approve: bool,
+    checkpoints: dict[str, Any],
 ) -> Call:
     _, customer, run_id = exchange.workspace.owner
     call = Call(
@@ -168,6 +184,7 @@ async def _call(
         approved_by=call.decided_by,
         completion_token=token,
         completion_url=token and f"http://toolrelay.invalid{PATH}{token}",
+        **checkpoints,
     )
     attempt = asyncio.create_task(_attempt_in_session(tool, arguments, granted, exchange))
     done, _ = await asyncio.wait([attempt], timeout=tool.spec.timeout)

@@ -6,7 +6,7 @@ from .context import ToolContext
 from .definition import Tool, tool
 from .errors import Retry, ToolError
 from .files import File, Image
-from .options import Approval, Breaker, Dedupe
+from .options import Approval, Breaker, Dedupe, Limit
 from .questions import Question
 from .sessions import session
 from .sources.agents import agent_tool
@@ -20,6 +20,7 @@ __all__ = [
     "Dedupe",
     "File",
     "Image",
+    "Limit",
     "Question",
     "Retry",
     "Tool",

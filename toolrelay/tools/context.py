@@ -1,5 +1,7 @@
 """What a tool knows of its call, beyond the arguments."""
 
+import asyncio
+import json
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -7,6 +9,7 @@ from typing import Any, Protocol, TypedDict
 
 from ..redaction import Secrets
 from ..text import shorten
+from .checkpoints import encode_checkpoint
 
 MAX_PROGRESS_CHARS = 500
 NO_SESSION: Any = object()
@@ -51,6 +54,7 @@ class ToolContext:
         state: What the module's `lifespan()` yielded.
         attempt: 1 for the first try.
         idempotency_key: The same for every attempt, retry and deduplicated repeat.
+        last_checkpoint: What this call last gave to `checkpoint`, in any attempt. None at first.
     """
 
     def __init__(
@@ -71,6 +75,8 @@ class ToolContext:
         idempotency_key: str = "test",
         completion_token: str | None = None,
         completion_url: str | None = None,
+        last_checkpoint: Any = None,
+        save_checkpoint: Callable[[str], object] | None = None,
         cancel: Flag | None = None,
         on_progress: Callable[[str, float | None], object] | None = None,
     ) -> None:
@@ -93,6 +99,9 @@ class ToolContext:
         """Stands for the conversation, if the call came from a request that named none."""
         self._restarted = False
         """The conversation's model relies on an earlier session with this MCP server."""
+        self.last_checkpoint = last_checkpoint
+        self._save_checkpoint = save_checkpoint
+        self._has_raised = False
         self._cancel = cancel
         self._on_progress = on_progress
 
@@ -129,6 +138,23 @@ class ToolContext:
             text = self._to_hide.hide(str(message))
             self._on_progress(shorten(text, MAX_PROGRESS_CHARS), fraction)
 
+    def checkpoint(self, value: Any) -> None:
+        """Save how far an idempotent tool has come, as JSON of up to 64 KiB, for its next attempt.
+
+        Call it from any thread, as often as you like. It does not wait for the value to be stored.
+
+        Raises:
+            asyncio.CancelledError: Once, after saving, to stop a thread whose call must stop.
+        """
+        text = encode_checkpoint(value)
+        if self._save_checkpoint is not None:
+            self._save_checkpoint(text)
+        self.last_checkpoint = json.loads(text)
+        # Async code is cancelled at its next `await`, and may already be cleaning up.
+        if self.cancelled and not self._has_raised and not _is_on_a_loop():
+            self._has_raised = True
+            raise asyncio.CancelledError
+
     @cached_property
     def _to_hide(self) -> Secrets:
         return Secrets(self.secrets.values())
@@ -136,6 +162,14 @@ class ToolContext:
     def __repr__(self) -> str:
         # Without the values, which would end up in logs.
         return f"<ToolContext {self.run_id} {self.tool_call_id} attempt {self.attempt}>"
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _only_if_deferred(value: str | None) -> str:

@@ -13,6 +13,7 @@ from ..errors import ToolDefinitionError
 from ..records import ToolSpec, tool_definition
 from ..schemas.rewriting import UnusableSchema, argument_names, conditional
 from .celery_tasks import limits_of_task
+from .checkpoints import NEEDS_IDEMPOTENT, saves_checkpoints
 from .options import Behaviour, Options, check_name, check_options
 from .parameters.annotated import AnnotatedParameters
 from .parameters.batched import BatchedSignature
@@ -136,6 +137,7 @@ def tool(
         rate_limit: Such as "10/s", "600/m" or "1000/h", across the fleet.
         max_concurrency_per_customer: The same for each customer, beside the fleet's limit.
         rate_limit_per_customer: Likewise.
+        limit: A `Limit` that it shares with other tools, beside its own.
         breaker: A `Breaker`.
         batch: A `Batch`: the function gets many calls at once, with a list for each parameter.
         alert_failure_rate: The failure rate at which it alerts (0.05), or `None` for no alerts.
@@ -191,6 +193,9 @@ def _define(
     if session is not None:
         policy = behaviour.policy.model_copy(update={"session": check_session(session, options)})
         behaviour = replace(behaviour, policy=policy, session=session)
+    code = None if behaviour.policy.idempotent else getattr(innermost(function), "__code__", None)
+    if code and saves_checkpoints(code, set(signature.context_names)):
+        raise ToolDefinitionError(NEEDS_IDEMPOTENT)
     spec = ToolSpec(
         **behaviour.policy.model_dump(),
         name=name,

@@ -18,17 +18,25 @@ class Retry(Exception):
     Args:
         message: The reason, for operators.
         after: Seconds to wait, in place of the usual backoff.
+        pause_limit: Start no call of any tool under this tool's `limit` during that wait.
     """
 
     def __init__(
-        self, message: str = "The tool asked to be tried again.", *, after: float | None = None
+        self,
+        message: str = "The tool asked to be tried again.",
+        *,
+        after: float | None = None,
+        pause_limit: bool = False,
     ) -> None:
         if not isinstance(message, str):
             raise TypeError("Give the delay by name: Retry(after=seconds).")
         if after is not None and not (isinstance(after, int | float) and math.isfinite(after)):
             raise TypeError("Retry(after=...) takes a finite number of seconds.")
+        if not isinstance(pause_limit, bool):
+            raise TypeError("Retry(pause_limit=...) takes True or False. Give the time as after=.")
         super().__init__(message)
         self.after = None if after is None else max(0.0, after)
+        self.pause_limit = pause_limit
 
 
 class CutOff(Exception):

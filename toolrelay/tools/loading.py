@@ -12,6 +12,7 @@ from typing import Any
 import structlog
 
 from ..errors import ToolDefinitionError, ToolrelayError
+from ..records import LimitPolicy
 from .definition import Tool, wrapped_tool
 from .importing import import_tools_module
 from .parameters.signature import signature_of
@@ -103,6 +104,7 @@ def load_tools(modules: Sequence[str]) -> Toolbox:
             if lifespan := _own_lifespan(tool) or shared:
                 lifespans.setdefault(lifespan, []).append(tool.name)
     _check_sessions(tools.values())
+    _check_limits_agree(tools, servers)
     return Toolbox(tools, lifespans, list(dict.fromkeys(servers)), problems)
 
 
@@ -133,6 +135,26 @@ def files_of(modules: Sequence[str]) -> list[Path]:
         for target in modules
     )
     return [Path(name) for name in names if name]
+
+
+def _check_limits_agree(tools: dict[str, Tool[..., Any]], servers: list[McpTools]) -> None:
+    users = [(f"the tool {name}", tool.spec.limit) for name, tool in tools.items()]
+    users += [
+        (f"the MCP server {server.name}", LimitPolicy(**vars(given)))
+        for server in servers
+        for options in (server.options, *server.overrides.values())
+        if (given := options.get("limit"))
+    ]
+    first: dict[str, tuple[str, LimitPolicy]] = {}
+    for user, limit in users:
+        if limit is None:
+            continue
+        other_user, other = first.setdefault(limit.name, (user, limit))
+        if other != limit:
+            raise ToolDefinitionError(
+                f"The limit {limit.name!r} is defined twice: {other_user} has {other.in_words()}, "
+                f"and {user} has {limit.in_words()}. Give both the same Limit, or rename one."
+            )
 
 
 def _is_server_file(target: str) -> bool:

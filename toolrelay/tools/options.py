@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from inspect import iscoroutinefunction
 from typing import Any, TypedDict
 
 from ..errors import ToolDefinitionError
-from ..records import BreakerPolicy, Policy
+from ..records import BreakerPolicy, LimitPolicy, Policy
 from ..spelling import nearest
 from .batches import Batch, batch_policy
 from .caching import Cache, cache_policy
@@ -95,6 +95,25 @@ class Breaker:
         check_fields(Breaker, vars(self), "Breaker's ")
 
 
+@dataclass(frozen=True)
+class Limit:
+    """One limit for all the tools that are given it, across the fleet.
+
+    Args:
+        name: Tools in other modules and on other workers share it if they give the same name.
+        rate_limit: Such as "10/s", "600/m" or "1000/h".
+        max_concurrency: Calls at once. With neither, calls are held only while it is paused.
+    """
+
+    name: QueueName
+    _: KW_ONLY
+    rate_limit: Rate | None = None
+    max_concurrency: Count | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(Limit, vars(self), "Limit's ")
+
+
 class Options(TypedDict, total=False):
     """The keywords that `tool` and `http_tool` share. Times are in seconds."""
 
@@ -113,6 +132,7 @@ class Options(TypedDict, total=False):
     rate_limit: Rate | None
     max_concurrency_per_customer: Count | None
     rate_limit_per_customer: Rate | None
+    limit: Limit | None
     breaker: Breaker | None
     alert_failure_rate: Share | None
     batch: Batch | None
@@ -179,7 +199,7 @@ def check_options(
 
 
 def _policy(options: Options, *, dedupe: bool, approval: Approval | None) -> Policy:
-    copied = Policy.model_fields.keys() - {"dedupe", "approval", "breaker"}
+    copied = Policy.model_fields.keys() - {"dedupe", "approval", "limit", "breaker"}
     given: dict[str, Any] = {
         name: value for name, value in options.items() if name in copied and value is not None
     }
@@ -192,6 +212,10 @@ def _policy(options: Options, *, dedupe: bool, approval: Approval | None) -> Pol
                 "return_direct. Drop one of the two."
             )
         given.setdefault("queue_timeout", DAY)
+    if (limit := options.get("limit")) is not None:
+        if not isinstance(limit, Limit):
+            raise wrong("limit", "Limit(name, rate_limit=, max_concurrency=)", limit)
+        given["limit"] = LimitPolicy(**vars(limit))
     if (breaker := options.get("breaker")) is not None:
         if not isinstance(breaker, Breaker):
             raise wrong("breaker", "Breaker(failure_rate=, min_calls=, cooldown=)", breaker)

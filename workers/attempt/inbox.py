@@ -45,7 +45,8 @@ class Inbox:
 
     on_return: Callable[[], None]
     on_first_progress: Callable[[], None]
-    """Both must be set before the tool is invoked."""
+    on_first_checkpoint: Callable[[], None]
+    """These must be set before the tool is invoked."""
     _turn_seconds: float
     _turn_began: float
 
@@ -53,6 +54,7 @@ class Inbox:
         self.received: Answer | None = None
         """The answer to the job's current step."""
         self.has_returned = False
+        self.last_checkpoint: str | None = None
         self.stop_reason: Stop | None = None
         self._turns = 0
         self._young = young
@@ -79,6 +81,11 @@ class Inbox:
     def has_progress(self) -> bool:
         """Whether the tool has ever reported any."""
         return self._latest is not None
+
+    def checkpoint(self, text: str) -> None:
+        first, self.last_checkpoint = self.last_checkpoint is None, text
+        if first:
+            self._loop.call_soon_threadsafe(self.on_first_checkpoint)
 
     def take_progress(self) -> Progress | None:
         """The latest report, if it has not been taken yet."""

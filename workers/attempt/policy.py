@@ -25,6 +25,7 @@ def stricter(ours: Policy, theirs: Policy | None) -> Policy:
             "approval_timeout": min(waits, default=ours.approval_timeout),
             "dedupe": ours.dedupe or theirs.dedupe,
             **limits,
+            "limit": ours.limit or theirs.limit,
             "breaker": ours.breaker or theirs.breaker,
         }
     )

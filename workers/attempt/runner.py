@@ -19,6 +19,7 @@ from ..pools.interface import Halt, Job, Prepared
 from ..pools.job import log_fields
 from . import files
 from .batch import Batch
+from .checkpoints import Checkpoints
 from .edits import edit_note, with_edit_noted
 from .inbox import Inbox
 from .logs import log_state, log_unclaimed
@@ -34,6 +35,8 @@ _STOP_TRIGGERS = {
     Stop.CANCELLED: Trigger.CANCELLED,
     Stop.REVOKED: Trigger.REVOKED,
     Stop.SHUTDOWN: Trigger.SHUTDOWN,
+    Stop.DRAINED: Trigger.SHUTDOWN,
+    Stop.MOVED: Trigger.SHUTDOWN,
 }
 
 
@@ -75,6 +78,8 @@ class AttemptRunner:
         self._may_have_files = False
         self._times_out_at = 0.0
         self._stopped_for: Stop | None = None
+        self._checkpoints: Checkpoints | None = None
+        self._is_over = False
 
     async def run(self) -> None:
         state = State.READING
@@ -84,6 +89,9 @@ class AttemptRunner:
             while state is not State.DONE:
                 state = next_state(state, await ACTIONS[state](self))
         finally:
+            self._is_over = True
+            if self._checkpoints:
+                self._checkpoints.close()
             self._worker.leases.drop(self._token)
             self._worker.waiting_results.discard(self._token)
             if self._may_have_files:
@@ -194,6 +202,9 @@ class AttemptRunner:
         leases.mark(self._token, Stage.GRANTED)
         self._inbox.on_return = partial(leases.mark, self._token, Stage.RETURNED)
         self._inbox.on_first_progress = partial(leases.hurry_progress, self._token)
+        self._inbox.on_first_checkpoint = self._keep_checkpoints
+        if reply.checkpoint is not None:
+            self._keep_checkpoints()
         # After a freeze, the call may have been given up for lost. Its tool must not begin then.
         if time.monotonic() - asked_at > self._timing.lease / 2:
             await leases.confirm(self._token)
@@ -253,7 +264,11 @@ class AttemptRunner:
         return Trigger.STILL_RUNNING if answer is None else Trigger.OUTCOME
 
     async def _linger(self) -> Trigger:
+        if self._stopped_for is Stop.MOVED:
+            # A thread stops at its next checkpoint. An earlier exit would cost the call a lease.
+            await self._inbox.wait(self._timing.lease / 2)
         await self._keep_slot()
+        await self._store_last_checkpoint()
         late = self._inbox.received
         late = late if isinstance(late, Outcome) else self._cut_off_as
         await self._ledger.release(
@@ -328,6 +343,8 @@ class AttemptRunner:
         self._worker.leases.mark(self._token, Stage.RETURNED)
         if self._inbox.has_progress:
             await self._worker.leases.send_progress([self._token])
+        if self._inbox.last_checkpoint is not None and outcome.status is not CallStatus.SUCCEEDED:
+            await self._store_last_checkpoint()
         outcome = with_edit_noted(outcome, self._prepared.edit, self._policy)
         state = await self._ledger.finish(
             self._call_id,
@@ -343,6 +360,17 @@ class AttemptRunner:
             log.warning("call.late_result", **self._fields, status=outcome.status)
         else:
             log_state(self._fields, state, outcome)
+
+    def _keep_checkpoints(self) -> None:
+        # A thread that the tool left behind may save its first one at any time.
+        if not (self._checkpoints or self._is_over):
+            self._checkpoints = Checkpoints(self._call_id, self._token, self._inbox, self._worker)
+
+    async def _store_last_checkpoint(self) -> None:
+        if self._inbox.last_checkpoint is not None:
+            self._keep_checkpoints()
+        if self._checkpoints:
+            await self._checkpoints.store()
 
     async def _leave_slot(self, outcome: Outcome) -> None:
         """The outcome has to wait for the store, and needs only its lease for that."""

@@ -23,6 +23,11 @@ class Stop(Enum):
     CANCELLED = auto()
     REVOKED = auto()
     SHUTDOWN = auto()
+    """The worker is broken, perhaps by this call."""
+    DRAINED = auto()
+    """A routine stop has run out of time."""
+    MOVED = auto()
+    """The worker is draining, and another can go on from the call's checkpoint."""
 
 
 def cut_off(reason: Stop | None, answer: Answer | None, *, timeout: float) -> Outcome:
@@ -34,9 +39,10 @@ def cut_off(reason: Stop | None, answer: Answer | None, *, timeout: float) -> Ou
             outcome = _CANCELLED
         case Stop.REVOKED:
             outcome = _lost("lease_revoked", "The worker did not renew its lease in time.")
-        case Stop.SHUTDOWN:
+        case Stop.SHUTDOWN | Stop.DRAINED | Stop.MOVED:
             message = "The worker had to stop before the tool did. See --drain-timeout."
-            outcome = _lost("worker_shutdown", message)
+            lost = _lost("worker_shutdown", message)
+            outcome = replace(lost, drained=reason is not Stop.SHUTDOWN)
         case None:
             message = "The process that ran the tool died. See the worker's log."
             outcome = _lost("process_died", message)

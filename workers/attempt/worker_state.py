@@ -51,3 +51,5 @@ class WorkerState:
     suspects: deque[tuple[str, int]] = field(default_factory=lambda: deque(maxlen=1000))
     """The id and revision of each call whose hooks were running when a child process died."""
     draining: bool = False
+    stops_routinely: bool = False
+    """It is draining because it was asked to, so its calls lose no attempt by that."""

@@ -21,7 +21,7 @@ from .. import framing
 from .inherited import leave_inherited_state
 from .interface import Answer, ChildLimits, Prepared
 from .job import LocalJob
-from .link import CallReceived, InBatch, InvokeBatch, Notice, Order, Prepare, Started
+from .link import CallReceived, Checkpoint, InBatch, InvokeBatch, Notice, Order, Prepare, Started
 from .local_batch import LocalBatch
 from .runtime import Runtime
 
@@ -130,19 +130,18 @@ def _peak_memory_kib() -> int:
 
 
 class _Relay:
-    """Passes on one job's answers, and its progress at a bounded rate."""
+    """Passes on one job's answers, and its latest progress and checkpoint at a bounded rate."""
 
     def __init__(self, send: Callable[[object], None]) -> None:
         self._send = send
         self._lock = threading.Lock()
-        self._latest: Progress | None = None
-        self._sent: Progress | None = None
+        self._unsent: dict[type, Progress | Checkpoint] = {}
         self._resting = False
         self._over = False
 
     def answer(self, answer: Answer) -> None:
         with self._lock:
-            self._send_progress()
+            self._send_news()
             # A thread that the tool left behind must not report into the child's next call.
             self._over = not isinstance(answer, Prepared)
             self._send(answer)
@@ -151,23 +150,27 @@ class _Relay:
         self._send(Notice.RETURNED)
 
     def progress(self, progress: Progress) -> None:
-        self._latest = progress
+        self._pass_on(progress)
+
+    def checkpoint(self, text: str) -> None:
+        self._pass_on(Checkpoint(text))
+
+    def _pass_on(self, news: Progress | Checkpoint) -> None:
+        self._unsent[type(news)] = news
         if not self._resting:
             self._send_and_rest()
 
     def _send_and_rest(self) -> None:
         with self._lock:
             self._resting = False
-            if self._send_progress():
+            if self._send_news():
                 self._resting = True
                 timer = threading.Timer(_PROGRESS_SECONDS, self._send_and_rest)
                 timer.daemon = True
                 timer.start()
 
-    def _send_progress(self) -> bool:
-        latest = self._latest
-        if latest is self._sent or self._over:
-            return False
-        self._sent = latest
-        self._send(latest)
-        return True
+    def _send_news(self) -> bool:
+        kinds = [] if self._over else list(self._unsent)
+        for kind in kinds:
+            self._send(self._unsent.pop(kind))
+        return bool(kinds)

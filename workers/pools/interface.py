@@ -58,6 +58,8 @@ class Listener(Protocol):
 
     def progress(self, progress: Progress) -> None: ...
 
+    def checkpoint(self, text: str) -> None: ...
+
 
 class Job(Protocol):
     """The user's code for one attempt, in two steps. Each gives the listener one answer."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -18,6 +19,7 @@ from toolrelay.records import Policy, Progress
 from toolrelay.records.outcome import Outcome
 from toolrelay.telemetry.secrets_in_use import SecretsInUse
 from toolrelay.tools import Tool, ToolContext
+from toolrelay.tools.checkpoints import refusal_for
 from toolrelay.tools.context import to_redact
 from toolrelay.tools.execution import steps
 from toolrelay.tools.files import Exchange
@@ -137,12 +139,15 @@ class LocalJob:
     def _begin_attempt(self) -> ToolContext:
         self._invoked = True
         self._span = open_tool_span(self._assignment, self._grant)
+        saved = self._grant.checkpoint
         return self._context(
             attempt=self._grant.attempt,
             idempotency_key=self._grant.idempotency_key,
             completion_token=self._grant.completion_token,
             completion_url=self._grant.completion_url,
             on_progress=self._report,
+            last_checkpoint=saved and json.loads(saved),
+            save_checkpoint=refusal_for(self._tool.spec) or self._listener.checkpoint,
         )
 
     async def _await_result(self, awaitable: Any) -> Answer:

@@ -15,7 +15,7 @@ from .interface import Listener
 
 
 class Started(NamedTuple):
-    """From a child, first of all. Then come `CallReceived`s, each with its answers and progress."""
+    """From a child, first of all. Then come `CallReceived`s, each with its answers and news."""
 
     failure: str | None = None
     traceback: str | None = None
@@ -25,6 +25,12 @@ class CallReceived(NamedTuple):
     """From a child: Celery has given it this call."""
 
     call_id: str
+
+
+class Checkpoint(NamedTuple):
+    """From a child."""
+
+    text: str
 
 
 class Prepare(NamedTuple):
@@ -68,6 +74,8 @@ def tell(listener: Listener, message: Any) -> bool:
     """Pass on what a child has said about a call. True if that was an answer."""
     if isinstance(message, Progress):
         listener.progress(message)
+    elif isinstance(message, Checkpoint):
+        listener.checkpoint(message.text)
     elif message is Notice.RETURNED:
         listener.returned()
     else:

@@ -59,5 +59,5 @@ async def pause_tool(request: KeyedRequest, name: Segment) -> ToolInfo:
 
 @router.post("/v1/tools/{name}/resume", openapi_extra=needs(Tools.set_paused))
 async def resume_tool(request: KeyedRequest, name: Segment) -> ToolInfo:
-    """Release a paused tool's calls."""
+    """Release a paused tool's calls, and end any pause of its `limit`."""
     return await request.service.tools.set_paused(request.caller, name, paused=False)

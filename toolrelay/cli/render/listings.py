@@ -101,6 +101,7 @@ def print_tools(console: Console, tools: Sequence[ToolInfo]) -> None:
 def tool_alerts(tool: ToolInfo) -> list[Text]:
     alerts = {
         "paused": tool.paused,
+        "limit paused": tool.limit_paused_until,
         "breaker open": tool.breaker_open,
         f"{tool.held} held": tool.held,
     }

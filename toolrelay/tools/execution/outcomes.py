@@ -198,6 +198,7 @@ def from_exception(
         traceback=_traceback(error, context),
         harmless=isinstance(error, Retry) or not began,
         retry_after=getattr(error, "after", None) if isinstance(error, Retry) else None,
+        pause_limit=isinstance(error, Retry) and getattr(error, "pause_limit", False),
     )
 
 

@@ -44,7 +44,7 @@ def error_for_status(
     if status == 429 or (status in _CLOUDFLARE_COULD_NOT_CONNECT and from_cloudflare):
         wait = read_retry_after(headers.get("retry-after", ""))
         after = wait and min(wait, MAX_RETRY_AFTER_SECONDS)
-        return Retry(said, after=after)
+        return Retry(said, after=after, pause_limit=status == 429)
     if status in NOT_LET_IN:
         refusal = describe_refusal(status, body)
         told = f"The tool was refused access, and nothing was done. {refusal}"

@@ -120,8 +120,13 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
         service.builds.list(caller),
         service.builds.deploys(caller),
     )
+    sharing = []
+    if info and info.limit:
+        specs = (await service.tools.specs(caller)).values()
+        sharing = [spec.name for spec in specs if spec.limit and spec.limit.name == info.limit.name]
     return await request.render(
         "tool.html",
+        sharing=sharing,
         by_worker=by_worker.tools,
         by_build=by_build.tools,
         ejected={worker.name: "ejected" for worker in workers if name in worker.ejected},

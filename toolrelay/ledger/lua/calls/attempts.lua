@@ -13,6 +13,7 @@ local Limits = require('limits')
 local Records = require('records')
 local SessionCalls = require('session_calls')
 local Settle = require('settle')
+local SharedLimits = require('shared_limits')
 local Slots = require('slots')
 local Stats = require('stats')
 local Waiting = require('waiting')
@@ -23,6 +24,8 @@ local Attempts = {}
 local CUT_OFF = { timed_out = true, lost = true, cancelled = true }
 local FIRST_BACKOFF = 500
 local MAX_BACKOFF = 60000
+local SHORTEST_PAUSE = 1000 -- Of a shared limit, where the tool names no time.
+local MAX_EXCUSED_LOSSES = 20 -- Attempts that were lost after they had saved a new checkpoint.
 local MAX_EXCUSED_OUTAGES = 10 -- Attempts whose files stopped coming from the store.
 
 function Attempts.find(call, token)
@@ -45,7 +48,11 @@ local function backoff(call, outcome)
   end
   -- From the token: the calls of a batch share one reading of the clock.
   local jitter = 0.5 + tonumber(string.sub(redis.sha1hex(Records.last_attempt(call).token), 1, 4), 16) / 2 ^ 17
-  return math.floor(math.min(FIRST_BACKOFF * 2 ^ (#call.attempts - 1), MAX_BACKOFF) * jitter)
+  local failures = 0
+  for _, attempt in ipairs(call.attempts) do
+    failures = failures + (attempt.drained and 0 or 1)
+  end
+  return math.floor(math.min(FIRST_BACKOFF * 2 ^ (failures - 1), MAX_BACKOFF) * jitter)
 end
 
 function Attempts.settle(call, outcome, attempt)
@@ -76,7 +83,7 @@ local function hand_on(call, outcome, attempt)
 end
 
 local function note_end(call, attempt, outcome, lingering)
-  attempt.ended_at, attempt.outcome = Batch.now, outcome.status
+  attempt.ended_at, attempt.outcome, attempt.drained = Batch.now, outcome.status, outcome.drained
   attempt.error_type = outcome.error and outcome.error.type
   attempt.harmless = outcome.harmless or (call.delegates and not outcome.child) or nil
   local run = Records.run_of(call)
@@ -94,17 +101,23 @@ local function note_end(call, attempt, outcome, lingering)
 end
 
 local function count_against_limit(call)
-  local count, outages = 0, 0
+  local count, outages, losses = 0, 0, 0
   for _, attempt in ipairs(call.attempts) do
-    count = count + (attempt.among_others and 0 or 1)
-    outages = outages + (attempt.error_type == 'store_unavailable' and 1 or 0)
+    if not (attempt.among_others or attempt.drained) then
+      count = count + 1
+      outages = outages + (attempt.error_type == 'store_unavailable' and 1 or 0)
+      losses = losses + (attempt.advanced and attempt.outcome == 'lost' and 1 or 0)
+    end
   end
-  return count - math.min(outages, MAX_EXCUSED_OUTAGES)
+  return count - math.min(outages, MAX_EXCUSED_OUTAGES) - math.min(losses, MAX_EXCUSED_LOSSES)
 end
 
 function Attempts.finish(call, outcome, lingering)
   local attempt, early = Records.last_attempt(call), Completions.take_early(call)
   note_end(call, attempt, outcome, lingering)
+  if outcome.pause_limit and call.limit then
+    SharedLimits.pause(call.limit, outcome.retry_after or math.max(backoff(call, outcome), SHORTEST_PAUSE))
+  end
 
   local retrying = Records.FAILURES[outcome.status] and (attempt.harmless or call.idempotent)
     and not outcome.final and count_against_limit(call) < call.max_attempts and not early

@@ -7,6 +7,7 @@ local Backlog = require('backlog')
 local Batch = require('batch')
 local Breaker = require('breaker')
 local Changes = require('changes')
+local Checkpoints = require('checkpoints')
 local Deadlines = require('deadlines')
 local Doubts = require('doubts')
 local Failures = require('failures')
@@ -113,6 +114,9 @@ function Settle.call(call, outcome, attempt)
   Waiting.vacate(call)
   if call.attempts and not call.lingering then -- A call that ends elsewhere has kept them.
     Limits.free_permits(call, Records.last_attempt(call))
+  end
+  if call.checkpointed then
+    Checkpoints.delete(call)
   end
   if call.completion then
     call.completion.secret = nil

@@ -1,7 +1,7 @@
 -- Where a call waits: ready on its queue, or parked with a reason in `waiting_for`.
 --
 --   approval   for a person            backoff   before the next attempt
---   limit      in its tool's line      thread    for the last attempt's thread to exit
+--   limit      in a limit's line       thread    for the last attempt's thread to exit
 --   duplicate  for its twin's outcome  agent     for its sub-agent's run
 --   input      for a person's answer   storage   for the store or the database
 --   completion for the job that it started elsewhere
@@ -20,6 +20,7 @@ local Placement = require('placement')
 local Records = require('records')
 local RunState = require('run_state')
 local Sessions = require('sessions')
+local SharedLimits = require('shared_limits')
 local StorageWaits = require('storage_waits')
 
 local Waiting = {}
@@ -36,10 +37,16 @@ function Waiting.is_unknown(call)
   return not STATUSES[call.status] or (call.waiting_for ~= nil and not REASONS[call.waiting_for])
 end
 
--- The name under which a tool's limits are counted, or with `own`, those of the call's customer.
-function Waiting.limit_key(call, own)
-  local run = own and Records.run_of(call)
-  return run and call.tool .. '|' .. run.tenant .. '|' .. Records.customer_key(run) or call.tool
+-- The name under which one of a call's limits is counted: its 'tool', its customer's 'own', or a 'shared' one.
+function Waiting.limit_key(call, kind)
+  local run = kind == 'own' and Records.run_of(call)
+  return run and call.tool .. '|' .. run.tenant .. '|' .. Records.customer_key(run)
+    or kind == 'shared' and SharedLimits.key(call.limit) or call.tool
+end
+
+-- The key of the limit that it waits for.
+function Waiting.held_under(call)
+  return Waiting.limit_key(call, call.held_own and 'own' or call.held_shared and 'shared' or 'tool')
 end
 
 -- Take a call out of wherever it waits. Its deadline is for the caller to replace.
@@ -48,11 +55,11 @@ function Waiting.vacate(call, claimant)
   if Records.is_ready(call) then
     Placement.leave(call, claimant)
   elseif call.waiting_for == 'limit' then
-    Lines.remove(Keys.held .. Waiting.limit_key(call, call.held_own), Records.run_of(call), call.id)
-    if call.held_own then
+    Lines.remove(Keys.held .. Waiting.held_under(call), Records.run_of(call), call.id)
+    if call.held_own or call.held_shared then
       Changes.tally(Keys.held_by_customer, call.tool, -1)
     end
-    call.held_own = nil
+    call.held_own, call.held_shared = nil, nil
   elseif call.waiting_for == 'duplicate' then
     Db.call('ZREM', Keys.waiters .. call.twin, call.id)
     call.twin = nil

@@ -62,7 +62,7 @@ local Keys = {
 
   paused = 'tr:paused:',
   held = 'tr:held:', -- sorted set: a tool's calls that wait for a limit, oldest first
-  held_by_customer = 'tr:held-by-customer', -- hash: how many wait for a customer's limit, by tool
+  held_by_customer = 'tr:held-by-customer', -- hash: how many wait for a customer's or a shared limit, by tool
   released = 'tr:released:', -- set: those let go from there and not yet claimed
   limits = 'tr:limits:', -- what they wait for
   permits = 'tr:permits:', -- set of the attempts that count towards max_concurrency

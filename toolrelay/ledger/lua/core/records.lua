@@ -12,6 +12,7 @@
 --   arguments:KEY, traceback:KEY, preview:KEY, validated:KEY
 --   result:KEY                its JSON, or a sign that the transcript has it: see history/rows.py
 --   early:KEY                 a completion that came while the call's function was still running
+--   checkpoint:KEY            only while the call is under way: see checkpoints.lua
 --   same:DIGEST, inherited:ID in a fork, the effects that it must not make again: see forks.py
 --   policy:TOOL@VERSION       the options that its calls were made under
 --   owed:N                    a mark, until the webhook for event N has arrived or is given up

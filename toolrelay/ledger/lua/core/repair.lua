@@ -127,7 +127,7 @@ function Repair.limits(limit_key)
   end
   for _, id in ipairs(Db.call('SRANDMEMBER', Keys.released .. limit_key, CHECKED_AT_ONCE)) do
     local call = Records.load_call(id) or {}
-    if not (call.released or call.has_customer_slot) then
+    if not (call.released or call.has_customer_slot or call.has_shared_place) then
       Db.call('SREM', Keys.released .. limit_key, id)
     end
   end

@@ -25,6 +25,7 @@ local Repair = require('repair')
 local RunState = require('run_state')
 local SessionTimers = require('session_timers')
 local Settle = require('settle')
+local SharedLimits = require('shared_limits')
 local Slots = require('slots')
 local Waiting = require('waiting')
 
@@ -182,7 +183,11 @@ function Timers.held(limit_key)
   if Damage.count() > 0 then
     Repair.limits(limit_key)
   end
-  return Limits.release_held(limit_key)
+  return Limits.take_back_places(limit_key) + Limits.release_held(limit_key)
+end
+
+function Timers.pause(name)
+  return Limits.release_held(SharedLimits.key(name))
 end
 
 function Timers.stuck(place)

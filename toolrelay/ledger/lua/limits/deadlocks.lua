@@ -30,7 +30,7 @@ local function line_of(place)
 end
 
 local function place_of(call)
-  return call.waiting_for == 'limit' and 'limit ' .. Waiting.limit_key(call, call.held_own)
+  return call.waiting_for == 'limit' and 'limit ' .. Waiting.held_under(call)
     or call.waiting_for == 'duplicate' and 'twin ' .. call.twin
 end
 
@@ -42,11 +42,9 @@ local function holders_of(place)
     local entry = Dedupe.read(key)
     return entry and entry.owner and { entry.owner }
   end
-  local tool = string.match(key, '^[^|]*')
-  local limits = Db.get_json(Keys.limits .. tool) or {}
-  local concurrency = (key == tool and limits or limits.own or {}).concurrency
+  local concurrency = Limits.rules_of(key).concurrency
   local taken = Db.call('SCARD', Keys.permits .. key) + Db.call('SCARD', Keys.released .. key)
-  if not concurrency or taken < concurrency or Limits.is_paused(tool) then
+  if not concurrency or taken < concurrency or Limits.is_paused(string.match(key, '^[^|]*')) then
     return nil
   end
   local ids = Db.call('SRANDMEMBER', Keys.released .. key, MAX_READ)

@@ -1,8 +1,9 @@
 -- Pause, max_concurrency and rate_limit. They are enforced at the claim. Calls that must wait do
 -- so in a line, and only as many are let go as could start.
 --
--- A call passes two limits: its customer's own, and then its tool's. waiting.lua gives their keys.
--- `limits` is { concurrency, rate, per, own }, each optional. `own` has the first three again.
+-- A call passes up to three limits: its customer's own, its tool's, and one that its tool shares with
+-- others (see shared_limits.lua). waiting.lua gives their keys. `limits` is { concurrency, rate, per,
+-- own, shared }, each optional. The last two have the first three again, and `shared` has a `name`.
 
 local Batch = require('batch')
 local Changes = require('changes')
@@ -11,6 +12,7 @@ local Deadlines = require('deadlines')
 local Keys = require('keys')
 local Lines = require('lines')
 local Records = require('records')
+local SharedLimits = require('shared_limits')
 local Waiting = require('waiting')
 
 local Limits = {}
@@ -23,12 +25,28 @@ local SECOND, HOUR = 1000, 3600000
 local RATE_MARGIN = 100
 
 -- What each kind of limit calls the place that is kept for a call, and an attempt's permit.
-local TOOL = { place = 'released', permit = 'permit' }
-local OWN = { place = 'has_customer_slot', permit = 'own_permit', own = true }
-local KINDS = { TOOL, OWN }
+local OWN = { name = 'own', order = 1, place = 'has_customer_slot', permit = 'own_permit' }
+local TOOL = { name = 'tool', order = 2, place = 'released', permit = 'permit' }
+local SHARED = { name = 'shared', order = 3, place = 'has_shared_place', permit = 'shared_permit' }
+local KINDS = { OWN, TOOL, SHARED }
 
-function Limits.is_paused(tool)
-  return Db.ask_once('EXISTS', Keys.paused .. tool) == 1
+local function kind_of(limit_key)
+  return SharedLimits.name_in(limit_key) and SHARED or string.find(limit_key, '|', 1, true) and OWN or TOOL
+end
+
+function Limits.is_paused(limit_key)
+  local shared = SharedLimits.name_in(limit_key)
+  if shared then
+    return SharedLimits.paused_until(shared) ~= nil
+  end
+  return Db.ask_once('EXISTS', Keys.paused .. limit_key) == 1
+end
+
+-- What the calls in this limit's line wait for.
+function Limits.rules_of(limit_key)
+  local shared = SharedLimits.name_in(limit_key)
+  local rules = shared and SharedLimits.rules(shared) or Db.get_json(Keys.limits .. string.match(limit_key, '^[^|]*'))
+  return rules and kind_of(limit_key) == OWN and (rules.own or {}) or rules or {}
 end
 
 -- How many more could start now and, under a rate, when the next start will be freed.
@@ -47,26 +65,33 @@ local function capacity(limit_key, limits)
   return free, frees_at
 end
 
+local function keep_place(call, kind)
+  call[kind.place] = true
+  Db.call('SADD', Keys.released .. Waiting.limit_key(call, kind.name), call.id)
+end
+
 -- Gives how many it let go.
 function Limits.release_held(limit_key)
-  local held, tool = Keys.held .. limit_key, string.match(limit_key, '^[^|]*')
+  local held = Keys.held .. limit_key
   if Db.call('EXISTS', held) == 0 or Limits.is_paused(limit_key) then
     return 0
   end
-  local kind, limits = limit_key == tool and TOOL or OWN, Db.get_json(Keys.limits .. tool) or {}
-  local free, frees_at = capacity(limit_key, kind.own and (limits.own or {}) or limits)
+  local kind, free, frees_at = kind_of(limit_key), capacity(limit_key, Limits.rules_of(limit_key))
   free = free - Db.call('SCARD', Keys.released .. limit_key)
-  local taken = Lines.take(held, math.min(free, RELEASE_BATCH))
+  local taken, has_more = Lines.take(held, math.min(free, RELEASE_BATCH)), free > RELEASE_BATCH
   for _, id in ipairs(taken) do
     local call = Records.load_call(id)
     if call and call.waiting_for == 'limit' then
-      call[kind.place] = true
-      Db.call('SADD', Keys.released .. limit_key, id)
+      if kind ~= SHARED or SharedLimits.deserves_place(call) then
+        keep_place(call, kind)
+      else
+        call.passed_over, has_more = call.passed_over or 1, true
+      end
       Waiting.enqueue(call)
     end
   end
-  local next_look = math.min(frees_at or math.huge, Batch.now + Batch.lease)
-  Deadlines.set('held', limit_key, free > RELEASE_BATCH and Batch.now or next_look)
+  local next_look = math.min(frees_at or math.huge, Batch.now + Batch.lease / (kind == SHARED and 4 or 1))
+  Deadlines.hasten('held', limit_key, has_more and Batch.now or next_look)
   return #taken
 end
 
@@ -74,7 +99,7 @@ end
 -- Gives the limit's key if it had one there.
 local function drop_place(call, kind)
   if call[kind.place] then
-    local limit_key = Waiting.limit_key(call, kind.own)
+    local limit_key = Waiting.limit_key(call, kind.name)
     call[kind.place] = nil
     Db.call('SREM', Keys.released .. limit_key, call.id)
     return limit_key
@@ -89,26 +114,45 @@ local function pass_on(call, kind)
 end
 
 function Limits.pass_place_on(call)
+  pass_on(call, SHARED)
   pass_on(call, TOOL)
   pass_on(call, OWN)
 end
 
--- While it waits for its tool, a call keeps any place with its customer. So it waits for each once.
-function Limits.hold(call, own)
-  drop_place(call, own and OWN or TOOL)
+-- From the calls that have waited long for a slot. Gives how many calls it read.
+function Limits.take_back_places(limit_key)
+  local ids = kind_of(limit_key) == SHARED and Db.call('SRANDMEMBER', Keys.released .. limit_key, RELEASE_BATCH) or {}
+  for _, id in ipairs(ids) do
+    local call = Records.load_call(id)
+    if call and SharedLimits.has_lost_place(call) then
+      drop_place(call, SHARED)
+      call.passed_over = (call.passed_over or 0) + 1
+      Changes.save_call(call)
+    end
+  end
+  return #ids
+end
+
+-- While it waits for one limit, a call keeps its places in those before. So it waits for each once.
+function Limits.hold(call, kind)
+  kind = kind or TOOL
+  local limit_key = Waiting.limit_key(call, kind.name)
+  drop_place(call, kind)
   Waiting.park(call, 'limit')
-  call.held_own = own or nil
-  Lines.add(Keys.held .. Waiting.limit_key(call, own), Records.run_of(call), call.id, call.position)
+  call.held_own, call.held_shared = kind == OWN or nil, kind == SHARED or nil
+  Lines.add(Keys.held .. limit_key, Records.run_of(call), call.id, call.position)
   local soon = Records.run_of(call).attached -- See deadlocks.lua.
-  Deadlines.hasten('stuck', 'limit ' .. Waiting.limit_key(call, own), Batch.now + (soon and SECOND or HOUR))
-  if own then
+  Deadlines.hasten('stuck', 'limit ' .. limit_key, Batch.now + (soon and SECOND or HOUR))
+  if kind ~= TOOL then
     Changes.tally(Keys.held_by_customer, call.tool, 1)
-    pass_on(call, TOOL)
+  end
+  for later = #KINDS, kind.order + 1, -1 do
+    pass_on(call, KINDS[later])
   end
 end
 
 local function passes(call, kind, limits)
-  local limit_key = Waiting.limit_key(call, kind.own)
+  local limit_key = Waiting.limit_key(call, kind.name)
   if call[kind.place] then
     return not Limits.is_paused(limit_key) and capacity(limit_key, limits) > 0
   end
@@ -119,19 +163,38 @@ local function passes(call, kind, limits)
   return free == math.huge or free > Db.call('SCARD', Keys.released .. limit_key)
 end
 
+local function join_shared(call, limits)
+  local name = limits.shared and limits.shared.name
+  if name ~= call.limit then -- Another version of its tool may have had another.
+    pass_on(call, SHARED)
+    call.limit = name
+  end
+  limits.shared = name and SharedLimits.rules(name, limits.shared)
+end
+
 -- True if it may start now. Otherwise it is held.
 function Limits.admit(call, limits)
-  local own = limits.own and not passes(call, OWN, limits.own)
-  if not own and passes(call, TOOL, limits) then
+  if limits.shared or call.limit then
+    join_shared(call, limits)
+  end
+  local full = limits.own and not passes(call, OWN, limits.own) and OWN
+    or not passes(call, TOOL, limits) and TOOL
+    or limits.shared and not passes(call, SHARED, limits.shared) and SHARED
+  if not full then
     return true
   end
-  if limits.own and not own then
-    call.has_customer_slot = true
-    Db.call('SADD', Keys.released .. Waiting.limit_key(call, true), call.id)
-  end
   Db.call('SET', Keys.limits .. call.tool, cjson.encode(limits))
-  Limits.hold(call, own)
-  Limits.release_held(Waiting.limit_key(call, own))
+  if limits.own and full ~= OWN then
+    keep_place(call, OWN)
+  end
+  if full == SHARED then
+    Db.call('SET', Keys.limits .. Waiting.limit_key(call, 'shared'), cjson.encode(limits.shared))
+    if limits.concurrency or limits.rate then
+      keep_place(call, TOOL)
+    end
+  end
+  Limits.hold(call, full)
+  Limits.release_held(Waiting.limit_key(call, full.name))
   return false
 end
 
@@ -141,9 +204,9 @@ local function permit_of(call, attempt)
 end
 
 local function take_permit(call, kind, limits, attempt)
-  local limit_key = Waiting.limit_key(call, kind.own)
+  local limit_key = Waiting.limit_key(call, kind.name)
   drop_place(call, kind)
-  if limits.concurrency then
+  if limits.concurrency or kind == SHARED then -- A worker may yet come that gives it a max_concurrency.
     attempt[kind.permit] = true
     Db.call('SADD', Keys.permits .. limit_key, permit_of(call, attempt))
   end
@@ -159,6 +222,10 @@ function Limits.take_permits(call, limits, attempt)
   if limits.own or call.has_customer_slot then
     take_permit(call, OWN, limits.own or {}, attempt)
   end
+  if limits.shared then
+    call.passed_over = nil
+    take_permit(call, SHARED, limits.shared, attempt)
+  end
 end
 
 -- A permit has no clock of its own: it lasts as long as the attempt's lease.
@@ -166,7 +233,7 @@ function Limits.free_permits(call, attempt)
   for i = 1, #KINDS do
     local kind = KINDS[i]
     if attempt[kind.permit] then
-      local limit_key = Waiting.limit_key(call, kind.own)
+      local limit_key = Waiting.limit_key(call, kind.name)
       attempt[kind.permit] = nil
       -- In format 1 a permit is the token alone.
       Db.call('SREM', Keys.permits .. limit_key, permit_of(call, attempt), attempt.token)

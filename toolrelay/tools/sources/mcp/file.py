@@ -12,7 +12,7 @@ import json5
 from ....config.textfiles import read_text
 from ....errors import ToolDefinitionError, ToolrelayError
 from ...caching import Cache
-from ...options import Approval, Breaker, Dedupe
+from ...options import Approval, Breaker, Dedupe, Limit
 from .environment import Environment
 from .fields import SECTIONS, URLS, read_other_fields, read_top_level
 from .source import McpTools, mcp_tools
@@ -21,7 +21,13 @@ _MAX_FILE_CHARS = 200_000
 _FORM = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
 _TYPES = ("stdio", "local", "http", "remote", "streamablehttp")
 _BESIDE_OPTIONS = ("url", "headers", "command", "env", "cwd", "name")
-_CLASSES = {"approval": Approval, "dedupe": Dedupe, "breaker": Breaker, "cache": Cache}
+_CLASSES = {
+    "approval": Approval,
+    "dedupe": Dedupe,
+    "breaker": Breaker,
+    "limit": Limit,
+    "cache": Cache,
+}
 
 
 def read_servers(path: Path) -> tuple[list[McpTools], list[str]]:
@@ -151,7 +157,7 @@ def _with_classes(given: dict[str, Any]) -> dict[str, Any]:
             try:
                 options[name] = kind(**fields)
             except TypeError:
-                known = ", ".join(kind.__annotations__)
+                known = ", ".join(field for field in kind.__annotations__ if field != "_")
                 raise ToolDefinitionError(f"the fields of {name} are {known}.") from None
     return options
 

@@ -13,6 +13,7 @@ local Breaker = require('breaker')
 local CachedCalls = require('cached_calls')
 local Changes = require('changes')
 local Choice = require('choice')
+local Checkpoints = require('checkpoints')
 local Deadlines = require('deadlines')
 local Dedupe = require('dedupe')
 local Family = require('family')
@@ -37,6 +38,7 @@ return function(args)
         idempotency_key = call.idempotency_key,
         queued_ms = attempt.started_at - attempt.queued_at,
         completion_secret = call.completion and call.completion.secret,
+        checkpoint = call.checkpointed and Checkpoints.read(call),
         session = attempt.session,
       },
     })

@@ -1,6 +1,6 @@
 -- List a worker for one lease, and begin to give it calls.
 -- In:  name, worker (its listing), queues, offers, definitions; and for placement: pool, served (its
---      queues), tools (each as `TOOL@VERSION`), build, started_at, draining, capacity, take_up
+--      queues), tools (each as `TOOL@VERSION`), build, started_at, draining, capacity, take_up, limits
 -- Out: whether it should fail its health check
 
 local Batch = require('batch')
@@ -32,6 +32,7 @@ return function(args)
   worker.pool, worker.capacity, worker.take_up, worker.seen = args.pool, args.capacity, args.take_up, Batch.now
   Pools.ensure(args.pool, args.served, args.tools)
   worker.build, State.pool(args.pool).build = args.build, args.build
+  State.pool(args.pool).limits = args.limits
   Slots.add_worker(worker)
   Slots.recount(worker)
   Ejection.regroup(worker)

@@ -13,7 +13,7 @@ local Replies = require('replies')
 -- The same as _NOT_COPIED in history/whole_runs.py.
 local IN_A_ROW = {
   state = true, output = true, metadata = true,
-  secrets = true, -- In no row either, and never copied.
+  secrets = true, checkpoint = true, -- In no row either, and never copied.
   call = true, arguments = true, result = true, traceback = true, preview = true,
 }
 local MAX_SCANS = 200

@@ -160,10 +160,24 @@ def wrong_results(evidence):
                 where = CONTEXT["conversation"] if call.tool in ERRAND_KINDS else None
                 deed = (call.tool, where or run.conversation_id, call.arguments["label"])
                 maker = call.duplicate_of or call.id
+                if call.cached and effect and evidence.tools[call.tool].cache:
+                    maker = effect.call_id  # Each conversation has its own context.
                 if not effect or (_deed(effect), effect.call_id) != (deed, maker):
                     yield f"{call.id} has the result {call.result!r:.80}, of {effect}"
                 elif not _is_content_of(_without_note(call), call.result):
                     yield f"{call.id} gives the model {call.content!r:.80}"
+
+
+@rule("cached results that are stale, or of no success")
+def wrong_hits(evidence):
+    made = {c.result: c for c in evidence.calls if c.status == "succeeded" and not c.cached}
+    for call in evidence.calls:
+        if call.cached:
+            first, cache = made.get(call.result), evidence.tools[call.tool].cache
+            if not (cache and first) or call.attempts:
+                yield f"{call.id} is a hit, with {call.result!r:.80}"
+            elif (call.created_at - first.ended_at).total_seconds() > cache.seconds:
+                yield f"{call.id} got the result of {first.id} too late"
 
 
 @rule("acknowledged completions that were lost")

@@ -32,7 +32,8 @@ class Model:
     A `run` makes a mix of calls. The other kinds are the load that some faults add: `bulky` runs
     have results of 1 MB, `busy` runs compute for two leases, and a `hung` run's call never returns.
     A `doomed` run's sub-agents take long enough to be cancelled. A `quick` run has many calls that
-    return at once. With `heavy`, the mix also has large results, computing, jobs and sub-agents.
+    return at once. With `heavy`, the mix also has large results, computing, jobs, sub-agents
+    and cached calls.
     A sub-agent's question is its call's label. With `heavy`, a `run` also asks once more for each
     call that failed. An `errand` asks for its call twice, and a third time after a failure.
     """
@@ -137,6 +138,8 @@ class Model:
             return "job", {"seconds": seconds + 0.1, "report": report}
         if self._heavy and depth < len(AGENTS) and dice.random() < 0.04:
             return AGENTS[depth], {}
+        if self._heavy and dice.random() < 0.12:  # A conversation's calls are all equal.
+            return "quote_async", {"label": "price", "seconds": 0.2}
         # Some outlast a lease, and so depend on its renewal.
         slow = kind != "engrave" and dice.random() < 0.02
         arguments = {"seconds": 1.5 * self._lease if slow else seconds}

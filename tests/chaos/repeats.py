@@ -88,7 +88,7 @@ class Case:
 
 
 def cases_in(evidence):
-    """Every call but those to sub-agents, with what is due to it."""
+    """Every call but those to sub-agents and cached tools, with what is due to it."""
     alike = defaultdict(list)
     for case in sorted(_unjudged(evidence), key=lambda case: case.began):
         alike[case.call.tool, case.call.arguments["label"]].append(case)
@@ -176,7 +176,7 @@ def _unjudged(evidence):
             talk = run.conversation_id  # Its caller named it, and made it the context too.
             asker = {"way": None, "person": (run.customer, talk), "talk": talk, "message": run.id}
         for call in run.calls:
-            if not evidence.tools[call.tool].agent:
+            if not (evidence.tools[call.tool].agent or evidence.tools[call.tool].cache):
                 yield Case(call, evidence.tools[call.tool], effects[call.id], **asker)
 
 

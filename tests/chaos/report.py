@@ -70,6 +70,7 @@ def bites(evidence):
         "model requests retried after a 500": retried["model_server_error"],
         "calls that outlived an outage of three leases": len(outlived),
         "repeats answered without running": sum(bool(call.duplicate_of) for call in calls),
+        "calls answered from the cache": sum(call.cached for call in calls),
         "calls tried again after Retry": sum(
             any(attempt.error_type == "Retry" for attempt in call.attempts) for call in calls
         ),

@@ -157,4 +157,6 @@ if hasattr(toolrelay, "agent_tool"):  # The first release has neither kind.
     ]
 if hasattr(toolrelay, "session"):
     TOOLS += [tool(jot, session=toolrelay.session(notebook, idle=SESSION_IDLE, per_worker=4))]
+if hasattr(toolrelay, "Cache"):
+    TOOLS += _define("quote", {"idempotent": True, "cache": 5})
 SPECS = {defined.spec.name: defined.spec for defined in TOOLS}

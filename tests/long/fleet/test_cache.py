@@ -67,7 +67,7 @@ def test_a_thousand_equal_calls_at_once_run_the_tool_once(stack, tmp_path):
     assert len({call.content for call in calls}) == 1
     stats = next(each for each in stack.client.stats() if each.name == "shared")
     assert (stats.calls, stats.cached, stats.by_status) == (1000, 999, {"succeeded": 1})
-    page = httpx2.get(f"{stack.url}/ui/tools/shared").text
+    page = httpx2.get(f"{stack.url}/tools/shared").text
     assert "Cache hit rate" in page
     assert "999 of 1,000 calls did not run" in page
     assert 'calls_cached_total{tool="shared"} 999' in httpx2.get(f"{stack.url}/metrics").text

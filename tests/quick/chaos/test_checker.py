@@ -130,6 +130,7 @@ def test_a_sound_history_breaks_no_rule_and_shows_no_bite(history):
     ("rule", "spoil"),
     [
         (checker.lost_runs, lambda h: h.accepted.update(other={"run_2"})),
+        (checker.wrong_hits, lambda h: setattr(h.calls[LOOKUP], "cached", True)),
         (checker.lost_runs, lambda h: h.vanished.add("run_0")),
         (checker.lost_runs, lambda h: setattr(h.runs[0], "status", "running")),
         (checker.lost_runs, lambda h: setattr(h.runs[0], "status", "failed")),

@@ -254,3 +254,26 @@ def test_a_result_in_the_store_is_shared_only_within_its_customer(keeper):
     assert (hit.cached, hit.content, hit.result) == (True, large.content, large.content)
     assert int(keeper.redis.hget("tr:cache-sizes", "total")) < 2000
     assert not ask(keeper, SHARED, customer="ben").cached
+
+
+def test_a_result_with_a_note_for_its_conversation_is_not_kept(desk):
+    ask(desk, outcome=replace(DONE, content="The server has restarted. done", has_note=True))
+    assert cache_keys(desk) == []
+
+
+def test_a_redis_that_was_restored_forgets_its_results(desk):
+    ask(desk)
+    desk.redis.hset("tr:storage", "behind", 5)
+    desk.script("end_catching_up", behind=5, server=desk.redis.info("server")["run_id"])
+    desk.turns.sweep()
+    assert cache_keys(desk) == []
+
+
+@pytest.mark.parametrize("key", [":*", "-order", "-sizes", "-by-run"])
+def test_a_lost_key_costs_at_most_a_hit(url, key):
+    with Desk(url, cache_bytes=2500) as desk:
+        ask(listed(desk))
+        desk.redis.delete(*desk.redis.keys(f"tr:cache{key}"))
+        for arguments in ("{}", "1", "2", "3"):
+            assert ask(desk, arguments=arguments).result == "done"
+        assert ask(desk, arguments="3").cached

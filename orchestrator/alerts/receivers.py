@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -51,7 +52,8 @@ class _Http(Receiver):
         self._signer = Signer(secret) if secret else None
         host = ""
         with suppress(httpx2.InvalidURL):
-            host = httpx2.URL(url).host
+            parsed = httpx2.URL(url)
+            host = parsed.host if 0 < (parsed.port or 80) < 2**16 else ""
         if not host:
             raise ToolrelayError(f"{name} is not usable: it needs a host, and a valid port if any.")
         self._direct = unproxied([host])
@@ -114,7 +116,8 @@ NOWHERE = Receivers((), "")
 
 def open_receivers(settings: Settings, listening_at: str, secret: bytes | None) -> Receivers:
     """Raises for an address that could never work, so that nobody finds out in an incident."""
-    own = settings.url if "url" in settings.model_fields_set else listening_at
+    own = re.sub(r"(?<=//)(0\.0\.0\.0|\[::\])", socket.gethostname(), listening_at)
+    own = settings.url if "url" in settings.model_fields_set else own
     dashboard = (settings.public_url or own).rstrip("/")
     given = settings.alert_urls.get_secret_value() if settings.alert_urls else ""
     return Receivers(list(_open(given, dashboard, secret)), dashboard)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import socket
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -144,12 +145,22 @@ def test_a_receiver_that_is_away_is_reported_without_its_address(form, capfd):
 
 
 @pytest.mark.parametrize(
-    "url", ["hush", "hush.test/a", "slak://hush", "https:///hush", "http://h:hush"]
+    "url",
+    ["hush", "hush.test/a", "slak://hush", "https:///hush", "http://h:hush", "http://hush:99999"],
 )
 def test_an_address_that_could_never_work_is_refused_and_not_quoted(url):
     with pytest.raises(ToolrelayError, match="Address 2 in TOOLRELAY_ALERT_URLS") as refusal:
         receivers(f"http://127.0.0.1:1 {url}")
     assert "hush" not in str(refusal.value)
+
+
+def test_links_lead_to_the_orchestrator_unless_an_address_is_set():
+    def dashboard(listening_at, **settings):
+        return open_receivers(Settings(**settings), listening_at, None).dashboard
+
+    assert dashboard("http://10.0.0.0:9") == "http://10.0.0.0:9"
+    assert dashboard("http://0.0.0.0:9") == f"http://{socket.gethostname()}:9"
+    assert dashboard("http://0.0.0.0:9", url="https://relay.test/") == "https://relay.test"
 
 
 def test_addresses_are_split_at_spaces_and_at_commas_between_them():

@@ -2,7 +2,7 @@
 # rate() comes before max: a max of counters falls when the freshest target goes, like a reset.
 # `job` tells fleets apart. docs/alerts.md says what to do about each alert.
 #
-# The orchestrators check the conditions, and `toolrelay_alert` has a series for each that is firing.
+# The orchestrators check the conditions, and report a series for each alert that is firing.
 # So these rules need no `for`, and follow each tool's `alert_failure_rate`.
 
 groups:

@@ -26,6 +26,7 @@ _CALL_ENDS = sorted(
 )
 _RUN_ENDS = (RunStatus.COMPLETED, RunStatus.INCOMPLETE, RunStatus.FAILED, RunStatus.CANCELLED)
 _STATES_AT_ONCE = 200
+_CHECK_OVERDUE_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +93,9 @@ def _storage(state: StorageState) -> Lines:
 def _alerts(found: AlertList) -> Lines:
     firing = (({"name": alert.name, **alert.labels}, alert.value) for alert in found.firing)
     yield from gauge("alert", "There while an alert fires, with the figure that it judges.", firing)
-    text = "How long ago an orchestrator last checked the alerts' conditions."
-    yield from gauge("alerts_unchecked_seconds", text, found.unchecked_seconds)
+    text = "How long ago the alerts' conditions were last checked, or 0 if that was recent."
+    overdue = found.unchecked_seconds if found.unchecked_seconds > _CHECK_OVERDUE_SECONDS else 0
+    yield from gauge("alerts_unchecked_seconds", text, overdue)
 
 
 def _durability(found: Durability) -> Lines:

@@ -162,7 +162,8 @@ def test_the_api_gives_the_mix_from_either_orchestrator(fleet):
 
 def test_the_metrics_give_the_mix_and_are_the_same_from_either_orchestrator(fleet):
     text, other = map(scrape, fleet.urls)
-    assert text == other
+    # An alert may start between the two.
+    assert len({re.sub(r"(?m)^toolrelay_alert{.*\n", "", each) for each in (text, other)}) == 1
     assert counted(text, "calls_total", "tool", "status") == {
         (name, status): count for name in BY_STATUS for status, count in BY_STATUS[name].items()
     }

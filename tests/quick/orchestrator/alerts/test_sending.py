@@ -5,7 +5,7 @@ import json
 import re
 import socket
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from markdown import markdown
@@ -24,7 +24,8 @@ from toolrelay.orchestrator.alerts.wording import as_text
 from toolrelay.stats.alerts import Change, StoredAlert
 
 DASHBOARD = "http://127.0.0.1:1"
-NOW = datetime.now(UTC)
+NOW = datetime.now(UTC) + timedelta(days=1)
+"""Still to come, so that retries have their shortest pause however long the tests take."""
 FIRING = StoredAlert(
     id="alert_1",
     name="ToolrelayToolFailing",

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     )
     from .tools import (
         Approval,
+        Batch,
         Breaker,
         Cache,
         Dedupe,
@@ -77,6 +78,7 @@ __all__ = [
     "Attempt",
     "AuditEntry",
     "AuditPage",
+    "Batch",
     "Breaker",
     "BreakerPolicy",
     "BuildInfo",

@@ -126,7 +126,7 @@ def _encode_tool(spec: ToolSpec) -> dict[str, object]:
         "return_direct": spec.return_direct,
         "screened": spec.approval or spec.dedupe or spec.cache is not None,
         "policy": spec.model_dump_json(include=_POLICY_FIELDS, exclude_defaults=True),
-        **present(session=encode_session(spec)),
+        **present(max_batch=spec.batch and spec.batch.max_size, session=encode_session(spec)),
     }
 
 

@@ -66,6 +66,7 @@ class Attempt(BaseModel):
     ended_at: datetime | None = None
     outcome: CallStatus | None = None
     error_type: str | None = None
+    batch_size: int | None = Field(default=None, description="How many calls it ran with, in all.")
 
 
 class Progress(BaseModel):

@@ -66,6 +66,10 @@ class ToolStats(BaseModel):
     )
     retries: int = 0
     deduplicated: int = 0
+    batch_sizes: dict[int, int] = Field(
+        default={}, description="How many batches had up to 1, 2, 4, 8... calls."
+    )
+    mean_batch_size: float | None = None
     cached: int = Field(
         default=0, description="Cache hits. They are among `calls`, and in no other figure."
     )

@@ -66,6 +66,7 @@ class Counters:
         failures = sum(by_status.get(status, 0) for status in FAILURES)
         judged = failures + sum(by_status.get(status, 0) for status in SUCCESSES)
         duration, wait = self.histogram("duration"), self.histogram("wait")
+        sizes = dict(sorted(self.histogram("batch").buckets.items()))
         return ToolStats(
             name=name,
             calls=sum(by_status.values()) + self.values["cached"],
@@ -76,6 +77,10 @@ class Counters:
             retries=self.values["retries"],
             deduplicated=self.values["deduplicated"],
             cached=self.values["cached"],
+            batch_sizes=sizes,
+            mean_batch_size=round(self.values["batched"] / sum(sizes.values()), 1)
+            if sizes
+            else None,
             p50_ms=duration.percentile(0.5),
             p95_ms=duration.percentile(0.95),
             p99_ms=duration.percentile(0.99),

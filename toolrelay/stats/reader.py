@@ -151,6 +151,7 @@ class _QueueRow(NamedTuple):
     depth: int
     running: int
     oldest_ms: int
+    saved_by_batches: int
 
 
 class _Queues(NamedTuple):
@@ -278,11 +279,11 @@ class Stats:
                 name=name,
                 depth=depth,
                 running=running,
-                demand=depth + running,
+                demand=max(depth + running - saved, min(depth + running, 1)),
                 oldest_seconds=oldest_ms / 1000,
                 workers=sum(name in worker.queues for worker in workers),
                 capacity=sum(w.concurrency - w.stuck for w in workers if name in w.queues),
                 stuck=sum(w.stuck for w in workers if name in w.queues),
             )
-            for name, depth, running, oldest_ms in sorted(rows)
+            for name, depth, running, oldest_ms, saved in sorted(rows)
         ]

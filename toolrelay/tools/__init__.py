@@ -1,6 +1,7 @@
 """Defining tools, and the parts of calling one that need no Redis."""
 
 from ..errors import ToolDefinitionError
+from .batches import Batch
 from .caching import Cache
 from .context import ToolContext
 from .definition import Tool, tool
@@ -15,6 +16,7 @@ from .sources.mcp import mcp_tools
 
 __all__ = [
     "Approval",
+    "Batch",
     "Breaker",
     "Cache",
     "Dedupe",

@@ -6,6 +6,9 @@ from contextlib import suppress
 from types import NoneType
 from typing import Annotated, Any, get_args, get_origin
 
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
+
 from ...errors import ToolDefinitionError
 from ..context import ToolContext
 from .signature import Signature, innermost, signature_of
@@ -28,6 +31,7 @@ class BatchedSignature(Signature):
             raise ToolDefinitionError(
                 "a batch's function needs a parameter to get its calls in, as in `text: list[str]`."
             )
+        self.parameters = list(map(self._with_default, self.parameters))
         self._check_result(signature_of(function).return_annotation)
 
     def annotation(self, parameter: inspect.Parameter) -> Any:
@@ -48,6 +52,14 @@ class BatchedSignature(Signature):
                 f"`list[Annotated[{item.__name__}, Field(default=...)]]`, or give the value alone."
             )
         return Annotated[(item, *notes)] if notes else item
+
+    def _with_default(self, parameter: inspect.Parameter) -> inspect.Parameter:
+        """A type checker would refuse one call's default after a list, so a `Field` may have it."""
+        with suppress(ToolDefinitionError):  # It is raised again if the annotation is needed.
+            for note in getattr(self.annotation(parameter), "__metadata__", ()):
+                if isinstance(note, FieldInfo) and note.default is not PydanticUndefined:
+                    return parameter.replace(default=note.default)
+        return parameter
 
     def _check_result(self, annotation: object) -> None:
         result = inspect.Parameter("result", inspect.Parameter.KEYWORD_ONLY, annotation=annotation)

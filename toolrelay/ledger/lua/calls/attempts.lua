@@ -10,6 +10,7 @@ local Index = require('index')
 local Journal = require('journal')
 local Keys = require('keys')
 local Limits = require('limits')
+local Members = require('members')
 local Records = require('records')
 local SessionCalls = require('session_calls')
 local Settle = require('settle')
@@ -40,14 +41,33 @@ function Attempts.count_running(call, change)
   local run = Records.run_of(call)
   Changes.increment(Keys.running, call.queue, change)
   Changes.tally(Keys.running_for .. call.queue, run.tenant .. '|' .. (run.customer or ''), change)
+  if call.max_batch then
+    Members.count_demand(call, change)
+  end
+end
+
+-- Before a running call frees its slot. True if others of its batch go on, and now have its permits.
+function Attempts.leave_batch(call, attempt, has_failed)
+  local size, heir = Members.measure(call), Members.running_heir(call)
+  if size then
+    Stats.count_batch(call, size)
+  end
+  if heir then
+    local next_attempt = Records.last_attempt(heir)
+    next_attempt.batch_served = next_attempt.batch_served or attempt.batch_served or not has_failed or nil
+    Limits.hand_permits_on(call, attempt, heir)
+    Changes.save_call(heir)
+  end
+  return heir ~= nil
 end
 
 local function backoff(call, outcome)
   if outcome.retry_after or outcome.status == 'lost' then
     return outcome.retry_after or 0 -- A lost call has already waited out a lease.
   end
-  -- From the token: the calls of a batch share one reading of the clock.
-  local jitter = 0.5 + tonumber(string.sub(redis.sha1hex(Records.last_attempt(call).token), 1, 4), 16) / 2 ^ 17
+  -- From a token, since the clock is read once for many scripts. Calls that ran together come back together.
+  local last = Records.last_attempt(call)
+  local jitter = 0.5 + tonumber(string.sub(redis.sha1hex(last.batch or last.token), 1, 4), 16) / 2 ^ 17
   local failures = 0
   for _, attempt in ipairs(call.attempts) do
     failures = failures + (attempt.drained and 0 or 1)
@@ -90,7 +110,12 @@ local function note_end(call, attempt, outcome, lingering)
   Attempts.count_running(call, -1)
   Slots.free(call, lingering)
   local usage = Journal.usage_of(run, run.model, Index.series_of(call))
-  usage.tool_ms = (usage.tool_ms or 0) + attempt.ended_at - attempt.started_at
+  local elapsed = attempt.ended_at - attempt.started_at
+  if attempt.batch_size then
+    elapsed = Members.share_of(attempt, elapsed)
+    Members.halve_if_cut_off(call, attempt)
+  end
+  usage.tool_ms = (usage.tool_ms or 0) + elapsed
   if attempt.session then
     SessionCalls.note_attempt(call, attempt, outcome.session)
   end
@@ -114,6 +139,8 @@ end
 
 function Attempts.finish(call, outcome, lingering)
   local attempt, early = Records.last_attempt(call), Completions.take_early(call)
+  local batch_goes_on = call.batch
+    and Attempts.leave_batch(call, attempt, Records.FAILURES[outcome.status] or outcome.status == 'cancelled')
   note_end(call, attempt, outcome, lingering)
   if outcome.pause_limit and call.limit then
     SharedLimits.pause(call.limit, outcome.retry_after or math.max(backoff(call, outcome), SHORTEST_PAUSE))
@@ -128,7 +155,9 @@ function Attempts.finish(call, outcome, lingering)
     Limits.free_permits(call, attempt)
   end
   Stats.count_attempt(call, attempt, retrying and not call.cancelling)
-  Blame.attempt(call, attempt)
+  if not batch_goes_on then
+    Blame.attempt(call, attempt)
+  end
   if early then
     return Completions.settle(call, early)
   elseif outcome.deferred or outcome.child or outcome.question then

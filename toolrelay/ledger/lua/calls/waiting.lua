@@ -10,6 +10,7 @@
 -- A parked call holds no worker and no message.
 
 local Batch = require('batch')
+local Candidates = require('candidates')
 local Changes = require('changes')
 local Db = require('db')
 local Deadlines = require('deadlines')
@@ -68,6 +69,9 @@ function Waiting.vacate(call, claimant)
   elseif FOR_A_PERSON[call.waiting_for] then
     Index.remove(Keys.call_index, call, { 'status:' .. FOR_A_PERSON[call.waiting_for] })
     RunState.count_awaiting(call, -1)
+  end
+  if call.max_batch then
+    Candidates.remove(call)
   end
   call.waiting_for = nil
   Changes.save_call(call)

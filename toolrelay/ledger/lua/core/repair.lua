@@ -137,7 +137,7 @@ end
 function Repair.counts()
   if Index.count(Keys.call_index, 'open') == 0 then
     Changes.flush()
-    Db.call('DEL', Keys.running, Keys.held_by_customer)
+    Db.call('DEL', Keys.running, Keys.batched, Keys.held_by_customer)
     for _, queue in ipairs(Db.call('HKEYS', Keys.queues)) do
       Db.call('DEL', Keys.running_for .. queue)
       Shares.reset(queue)

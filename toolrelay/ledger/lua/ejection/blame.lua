@@ -15,8 +15,10 @@ local function is_telling(attempt)
   return not (attempt.outcome == 'cancelled' or attempt.error_type == 'worker_shutdown' or attempt.among_others)
 end
 
+-- A batch is judged once, by its last attempt, and has failed only if all its calls have.
 function Blame.attempt(call, attempt)
-  local queue, worker, failed = State.queue(call.queue), State.worker(attempt.worker), Records.FAILURES[attempt.outcome]
+  local queue, worker = State.queue(call.queue), State.worker(attempt.worker)
+  local failed = not attempt.batch_served and Records.FAILURES[attempt.outcome] or nil
   local pool = worker and worker.build == attempt.build and State.pool(worker.pool)
   local is_watched = failed or queue.watched_until and Batch.now < queue.watched_until
   if not (is_watched or pool and pool.compared) or call.tool == Shares.PROBE or not is_telling(attempt) then

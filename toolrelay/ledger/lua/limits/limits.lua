@@ -6,6 +6,7 @@
 -- own, shared }, each optional. The last two have the first three again, and `shared` has a `name`.
 
 local Batch = require('batch')
+local Candidates = require('candidates')
 local Changes = require('changes')
 local Db = require('db')
 local Deadlines = require('deadlines')
@@ -141,6 +142,9 @@ function Limits.hold(call, kind)
   Waiting.park(call, 'limit')
   call.held_own, call.held_shared = kind == OWN or nil, kind == SHARED or nil
   Lines.add(Keys.held .. limit_key, Records.run_of(call), call.id, call.position)
+  if call.max_batch and kind ~= OWN then
+    Candidates.add(call, 'held')
+  end
   local soon = Records.run_of(call).attached -- See deadlocks.lua.
   Deadlines.hasten('stuck', 'limit ' .. limit_key, Batch.now + (soon and SECOND or HOUR))
   if kind ~= TOOL then
@@ -172,14 +176,15 @@ local function join_shared(call, limits)
   limits.shared = name and SharedLimits.rules(name, limits.shared)
 end
 
--- True if it may start now. Otherwise it is held.
-function Limits.admit(call, limits)
+-- True if it may start now. Otherwise it is held. Where its batch has started, `in_batch` says that
+-- only its customer's own limits are left to pass.
+function Limits.admit(call, limits, in_batch)
   if limits.shared or call.limit then
     join_shared(call, limits)
   end
   local full = limits.own and not passes(call, OWN, limits.own) and OWN
-    or not passes(call, TOOL, limits) and TOOL
-    or limits.shared and not passes(call, SHARED, limits.shared) and SHARED
+    or not in_batch and not passes(call, TOOL, limits) and TOOL
+    or not in_batch and limits.shared and not passes(call, SHARED, limits.shared) and SHARED
   if not full then
     return true
   end
@@ -217,7 +222,12 @@ local function take_permit(call, kind, limits, attempt)
   end
 end
 
-function Limits.take_permits(call, limits, attempt)
+function Limits.take_permits(call, limits, attempt, in_batch)
+  if in_batch then
+    pass_on(call, SHARED)
+    pass_on(call, TOOL)
+    limits = { own = limits.own }
+  end
   take_permit(call, TOOL, limits, attempt)
   if limits.own or call.has_customer_slot then
     take_permit(call, OWN, limits.own or {}, attempt)
@@ -225,6 +235,19 @@ function Limits.take_permits(call, limits, attempt)
   if limits.shared then
     call.passed_over = nil
     take_permit(call, SHARED, limits.shared, attempt)
+  end
+end
+
+-- The call leaves its batch, whose function may be running still.
+function Limits.hand_permits_on(call, attempt, heir)
+  local next_attempt = Records.last_attempt(heir)
+  for _, kind in ipairs({ TOOL, SHARED }) do
+    if attempt[kind.permit] then
+      local permits = Keys.permits .. Waiting.limit_key(call, kind.name)
+      attempt[kind.permit], next_attempt[kind.permit] = nil, true
+      Db.call('SREM', permits, permit_of(call, attempt))
+      Db.call('SADD', permits, permit_of(heir, next_attempt))
+    end
   end
 end
 

@@ -5,10 +5,12 @@
 --   slots.lua        each worker's slots   shares.lua       each customer's slots
 --   messages.lua     telling the worker    recall.lua       taking a call back from a worker
 --   isolation.lua    calls that crash their worker
+--   ../batches/      calls that share a slot
 --   ../sessions/     calls that must go to one worker
 
 local Batch = require('batch')
 local Builds = require('builds')
+local Candidates = require('candidates')
 local Changes = require('changes')
 local Choice = require('choice')
 local Damage = require('damage')
@@ -18,6 +20,7 @@ local FairQueue = require('fair_queue')
 local Hosting = require('hosting')
 local Isolation = require('isolation')
 local Keys = require('keys')
+local Members = require('members')
 local Messages = require('messages')
 local Newcomers = require('newcomers')
 local Pools = require('pools')
@@ -40,8 +43,17 @@ local function wait_in_lane(queue, call)
   else
     FairQueue.add(queue, call)
   end
+  if call.max_batch then
+    Candidates.add(call, 'in_lane')
+  end
   Changes.save_call(call)
   Batch.to_fill[queue.name] = true
+end
+
+local function place(call, worker)
+  if not (call.max_batch and Candidates.follow_or_lead(call, worker)) then
+    Messages.send(call, worker)
+  end
 end
 
 local function leave_lane(queue, call)
@@ -62,19 +74,29 @@ function Placement.join(call)
   Shares.note_use(queue, call)
   if call.session then
     Hosting.check(call)
+  elseif call.max_batch then
+    Members.count_demand(call, 1)
   end
   -- A slot that this batch has freed may be owed to another of its worker's queues.
   local is_first = not (next(queue.lanes) or queue.has_suspects or Batch.slots_freed or call.group)
   local worker = queue.probes and not call.session and Probes.worker_for(queue, call)
     or is_first and Shares.may_take_a_slot(queue, run) and Choice.worker(queue, call)
   if worker then
-    return Messages.send(call, worker)
+    return place(call, worker)
   end
   wait_in_lane(queue, call)
   Deadlines.set('call', call.id, call.queued_at + call.queue_timeout)
   if queue.pools[2] then
     Trials.note_waiting(queue, call)
   end
+end
+
+-- The call is ready, and its worker has gathered it into the slot of this batch's leader.
+function Placement.share_slot(call, leader)
+  Db.postpone('ZADD', Keys.ready .. call.queue, call.queued_at, call.id)
+  Members.count_demand(call, 1)
+  call.placed_on, call.taken_up, call.shares_slot = leader.placed_on, true, true
+  Deadlines.set('call', call.id, math.min(Batch.now + Batch.lease, call.queued_at + call.queue_timeout))
 end
 
 -- A probe is due, and no new call may come. Look for one among the oldest and the newest that wait.
@@ -94,6 +116,9 @@ end
 -- The call is no longer ready. With `claimant`, that worker has claimed it, and it holds a slot there.
 function Placement.leave(call, claimant)
   Db.postpone('ZREM', Keys.ready .. call.queue, call.id)
+  if call.max_batch then
+    Members.count_demand(call, -1)
+  end
   if call.lane then
     leave_lane(State.queue(call.queue), call)
   end
@@ -123,7 +148,7 @@ local function place_or_move(queue, line, id)
   end
   FairQueue.remove(queue, call)
   if worker then
-    Messages.send(call, worker)
+    place(call, worker)
   else
     wait_in_lane(queue, call)
   end

@@ -15,6 +15,7 @@ local Batch = require('batch')
 local Changes = require('changes')
 local Db = require('db')
 local Keys = require('keys')
+local Members = require('members')
 local Pools = require('pools')
 local Shares = require('shares')
 local State = require('state')
@@ -115,7 +116,7 @@ end
 -- Its worker has the call in hand. Saying so again puts back a slot that was forgotten.
 function Slots.confirm(call)
   local worker = State.worker(call.placed_on)
-  if not worker then
+  if not worker or call.shares_slot then
     return
   end
   Db.postpone('ZADD', Keys.slots .. worker.name, TAKEN, call.id)
@@ -131,18 +132,28 @@ function Slots.free(call, stuck)
   if not call.placed_on then
     return
   end
-  local worker = State.worker(call.placed_on)
+  local worker, heir = State.worker(call.placed_on), call.batch and Members.remove(call)
+  if call.shares_slot then
+    call.placed_on, call.taken_up, call.shares_slot = nil, nil, nil
+    return Changes.save_call(call)
+  end
   -- A worker that has started afresh under the same name does not have the calls of the last one.
-  if worker and Db.call('ZREM', Keys.slots .. worker.name, call.id) == 1 then
+  local was_held = worker and Db.call('ZREM', Keys.slots .. worker.name, call.id) == 1
+  if was_held then
     Slots.change(worker, {
       held = math.max(worker.held - 1, 0),
       untaken = math.max(worker.untaken - (call.taken_up and 0 or 1), 0),
-      capacity = math.max(worker.capacity - (stuck and 1 or 0), 0),
+      capacity = math.max(worker.capacity - (stuck and not heir and 1 or 0), 0),
     })
   end
   call.placed_on, call.taken_up = nil, nil
   Changes.save_call(call)
   Shares.count(call, -1)
+  if heir and was_held then
+    heir.shares_slot, heir.taken_up = nil, nil
+    Slots.hold(heir, worker)
+    Slots.confirm(heir)
+  end
 end
 
 -- The calls that were placed on it, and that it has not taken up.

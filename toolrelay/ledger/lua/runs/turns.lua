@@ -52,6 +52,7 @@ local function add_call(run, asked, tool, position)
     version = tool.version,
     queue_timeout = tool.queue_timeout,
     screened = tool.screened or nil,
+    max_batch = tool.max_batch,
     session = ticket,
     return_direct = tool.return_direct or nil,
     background = tool.background and not asked.refusal or nil,

@@ -90,6 +90,15 @@ function Stats.count_attempt(call, attempt, retrying)
   end
 end
 
+-- By the power of two that its size is up to.
+function Stats.count_batch(call, size)
+  local key = tool_counts(call)
+  if key then
+    Changes.increment(key, string.format('batch:%d', 2 ^ math.ceil(math.log(size) / math.log(2) - 1e-9)), 1)
+    Changes.increment(key, 'batched', size)
+  end
+end
+
 function Stats.count_call(call)
   local key = tool_counts(call)
   if key and call.cached then -- Under no status, so that it is in no failure rate.

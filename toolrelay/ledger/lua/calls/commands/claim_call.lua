@@ -2,7 +2,7 @@
 -- Replaying the token gives the same grant for as long as it holds, and never another.
 -- In:  id, revision, token, worker, version, timeout, idempotent, max_attempts, fingerprint, limits,
 --      and any of stamp, waits, the rest of records/repeat_keys.py, refusal, approval { preview, validated },
---      approval_timeout, breaker, delegates, session, completion (see completions.lua),
+--      approval_timeout, breaker, batch, delegates, session, completion (see completions.lua),
 --      cache (see cache.lua)
 -- Out: { grant }, or the call's state
 
@@ -12,18 +12,20 @@ local Blame = require('blame')
 local Breaker = require('breaker')
 local CachedCalls = require('cached_calls')
 local Changes = require('changes')
-local Choice = require('choice')
 local Checkpoints = require('checkpoints')
+local Choice = require('choice')
 local Deadlines = require('deadlines')
 local Dedupe = require('dedupe')
 local Family = require('family')
 local Limits = require('limits')
+local Members = require('members')
 local Records = require('records')
 local Repeats = require('repeats')
 local Replies = require('replies')
 local Restarts = require('restarts')
 local SessionCalls = require('session_calls')
 local Settle = require('settle')
+local Slots = require('slots')
 local State = require('state')
 local Waiting = require('waiting')
 local Webhooks = require('webhooks')
@@ -83,7 +85,7 @@ return function(args)
     end
   end
 
-  local function start_attempt()
+  local function start_attempt(in_batch)
     local attempt = {
       worker = args.worker,
       build = (State.worker(args.worker) or {}).build,
@@ -101,7 +103,10 @@ return function(args)
     call.queued_at, call.missed_by, call.progress = nil, nil, nil
     Deadlines.set('call', call.id, Batch.now + Batch.lease)
     Attempts.count_running(call, 1)
-    Limits.take_permits(call, args.limits, attempt)
+    Limits.take_permits(call, args.limits, attempt, in_batch)
+    if call.batch then
+      Members.start(call, attempt)
+    end
     Changes.emit_call(call, 'call.started', {
       worker = args.worker,
       attempt = #call.attempts,
@@ -138,6 +143,11 @@ return function(args)
     return Replies.call_state(call)
   end
 
+  if call.batch and call.batch ~= args.batch then -- It has been gathered elsewhere since this worker took it.
+    Slots.free(call)
+  end
+  local in_batch = call.batch and Members.running_heir(call)
+
   if not (args.idempotent or Restarts.allow_effect()) then
     Waiting.park_for_storage(call, 'database')
     Limits.pass_place_on(call)
@@ -165,7 +175,7 @@ return function(args)
   elseif args.breaker and not Limits.is_paused(call.tool) and Breaker.refuses(call) then
     Settle.call(call, Settle.verdict('failed', 'breaker_open', 'This tool has been failing and is switched off '
       .. 'for a while, so the call was not run. Try later, or do without it.'))
-  elseif not Limits.admit(call, args.limits) then
+  elseif not Limits.admit(call, args.limits, in_batch) then
     return Replies.call_state(call)
   else
     call.idempotent, call.alike = args.idempotent or nil, args.alike
@@ -176,7 +186,7 @@ return function(args)
     if cache_key or call.cache then
       CachedCalls.start(call, cache_key, args.cache)
     end
-    return grant(start_attempt())
+    return grant(start_attempt(in_batch))
   end
   Limits.pass_place_on(call)
   return Replies.call_state(call)

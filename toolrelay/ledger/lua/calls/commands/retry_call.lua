@@ -48,6 +48,7 @@ return function(args)
     version = call.version,
     queue_timeout = call.queue_timeout,
     screened = call.screened,
+    max_batch = call.max_batch,
     session = call.session,
     idempotency_key = call.idempotency_key,
     approved = call.approved,

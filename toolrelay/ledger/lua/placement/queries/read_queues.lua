@@ -1,4 +1,5 @@
--- Out: for each queue its name, depth, running calls and the age of its oldest; and the workers
+-- Out: for each queue its name, depth, running calls, the age of its oldest and the slots that batches save;
+--      and the workers
 
 local Batch = require('batch')
 local Db = require('db')
@@ -13,6 +14,7 @@ return function()
       Db.call('ZCARD', Keys.ready .. queue),
       tonumber(Db.call('HGET', Keys.running, queue)) or 0,
       Batch.now - math.min(oldest or Batch.now, Batch.now),
+      math.floor((tonumber(Db.call('HGET', Keys.batched, queue)) or 0) / 1000),
     }
   end
   return { rows, Db.call('HVALS', Keys.workers) }

@@ -128,6 +128,14 @@ def test_a_withdrawn_build_loses_its_unclaimed_calls_and_keeps_tools_that_only_i
     assert desk.messages("new") == [own]
 
 
+def test_a_withdrawn_builds_idle_slots_are_not_those_kept_for_new_customers(desk, fleet):
+    deploy(fleet)
+    overrule(desk, "v2", "withdrawn")
+    fleet.start(*[WORK] * 20, customer="bulk", low_priority=True)
+    assert len(fleet.take()) == 9
+    assert fleet.send(WORK, customer="newcomer") == {"old": 1}
+
+
 @pytest.mark.parametrize("restarts_in_place", [True, False])
 def test_a_withdrawal_is_forgotten_with_the_builds_last_worker(fleet, restarts_in_place):
     withdraw(fleet)

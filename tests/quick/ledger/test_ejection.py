@@ -274,6 +274,16 @@ def test_one_workers_failures_never_open_a_breaker(desk, fleet, slots):
     assert not is_open(desk)
 
 
+def test_the_death_of_one_of_two_workers_opens_no_breaker(desk, fleet):
+    join(fleet, "ab")
+    fleet.start(*[GUARDED] * 20)
+    fleet.take()
+    desk.fire("worker", "a")
+    fleet.crash("a")
+    assert len(desk.list_calls(status="lost").calls) == 10
+    assert not is_open(desk)
+
+
 @pytest.mark.parametrize("slots", [(10,), (10, 10, 10), (100, 10)])
 def test_failures_everywhere_open_a_breaker(desk, fleet, slots):
     for name, size in zip("abc", slots, strict=False):

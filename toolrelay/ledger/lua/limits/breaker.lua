@@ -54,16 +54,20 @@ local function fails_on_others(breaker, settings)
   return failed >= (all > 3 and 2 or 1) and failed / others >= settings.failure_rate
 end
 
-local function is_too_many(breaker, call, settings)
+-- Whether any other worker serves the tool. The call's own may have just died or begun to drain.
+local function has_other_workers(call, worker)
+  return Pools.workers_with(State.queue(call.queue), call.tool) > (worker and not worker.draining and 1 or 0)
+end
+
+local function is_too_many(breaker, call, worker, settings)
   local _, failures = string.gsub(breaker.recent, '1', '')
   return #breaker.recent == settings.min_calls and failures / #breaker.recent >= settings.failure_rate
-    and (fails_on_others(breaker, settings) or Pools.workers_with(State.queue(call.queue), call.tool) < 2)
+    and (fails_on_others(breaker, settings) or not has_other_workers(call, worker))
 end
 
 function Breaker.record(call)
   local settings, failed = call.breaker, Records.FAILURES[call.status]
-  local attempt = Records.last_attempt(call)
-  local worker = State.worker(attempt.worker)
+  local worker = State.worker(Records.last_attempt(call).worker)
   local is_excused = Records.CALLERS_FAULTS[call.error and call.error.type or '']
     or worker and worker.ejected and worker.ejected[call.tool]
   local judged = failed and not is_excused or call.status == 'succeeded' or call.status == 'tool_error'
@@ -80,7 +84,7 @@ function Breaker.record(call)
     local where = breaker.where or string.rep(SEVERAL, #(breaker.recent or ''))
     breaker.recent = string.sub((breaker.recent or '') .. (failed and 1 or 0), -settings.min_calls)
     breaker.where = string.sub(where .. mark_of(call), -MARK * settings.min_calls)
-    if is_too_many(breaker, call, settings) then
+    if is_too_many(breaker, call, worker, settings) then
       breaker = opened
     end
   end

@@ -9,7 +9,6 @@ local Batch = require('batch')
 local Changes = require('changes')
 local Db = require('db')
 local Keys = require('keys')
-local Pools = require('pools')
 local Records = require('records')
 local State = require('state')
 
@@ -56,14 +55,24 @@ function Shares.note_change(queue, user, served)
   changed[user] = changed[user] or served or false
 end
 
+-- A withdrawn build's idle slots are of no use to a new customer.
+local function usable(queue, field)
+  local sum = 0
+  for i = 1, #queue.pools do
+    local pool = State.pool(queue.pools[i])
+    sum = sum + (pool and not (pool.standing == 'withdrawn' and queue.pools[2]) and pool[field] or 0)
+  end
+  return sum
+end
+
 local function reserve_of(queue)
-  local slots = Pools.total(queue.pools, 'slots')
+  local slots = usable(queue, 'slots')
   return slots >= FEWEST_FOR_A_RESERVE and math.max(math.floor(slots / 10), 1) or 0
 end
 
 function Shares.only_reserve_is_free(queue)
   local reserve = reserve_of(queue)
-  return reserve > 0 and Pools.total(queue.pools, 'free') <= reserve
+  return reserve > 0 and usable(queue, 'free') <= reserve
 end
 
 function Shares.reserve_is_in_use(queue)
@@ -74,7 +83,7 @@ end
 function Shares.count(call, change)
   local queue, run = State.queue(call.queue), Records.run_of(call)
   local user = Shares.user_of(run)
-  local takes_reserve = change > 0 and Pools.total(queue.pools, 'free') < reserve_of(queue)
+  local takes_reserve = change > 0 and usable(queue, 'free') < reserve_of(queue)
     and not Shares.reserve_is_in_use(queue)
   if takes_reserve or call.in_reserve then
     call.in_reserve, queue.in_reserve = takes_reserve or nil, math.max((queue.in_reserve or 0) + change, 0)

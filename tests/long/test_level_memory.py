@@ -19,7 +19,7 @@ SECONDS = float(os.environ.get("LEVEL_SECONDS", "40"))
 RATE = float(os.environ.get("LEVEL_RUNS_PER_SECOND", "10"))
 KEY_SECONDS = 5
 SAMPLES = 20
-STATISTICS = ("tr:by-second:", "tr:by-minute:")
+STATISTICS = ("tr:by-second:", "tr:by-minute:", "tr:attempt-")
 """These grow for the first 18 minutes, whatever the load. They are measured apart."""
 
 

@@ -116,8 +116,12 @@ def test_a_build_that_fails_every_call_is_withdrawn_until_a_person_promotes_it(t
             f'attempts_total{{build="v2",status="failed",tool="resize"}} {bad.calls}.0' in metrics
         )
         assert 'toolrelay_build_workers{build="v2",state="withdrawn"} 1.0' in metrics
-        for path in ("/", "/workers", "/tools/resize"):
-            assert "ithdrawn" in httpx2.get(stack.url + path, trust_env=False).text
+        for path, words in {
+            "/": "v2 is withdrawn",
+            "/workers": client.builds()[0].reason,
+            "/tools/resize": "Build v2 was deployed",
+        }.items():
+            assert words in httpx2.get(stack.url + path, trust_env=False).text
 
         broken.unlink()
         assert command(stack, "builds", "promote", "v2") == "Promoted v2"

@@ -9,7 +9,7 @@ from toolrelay.orchestrator.http.auth.keys import ANONYMOUS
 from toolrelay.orchestrator.http.auth.keys_file import Key
 from toolrelay.orchestrator.http.dashboard import session
 from toolrelay.orchestrator.http.dashboard.views import charts, health, transcript, waterfall, words
-from toolrelay.records import QueueInfo, ToolStats
+from toolrelay.records import Deploy, QueueInfo, ToolStats
 from toolrelay.stats.reader import Point
 
 
@@ -194,3 +194,10 @@ def test_a_call_stands_where_it_was_asked_for_though_the_input_used_its_id():
         ("call", ""),
         ("assistant", "Hello"),
     ]
+
+
+def test_every_deploy_in_the_window_has_a_mark_and_no_labels_overlap():
+    times = {"later": 900, "sha256:0123456789": 540, "close": 510, "first": 30, "earlier": -60}
+    deploys = [Deploy(build=name, at=at(time), queues=[]) for name, time in times.items()]
+    marks = charts.deploy_marks(points(*[(0, 1)] * 10), deploys)
+    assert [(m.x, m.label) for m in marks] == [(90, "sha256:0123…"), (85, None), (5, "first")]

@@ -280,3 +280,13 @@ def test_new_sessions_follow_the_trial_and_only_a_stateless_one_leaves_a_withdra
     overrule(desk, "v2", "withdrawn")
     assert fleet.send(query, customer=stateful) == {"new": 1}
     assert fleet.send(query, customer=stateless) == {"old": 1}
+
+
+def test_damaged_counts_keep_no_call_from_ending_and_start_again(desk, fleet):
+    deploy(fleet, "new")
+    desk.redis.hset("tr:comparisons:v2", "work", '{"name": "work"}')
+    desk.redis.hset("tr:watch:work", "", '{"name": ""}')
+    fleet.send(WORK, 60)
+    assert {call.status for call in desk.list_calls(limit=60).calls} == {"succeeded", "failed"}
+    assert {each.record for each in desk.stats.damaged()} == {"tr:comparisons:v2", "tr:watch:work"}
+    assert fleet.states()["v2"] == "withdrawn"

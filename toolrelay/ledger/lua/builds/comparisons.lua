@@ -60,8 +60,9 @@ local function add(record, side, user, failed)
   end
 end
 
-local function count_older(build, call, user, failed)
-  local record = read(build.name, call.tool)
+-- An attempt by a build that is older than the one of this name.
+function Comparisons.count_older(name, call, user, failed)
+  local build, record = Builds.read(name) or {}, read(name, call.tool)
   if build.state == 'withdrawn' then
     local after = record.after or { 0, 0 }
     if call.tool ~= build.tool or after[1] >= COUNTED_AFTER then
@@ -75,24 +76,16 @@ local function count_older(build, call, user, failed)
       start_again(record)
     end
   end
-  State.write(Keys.comparisons .. build.name, call.tool, record)
+  State.write(Keys.comparisons .. name, call.tool, record)
 end
 
-function Comparisons.count(pool, call, user, failed)
-  if pool.compared.own then
-    local record = read(pool.build, call.tool)
-    record.tried = record.tried + 1
-    if (record.streak or 0) < OUTAGE_STREAK then
-      add(record, OWN, user, failed)
-    end
-    State.write(Keys.comparisons .. pool.build, call.tool, record)
+function Comparisons.count_own(name, call, user, failed)
+  local record = read(name, call.tool)
+  record.tried = record.tried + 1
+  if (record.streak or 0) < OUTAGE_STREAK then
+    add(record, OWN, user, failed)
   end
-  for _, name in ipairs(pool.compared.newer or {}) do
-    local build = Builds.read(name)
-    if build then
-      count_older(build, call, user, failed)
-    end
-  end
+  State.write(Keys.comparisons .. name, call.tool, record)
 end
 
 return Comparisons

@@ -3,7 +3,9 @@
 local Batch = require('batch')
 local Builds = require('builds')
 local Comparisons = require('comparisons')
+local Damage = require('damage')
 local Ejection = require('ejection')
+local Keys = require('keys')
 local Records = require('records')
 local Shares = require('shares')
 local State = require('state')
@@ -13,6 +15,15 @@ local Blame = {}
 -- A worker that was stopped or killed ends all its calls at once, which says nothing of any tool.
 local function is_telling(attempt)
   return not (attempt.outcome == 'cancelled' or attempt.error_type == 'worker_shutdown' or attempt.among_others)
+end
+
+-- A damaged record must not keep the call from ending. Its counts start again.
+local function safely(key, field, count, ...)
+  local ok, why = pcall(count, ...)
+  if not ok then
+    Damage.report(key, tostring(why))
+    State.write(key, field, false)
+  end
 end
 
 -- A batch is judged once, by its last attempt, and has failed only if all its calls have.
@@ -28,10 +39,15 @@ function Blame.attempt(call, attempt)
   -- A call that has crashed its worker still counts against the build.
   local of_build = pool or failed and (Builds.live_pools()[attempt.build or ''] or {})[1]
   if of_build and of_build.compared then
-    Comparisons.count(of_build, call, user, failed)
+    if of_build.compared.own then
+      safely(Keys.comparisons .. of_build.build, call.tool, Comparisons.count_own, of_build.build, call, user, failed)
+    end
+    for _, newer in ipairs(of_build.compared.newer or {}) do
+      safely(Keys.comparisons .. newer, call.tool, Comparisons.count_older, newer, call, user, failed)
+    end
   end
   if is_watched and pool and not (worker.draining or Records.CALLERS_FAULTS[attempt.error_type or '']) then
-    Ejection.count(worker, call, attempt, user, failed)
+    safely(Keys.watch .. call.tool, '', Ejection.count, worker, call, attempt, user, failed)
   end
 end
 

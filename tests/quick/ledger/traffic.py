@@ -2,10 +2,14 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from itertools import count
 
 from tests.quick.ledger.desk import CRASHED, DONE
 from tests.quick.ledger.fleet import Fleet
+
+_BROKEN = replace(CRASHED, retry_after=3600)
+"""So that no retry starts until a test says `fire`."""
 
 
 class Traffic(Fleet):
@@ -22,7 +26,7 @@ class Traffic(Fleet):
             self.desk.start(tool, arguments=json.dumps({"n": next(self._numbers)}), **fields)
             for id in self.take():
                 used[worker := self.running[id]] += 1
-                self.finish(id, outcome or (CRASHED if worker in self.broken else DONE))
+                self.finish(id, outcome or (_BROKEN if worker in self.broken else DONE))
         return used
 
     def fail_at_once(self):

@@ -26,11 +26,13 @@ _MIX = {
     "Track parcel PCL-3.": 2,  # Fails.
     "Track parcel PCL-4.": 1,  # Times out.
 }
+_CARRIER_OUTAGE = ["Track parcel PCL-3."] * 8
+"""Enough failures at once for an alert."""
 
 
 def trickle(client: Client) -> NoReturn:
-    """Ask each question once, leave one call waiting for approval, then go on at random."""
-    for question in _MIX:
+    """Ask every question, leave one call waiting for approval, then go on at random."""
+    for question in [*_MIX, *_CARRIER_OUTAGE]:
         client.start(question, tools=["*"], context=CONTEXT)
     client.start("Please cancel ORD-2001.", tools=["*"], context={"customer_id": "C-2"})
     while True:

@@ -50,11 +50,12 @@ def test_the_traffic_has_failures_retries_and_a_call_to_approve(demo):
     assert (failed.error.type, len(failed.attempts)) == ("JSONDecodeError", 2)
 
 
-def test_a_broken_worker_and_a_bad_deploy_are_contained_and_explained(demo):
+def test_the_guides_three_incidents_alert_and_are_explained(demo):
     _, client, _ = demo
     wanted = {("ToolrelayWorkerEjected", "worker-3"), ("ToolrelayBuildWithdrawn", "v2")}
+    wanted.add(("ToolrelayToolFailing", "track_parcel"))
     wait_for(
-        lambda: wanted <= {(alert.name, alert.worker or alert.build) for alert in client.alerts()},
+        lambda: wanted <= {(a.name, a.worker or a.build or a.tool) for a in client.alerts()},
         timeout=100,
         interval=1,
     )

@@ -5,7 +5,7 @@ import os
 import secrets
 from pathlib import Path
 
-from toolrelay import Cache, ToolContext, http_tool, tool
+from toolrelay import Batch, Cache, ToolContext, http_tool, tool
 
 
 async def _look_up(journal: str, ctx: ToolContext) -> dict:
@@ -29,3 +29,9 @@ service = http_tool(
     idempotent=True,
     cache=600,
 )
+
+
+@tool(idempotent=True, cache=600, batch=Batch(max_size=8))
+def embed(text: list[str]) -> list[str]:
+    """Give each text another receipt each time."""
+    return [f"{each} {secrets.token_hex(8)}" for each in text]

@@ -98,3 +98,10 @@ def test_other_kinds_of_tool_have_a_cache_too(stack, tool, arguments):
     )
     assert [call.cached for call in (first, hit, other)] == [False, True, False]
     assert (hit.status, hit.result, hit.content) == ("succeeded", first.result, first.content)
+
+
+def test_equal_calls_in_batches_run_once(stack):
+    runs = [start(stack, "embed", {"text": text}, 10) for text in "abcabc"]
+    calls = calls_of(stack, *runs)
+    assert [call.result[0] for call in calls] == [call.arguments["text"] for call in calls]
+    assert len({call.result for call in calls}) == sum(not call.cached for call in calls) == 3

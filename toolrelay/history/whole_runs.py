@@ -8,6 +8,7 @@ so if that is still what the script saw, all that was read belongs to it.
 from typing import NamedTuple
 
 from ..redis.replies import pairs
+from ..redis.run_keys import commands_to_read
 from ..redis.scripts import Scripts
 from .rows import READ_RUN, CallRow, RunPart, RunRow
 
@@ -66,9 +67,8 @@ async def read_whole(
     scripts: Scripts, run_id: str, row: RunRow, size: int, *, with_events: bool = False
 ) -> WholeRun | None:
     """None if the run has changed or left since a script gave this row and this size."""
-    commands = [("HGETALL", f"tr:transcript:{run_id}"), ("HGETALL", f"tr:run:{run_id}")]
-    trace = [("LRANGE", f"tr:events:{run_id}", "0", "-1")] if with_events else []
-    if (replies := await scripts.read_keys([*trace, *commands], size)) is None:
+    commands = commands_to_read(run_id, with_events=with_events)
+    if (replies := await scripts.read_keys(commands, size)) is None:
         return None
     fields = pairs(replies[-1])
     if fields.get("state") != row.state:

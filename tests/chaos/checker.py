@@ -340,6 +340,13 @@ def broken_caps(evidence):
                 running = sum(other.at <= effect.at < other.until for other in effects)
                 if running > cap:
                     yield f"{effect.call_id} made {running} of {tool} at once"
+    shared = [effect for effect in kept if evidence.tools[effect.tool].limit]
+    for effects in _group(shared, lambda effect: evidence.tools[effect.tool].limit.name).values():
+        limit = evidence.tools[effects[0].tool].limit
+        for effect in effects:
+            running = sum(other.at <= effect.at < other.until for other in effects)
+            if running > limit.max_concurrency:
+                yield f"{effect.call_id} made {running} under {limit.name} at once"
 
 
 @rule("sessions that crossed between conversations or workers")
@@ -355,6 +362,30 @@ def disordered_sessions(evidence):
 @rule("sessions swapped in silence")
 def swapped_sessions(evidence):
     yield from unannounced(evidence)
+
+
+@rule("attempts that did not go on from their call's checkpoint")
+def lost_checkpoints(evidence):
+    calls = {call.id: call for call in evidence.calls}
+    saving = [effect for effect in evidence.effects if effect.tool.startswith("survey")]
+    for id, effects in _group(saving, lambda effect: effect.call_id).items():
+        endings = dict(enumerate((a.error_type for a in getattr(calls.get(id), "attempts", ())), 1))
+        at_least = (0, 0)
+        for effect in sorted(effects, key=lambda effect: effect.attempt):
+            resumed = effect.resumed or {"call_id": id, "attempt": 0, "step": 0}
+            start = resumed["attempt"], resumed["step"]
+            if resumed["call_id"] != id or not at_least <= start < (effect.attempt, 0):
+                yield f"attempt {effect.attempt} of {id} started from {effect.resumed}"
+            # An attempt saves before its effect, and a worker that drains stores what was saved.
+            was_drained = endings.get(effect.attempt) == "worker_shutdown"
+            at_least = (effect.attempt, start[1]) if was_drained else start
+
+
+@rule("calls that a drain left with no attempt")
+def drained_attempts(evidence):
+    for call in evidence.calls:
+        if evidence.tools[call.tool].idempotent and _error_of(call) == "worker_shutdown":
+            yield f"{call.id} ended after {len(call.attempts)} attempts"
 
 
 @rule("runs that differ from what their caller was told")

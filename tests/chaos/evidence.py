@@ -25,6 +25,9 @@ class Effect(NamedTuple):
     ending: str | None = None
     """How the tool meant to fail after this effect."""
     worker: str | None = None
+    attempt: int | None = None
+    resumed: dict | None = None
+    """For a tool with checkpoints: the one that this attempt started from."""
     session: str | None = None
     """Unique to one opening of a session."""
 

@@ -140,6 +140,8 @@ class Model:
             return AGENTS[depth], {}
         if self._heavy and dice.random() < 0.12:  # A conversation's calls are all equal.
             return "quote_async", {"label": "price", "seconds": 0.2}
+        if self._heavy and dice.random() < 0.06:
+            return f"survey_{dice.choice(['plain', 'async'])}", {"seconds": self._lease}
         # Some outlast a lease, and so depend on its renewal.
         slow = kind != "engrave" and dice.random() < 0.02
         arguments = {"seconds": 1.5 * self._lease if slow else seconds}

@@ -34,6 +34,8 @@ ERRAND_KINDS = {
 ERRAND_TIMEOUT = 3
 
 SESSION_IDLE = 2
+_SURVEY_STEPS = 20
+
 JOB_SECONDS = 8
 AGENTS = ("delegate", "delegate_again")
 """For a top run, and for its sub-agents."""
@@ -147,6 +149,37 @@ def jot(label: str, seconds: float, ctx: ToolContext) -> str:
     return result
 
 
+def _survey(name, label, seconds, ctx):
+    """Yields the result, and then the time to take before each of its checkpoints."""
+    resumed = ctx.last_checkpoint
+    saved = {"call_id": ctx.call_id, "attempt": ctx.attempt, "step": (resumed or {}).get("step", 0)}
+    ctx.checkpoint(saved)
+    left = range(saved["step"], _SURVEY_STEPS)
+    each = seconds / _SURVEY_STEPS
+    more = {"attempt": ctx.attempt, "resumed": resumed}
+    with effect(name, label, each * len(left), 0, ctx, **more) as result:
+        yield result
+        for step in left:
+            yield each
+            ctx.checkpoint(saved | {"step": step + 1})
+
+
+def survey_plain(label: str, seconds: float, ctx: ToolContext) -> str:
+    """Take some time, in steps that are each followed by a checkpoint."""
+    result = next(steps := _survey("survey_plain", label, seconds, ctx))
+    for pause in steps:
+        time.sleep(pause)
+    return result
+
+
+async def survey_async(label: str, seconds: float, ctx: ToolContext) -> str:
+    """Take some time, in steps that are each followed by a checkpoint."""
+    result = next(steps := _survey("survey_async", label, seconds, ctx))
+    for pause in steps:
+        await asyncio.sleep(pause)
+    return result
+
+
 TOOLS = [defined for kind, options in KINDS.items() for defined in _define(kind, options)]
 TOOLS += [crunch, hang, *(_define_for_errands(*kind) for kind in ERRAND_KINDS.items())]
 if hasattr(toolrelay, "agent_tool"):  # The first release has neither kind.
@@ -159,4 +192,7 @@ if hasattr(toolrelay, "session"):
     TOOLS += [tool(jot, session=toolrelay.session(notebook, idle=SESSION_IDLE, per_worker=4))]
 if hasattr(toolrelay, "Cache"):
     TOOLS += _define("quote", {"idempotent": True, "cache": 5})
+if hasattr(toolrelay, "Limit"):
+    _SURVEYS = toolrelay.Limit("surveys", max_concurrency=4)
+    TOOLS += [tool(each, idempotent=True, limit=_SURVEYS) for each in (survey_plain, survey_async)]
 SPECS = {defined.spec.name: defined.spec for defined in TOOLS}

@@ -106,6 +106,27 @@ def repeat(history, index, **fields):
     history.effects.append(history.effects[index]._replace(receipt="again", **fields))
 
 
+def survey(history, *checkpoints):
+    """Attempts at the lookup, as if it saved checkpoints and each had started from one of these."""
+    usual = {"call_id": history.calls[LOOKUP].id, "step": 3}
+    for number, saved in enumerate(checkpoints, 1):
+        repeat(
+            history, LOOKUP, tool="survey_plain", attempt=number, resumed=saved and usual | saved
+        )
+
+
+def crowd_the_limit(history):
+    for number in range(5):
+        alter(history.effects, number, tool=("survey_plain", "survey_async")[number % 2], until=19)
+        alter(history.effects, number, attempt=1)
+
+
+def drain(history, *, for_good=False):
+    history.calls[LOOKUP].attempts[0].error_type = "worker_shutdown"
+    if for_good:
+        history.calls[LOOKUP].error = ErrorInfo(type="worker_shutdown", message="")
+
+
 def lose(history, index, *, in_doubt):
     """The call's worker fell silent at 18 s, and its lease was revoked at 20 s."""
     call = history.calls[index]
@@ -172,6 +193,11 @@ def test_a_sound_history_breaks_no_rule_and_shows_no_bite(history):
         (checker.repeated_turns, lambda h: trace(h, "model.requested", iteration=1)),
         (checker.repeated_turns, lambda h: trace(h, "model.responded", iteration=1)),
         (checker.broken_caps, lambda h: [alter(h.effects, n, until=19) for n in (3, 4)]),
+        (checker.lost_checkpoints, lambda h: survey(h, None, {"attempt": 1}, None)),
+        (checker.lost_checkpoints, lambda h: survey(h, None, {"attempt": 1, "call_id": "other"})),
+        (checker.lost_checkpoints, lambda h: (drain(h), survey(h, None, None))),
+        (checker.drained_attempts, lambda h: drain(h, for_good=True)),
+        (checker.broken_caps, crowd_the_limit),
         (checker.lost_completions, lambda h: h.reports.update({"run_1.first-0": "sent"})),
         (checker.wrong_children, lambda h: setattr(h.calls[0], "child_run_id", "run_2")),
         (checker.wrong_children, lambda h: setattr(h.runs[0], "parent_run_id", "run_0")),
@@ -186,7 +212,7 @@ def test_a_flaw_breaks_its_rule(history, rule, spoil):
 
 
 def test_an_idempotent_effect_may_repeat_and_a_cap_may_be_filled(history):
-    repeat(history, LOOKUP)
+    survey(history, None, None, {"attempt": 2}, {"attempt": 2})
     alter(history.effects, 3, until=19)
     assert broken(history) == set()
 

@@ -54,3 +54,20 @@ def stumble(ctx: ToolContext) -> list:
     for number in range(1000):
         ctx.checkpoint([*earlier, number])
     raise ConnectionError
+
+
+@tool(**JOB)
+def one_long_step(spot: str, ctx: ToolContext) -> int:
+    if ctx.last_checkpoint is None:
+        ctx.checkpoint(0)
+        while not may_take(spot, 0):
+            time.sleep(0.02)
+        ctx.checkpoint(1)
+        ctx.checkpoint(2)
+    return ctx.last_checkpoint
+
+
+@tool(description="Keep its worker from exiting.")
+def hold(spot: str) -> None:
+    while not may_take(spot, 0):
+        time.sleep(0.02)

@@ -91,3 +91,22 @@ def test_a_call_that_a_short_drain_cuts_off_keeps_its_only_attempt(bench, stack)
 def test_the_very_last_checkpoint_before_an_exception_is_kept(bench, stack, pool):
     stack.start_worker(JOBS, pool=pool, concurrency=1)
     assert bench.call("stumble").result == [999, 999]
+
+
+def test_a_thread_in_a_long_step_moves_at_its_next_checkpoint(bench, stack):
+    wait_for(lambda: not bench.listed(), interval=0.1)
+    old = stack.start_worker(JOBS)
+    job, other = Job(bench, "one_long_step"), Job(bench, "hold")
+    for each in (job, other):
+        bench.until(each.call, lambda call: call.status == "running")
+    new = stack.start_worker(JOBS)
+    old.signal(signal.SIGTERM)
+    wait_for(lambda: "call.lingering" in old.logs(), interval=0.1)
+    assert bench.client.get_call(job.call.id).waiting_for == "thread"
+    job.allow(1)
+    call = bench.ended(job.call)
+    assert (call.result, call.attempts[-1].worker) == (1, new.name)
+    other.allow(1)
+    assert (old.wait(), bench.ended(other.call).status) == (0, "succeeded")
+    by_worker = bench.client.stats(group_by="worker")
+    assert [row.failures for row in by_worker if row.name == "one_long_step"] == [0, 0]

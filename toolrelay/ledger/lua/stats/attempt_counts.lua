@@ -19,7 +19,8 @@ function AttemptCounts.open(minute)
 end
 
 function AttemptCounts.add(minute, call, attempt, bucket)
-  local status = attempt.outcome
+  -- A call that a routine stop has moved is no failure of its worker or its build.
+  local status = attempt.drained and call.idempotent and 'cancelled' or attempt.outcome
   local error_type = Records.FAILURES[status] and string.gsub(attempt.error_type or status, '\t', ' ') or ''
   local field = status .. '\t' .. Text.json(bucket) .. '\t' .. error_type
     .. '\t' .. (attempt.build or '') .. '\t' .. attempt.worker

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from toolrelay.ledger.codec import Turn
@@ -14,6 +13,7 @@ from toolrelay.records.transcript import CORRECTION
 from toolrelay.schemas.answers import read_answer
 
 from ..providers import Reply
+from .own_tools import OWN_TOOLS, answer
 from .prompts import limit_reached
 from .toolset import as_offered_now, invalid, screen
 
@@ -33,8 +33,7 @@ def ending_before_asking(run: ClaimedRun) -> Ending | None:
     if run.transcript.plan.model is None:
         return Ending(status=RunStatus.COMPLETED, stop_reason="tool_calls_done")
     if run.direct:
-        answers = takewhile(lambda m: m["role"] == "tool", reversed(run.transcript.history()))
-        output = "\n\n".join(reversed([answer["content"] for answer in answers]))
+        output = run.transcript.direct_output()
         return Ending(status=RunStatus.COMPLETED, stop_reason="return_direct", output=output)
     if run.asking is None:
         error = run.tries.error or ErrorInfo(type="model_not_found", message="No model is left.")
@@ -54,7 +53,7 @@ def answer_schema(plan: Plan) -> dict[str, Any] | None:
 def act_on(
     reply: Reply, run: ClaimedRun, tools: Mapping[str, ToolSpec], catalog: Snapshot
 ) -> tuple[Turn | None, Ending | None]:
-    """The turn to store, and the run's ending if this reply is its last."""
+    """The turn to store, and the run's ending unless the ledger finds that it has more to do."""
     plan = run.transcript.plan
     spent = reply.usage.total_tokens + reply.estimated_tokens
     tokens = run.total_tokens + spent
@@ -63,11 +62,21 @@ def act_on(
     )
 
     if reply.calls and not out_of_tokens:
-        calls = [as_offered_now(screen(call, tools), catalog, plan) for call in reply.calls]
+        own = OWN_TOOLS if run.transcript.has_own_tools else ()
+        own_calls = [answer(call, run.transcript) for call in reply.calls if call.name in own]
+        others = [call for call in reply.calls if call.name not in own]
+        calls = [as_offered_now(screen(call, tools), catalog, plan) for call in others]
         if plan.max_tool_calls is not None:
-            left, refusal = plan.max_tool_calls - run.call_count, invalid("limit", _OVER_BUDGET)
+            left = max(plan.max_tool_calls - run.transcript.spent()[1], 0)
+            refusal = invalid("limit", _OVER_BUDGET)
             calls[left:] = [replace(call, refusal=refusal) for call in calls[left:]]
-        return Turn(message=reply.message, calls=calls, note=reply.note, native=reply.native), None
+        return Turn(
+            message=reply.message,
+            calls=calls,
+            own_calls=own_calls,
+            note=reply.note,
+            native=reply.native,
+        ), None
 
     # No turn would read the results of any calls, so their effects are not made.
     limit = "max_total_tokens" if reply.calls else limit_reached(run.transcript) or reply.cut_off
@@ -80,7 +89,10 @@ def act_on(
         stop_reason=limit or "answer",
         output=reply.text,
         output_is="refusal" if reply.refused and reply.text else None,
+        out_of_tokens=out_of_tokens,
     )
+    if run.detached:  # This is only a reply, which no schema binds.
+        return turn, ending
     if (schema := answer_schema(plan)) is None or reply.calls or reply.cut_off:
         return turn, ending
     if reply.refused and plan.output_schema is None:  # As OpenAI's clients expect it.

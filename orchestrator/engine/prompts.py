@@ -10,6 +10,7 @@ from toolrelay.records import Message, ToolSpec
 from ..providers import Prompt
 from ..providers.params import REASONING_PARAMS
 from .images import Parts
+from .own_tools import with_own_tools
 
 # Said in words, since some servers stop calling tools when they are given a `response_format`.
 _ABOUT_THE_ANSWER = (
@@ -44,14 +45,14 @@ def prompt_for(
     system = [{"role": "system", "content": "\n\n".join(filter(None, said))}] if any(said) else []
 
     # A choice that stayed forced would never let the model answer.
-    holds = len(history) == len(plan.input) or plan.tool_choice in ("auto", "none")
+    holds = "turn:1" not in transcript.fields or plan.tool_choice in ("auto", "none")
     only_answers = limit_reached(transcript) or transcript.corrections()
     return Prompt(
         model=plan.model,
         messages=[*system, *(_with_images(m, images) for m in history)]
         if images
         else [*system, *history],
-        tools=list(tools.values()),
+        tools=list(with_own_tools(tools, transcript).values()),
         tool_choice="none" if only_answers else plan.tool_choice if holds else None,
         params=plan.model_params,
         stream=plan.stream,

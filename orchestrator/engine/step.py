@@ -20,7 +20,7 @@ from toolrelay.ledger.codec import Turn
 from toolrelay.ledger.model_waits import Failure
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.toolsets import Toolset
-from toolrelay.ledger.turns import ClaimedRun, Ending, Response, SentRequest
+from toolrelay.ledger.turns import ClaimedRun, Commit, Ending, Response, SentRequest
 from toolrelay.records import ErrorInfo, RunStatus
 
 from ..offload import offload
@@ -172,12 +172,15 @@ class Stepper:
         **more: Any,
     ) -> None:
         ending = ending and with_answer_for_parent(ending, run.transcript)
-        if not await self._turns.commit(run, turn=turn, ending=ending, **more):
+        commit = await self._turns.commit(run, turn=turn, ending=ending, **more)
+        if commit is Commit.LEASE_LOST:
             log.info("run.lease_lost")
             return
         if turn:
             log_calls(turn)
-        if ending:
+        if commit is Commit.REPLIED:
+            log.info("run.replied")
+        elif ending:
             log.info("run.finished", status=ending.status, stop_reason=ending.stop_reason)
             await close_run_span(self._runs, self._models, run.id)
 
@@ -193,7 +196,7 @@ async def _decide(
 ) -> tuple[Turn | None, Ending | None]:
     """In a thread where that means validating what the model wrote, which can take long."""
     specs = (toolset.tools.get(call.name) for call in reply.calls)
-    validates = answer_schema(run.transcript.plan) or any(s and s.background for s in specs)
+    validates = answer_schema(run.transcript.plan) or any(not s or s.background for s in specs)
     decide = partial(act_on, reply, run, toolset.tools, catalog)
     return await offload(decide) if validates else decide()
 

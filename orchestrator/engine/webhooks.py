@@ -16,7 +16,7 @@ from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.webhooks import Delivery, Dormant
 from toolrelay.net.hosts import unproxied
-from toolrelay.records import RunSummary
+from toolrelay.records import EventType, RunSummary
 from toolrelay.records.visibility import without_exception
 from toolrelay.redis.errors import NotFound, Unavailable
 
@@ -102,5 +102,7 @@ class WebhookSender:
         if call_id := event.details.get("call_id"):
             call = await self._ledger.calls.read(call_id, tenant=None)
             data["call"] = without_exception(call)
+        if event.type == EventType.RUN_REPLIED:
+            data["text"] = await self._ledger.runs.reply_in(event)
         kind = "call.in_doubt" if event.details.get("in_doubt") else event.type
         return {"type": kind, "timestamp": event.at, "data": data}

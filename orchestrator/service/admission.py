@@ -10,7 +10,7 @@ import structlog
 from toolrelay.config.settings import Settings
 from toolrelay.jsontext import digest
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.new_run import Idempotency, NewRun
+from toolrelay.ledger.new_run import Idempotency, NewRun, OnlyContinuation
 from toolrelay.ledger.runs import StoredRun
 from toolrelay.records import Format, Run, RunStatus
 from toolrelay.records.files import telling_of
@@ -27,7 +27,7 @@ from .requests.conversations import Conversations
 from .requests.inheriting import continuation, fork
 from .requests.inputs import ForkRequest, RunRequest, StartBody, ToolCallsRequest
 from .requests.planning import plan_run, usable_tools
-from .waiting import LongPolls, Poll
+from .waiting import LongPolls, Poll, Until
 
 log = structlog.get_logger()
 
@@ -66,16 +66,14 @@ class Admission:
         automatic_key: bool = False,
         traceparent: str | None = None,
         wait: float = 0.0,
-        until_person: bool = False,
+        until: Until = None,
     ) -> Run:
         """Start a run, or find the one that this key started. `wait` is as for `Runs.read`."""
         earlier = None
         if isinstance(body, RunRequest) and body.previous_run_id:
             earlier = body.previous_run_id
         key = None if idempotency_key is None else Idempotency(idempotency_key, "", automatic_key)
-        return await self._admit(
-            caller, body, earlier, format, key, traceparent, wait, until_person
-        )
+        return await self._admit(caller, body, earlier, format, key, traceparent, wait, until)
 
     @requires("run")
     async def fork(
@@ -88,11 +86,28 @@ class Admission:
         automatic_key: bool = False,
         traceparent: str | None = None,
         wait: float = 0.0,
-        until_person: bool = False,
+        until: Until = None,
     ) -> Run:
         """Start a run that keeps this one's turns before `body.iteration`, and asks again."""
         key = None if idempotency_key is None else Idempotency(idempotency_key, "", automatic_key)
-        return await self._admit(caller, body, run_id, "chat", key, traceparent, wait, until_person)
+        return await self._admit(caller, body, run_id, "chat", key, traceparent, wait, until)
+
+    @requires("run")
+    async def go_on(
+        self,
+        caller: Caller,
+        body: RunRequest,
+        once: Idempotency,
+        only: OnlyContinuation,
+        traceparent: str | None,
+    ) -> str:
+        """Start a continuation for a message, and give its id. Raises `Overtaken`."""
+        earlier = await self._ledger.runs.stored(body.previous_run_id or "", tenant=caller.viewer)
+        planned = await self._finish(caller, body, await self._plan_from(caller, body, earlier))
+        run = replace(planned, idempotency=once, only=only, trace=open_run_span(traceparent))
+        if (run_id := await self._ledger.runs.create(run)) == run.id:
+            log.info("run.created", run_id=run.id, tenant=run.tenant)
+        return run_id
 
     async def _admit(
         self,
@@ -103,7 +118,7 @@ class Admission:
         once: Idempotency | None,
         traceparent: str | None,
         wait: float,
-        until_person: bool,
+        until: Until,
     ) -> Run:
         size = len(body.model_dump_json())
         if once is not None:
@@ -121,12 +136,9 @@ class Admission:
                 # It stays in its tenant, or dedupe and doubts would no longer reach it.
                 caller = replace(caller, tenant=earlier.summary.tenant)
                 planned = await self._plan_from(caller, body, earlier)
-            if planned.webhook and planned.tenant not in self._webhook_tenants:
-                raise InvalidRequest("webhook_url", _NO_WEBHOOK_SECRET)
-            if (given := getattr(body, "files", ())) or planned.files:
-                planned = await self._with_files(caller, planned, given)
+            planned = await self._finish(caller, body, planned)
             run = replace(planned, idempotency=once, trace=open_run_span(traceparent))
-            with self._polls.before_creating(run.id, run.tenant, until_person=until_person) as poll:
+            with self._polls.before_creating(run.id, run.tenant, until=until) as poll:
                 if run.turn is None:
                     self._signals.expect_ready_run()
                 run_id = await self._ledger.runs.create(run)
@@ -138,7 +150,7 @@ class Admission:
             if not first:
                 raise
             run_id = first
-        return await self._polls.read(run_id, caller.viewer, wait, until_person=until_person)
+        return await self._polls.read(run_id, caller.viewer, wait, until=until)
 
     async def _plan(
         self, caller: Caller, body: StartBody, format: Format, size: int | None
@@ -152,6 +164,13 @@ class Admission:
             body.output_schema or "response_format" in body.model_params
         )
         return await offload(plan, size=None if has_schema else size)
+
+    async def _finish(self, caller: Caller, body: StartBody | ForkRequest, run: NewRun) -> NewRun:
+        if run.webhook and run.tenant not in self._webhook_tenants:
+            raise InvalidRequest("webhook_url", _NO_WEBHOOK_SECRET)
+        if (given := getattr(body, "files", ())) or run.files:
+            return await self._with_files(caller, run, given)
+        return run
 
     async def _with_files(self, caller: Caller, run: NewRun, given: Sequence[str]) -> NewRun:
         new, every = await take_files(self._ledger, caller.own, run.customer, given, run.files)
@@ -168,7 +187,7 @@ class Admission:
             inherited = await fork(caller, body, earlier, catalog)
         else:
             assert isinstance(body, RunRequest)
-            inherited = await continuation(caller, body, earlier, catalog)
+            inherited = await continuation(caller, body, earlier, catalog, self._ledger.calls)
         return inherited.apply(await self._plan(caller, inherited.body, "chat", None))
 
 

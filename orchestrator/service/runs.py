@@ -17,7 +17,7 @@ from ..providers.sent import Sent
 from ..telemetry.spans import close_run_span
 from .caller import READERS, Caller, requires
 from .errors import NotFound
-from .waiting import LongPolls
+from .waiting import LongPolls, Until
 
 __all__ = ["AbridgedRun", "Runs"]
 
@@ -32,13 +32,13 @@ class Runs:
 
     @requires(*READERS)
     async def read(
-        self, caller: Caller, run_id: str, *, wait: float = 0.0, until_person: bool = False
+        self, caller: Caller, run_id: str, *, wait: float = 0.0, until: Until = None
     ) -> Run:
         """The run, once it is at rest (see `is_at_rest`), or as it stands after `wait` seconds.
 
         A very large one is an `AbridgedRun`.
         """
-        return await self._polls.read(run_id, caller.viewer, wait, until_person=until_person)
+        return await self._polls.read(run_id, caller.viewer, wait, until=until)
 
     @requires(*READERS)
     async def page(self, caller: Caller, wanted: RunFilter) -> RunPage:

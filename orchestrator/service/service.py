@@ -18,6 +18,7 @@ from .error_groups import ErrorGroups
 from .files import Files
 from .fleet import Fleet
 from .lookups import Lookups
+from .requests.messages import Messages
 from .runs import Runs
 from .shutdown import Shutdown
 from .tools import Tools
@@ -38,6 +39,7 @@ class Service:
     ) -> None:
         polls = LongPolls(ledger, signals, shutdown)
         self.admission = Admission(settings, ledger, signals, models, polls, webhook_tenants)
+        self.messages = Messages(ledger, self.admission, polls)
         self.runs = Runs(ledger, models, polls)
         self.traces = Traces(ledger, signals, shutdown, self.runs)
         self.lookups = Lookups(ledger, self.runs)

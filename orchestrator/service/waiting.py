@@ -1,9 +1,10 @@
-"""Long polls: waiting until a run has ended or needs a person."""
+"""Long polls: waiting until a run has ended, needs a person or has replied."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Literal
 
 from toolrelay.ledger import Ledger
 from toolrelay.records import Run, Viewer, is_at_rest
@@ -12,8 +13,14 @@ from toolrelay.redis.signals import Signals
 
 from .shutdown import Shutdown
 
+Until = Literal["person", "reply"] | None
 Poll = Callable[[float], Awaitable[Run]]
 """Gives the run once it is at rest, or as it stands after so many seconds."""
+
+
+def is_over(run: Run, until: Until) -> bool:
+    """Whether a wait for the run is over."""
+    return is_at_rest(run, until_person=until == "person", until_reply=until == "reply")
 
 
 class LongPolls:
@@ -23,23 +30,21 @@ class LongPolls:
         self._shutdown = shutdown
 
     async def read(
-        self, run_id: str, tenant: Viewer, seconds: float, *, until_person: bool = False
+        self, run_id: str, tenant: Viewer, seconds: float, *, until: Until = None
     ) -> Run:
         """Wait for a run that already exists."""
         with self._signals.attention(run_id) as flag:
             flag.set()
-            return await self._poll(run_id, tenant, flag, until_person, seconds)
+            return await self._poll(run_id, tenant, flag, until, seconds)
 
     @contextmanager
-    def before_creating(
-        self, run_id: str, tenant: str, *, until_person: bool = False
-    ) -> Iterator[Poll]:
+    def before_creating(self, run_id: str, tenant: str, *, until: Until = None) -> Iterator[Poll]:
         """Create the run inside this block. No signal is then missed, so one read is enough."""
         with self._signals.attention(run_id) as flag:
-            yield partial(self._poll, run_id, tenant, flag, until_person)
+            yield partial(self._poll, run_id, tenant, flag, until)
 
     async def _poll(
-        self, run_id: str, tenant: Viewer, flag: asyncio.Event, until_person: bool, seconds: float
+        self, run_id: str, tenant: Viewer, flag: asyncio.Event, until: Until, seconds: float
     ) -> Run:
         clock = asyncio.get_running_loop().time
         deadline = clock() + seconds
@@ -54,7 +59,7 @@ class LongPolls:
                     raise
                 flag.set()
                 continue
-            if not woken or is_at_rest(run, until_person=until_person):
+            if not woken or is_over(run, until):
                 return run
             del run  # It may be large, and the wait long.
 

@@ -34,6 +34,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Start": [local.demo, local.dev, processes.serve, processes.worker, processes.publish],
     "Run and inspect": [
         running.run,
+        running.send,
         running.fork,
         reading.runs,
         reading.trace,

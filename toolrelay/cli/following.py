@@ -86,6 +86,8 @@ def _print_event(console: Console, board: Board, event: Event, call: Call | None
     elif event.type == EventType.MODEL_RESPONDED and event.details.get("calls"):
         if said := board.text.strip():
             print_whole(console, block(said, "dim"))
+    elif event.type == EventType.RUN_REPLIED:
+        print_whole(console, block(event.details["text"].strip()))
     elif event.type == EventType.CALL_FINISHED and call:
         for text in ended_lines(call):
             print_line(console, text)

@@ -65,6 +65,7 @@ def run(
     tools: Sequence[str] | None = None,
     idempotency_key: str | None = None,
     max_wait: float | None = None,
+    until_reply: bool = False,
     **options: Unpack[RunOptions],
 ) -> Operation[Run]:
     """Start a run, and return it when it has ended or needs a person.
@@ -75,13 +76,38 @@ def run(
             required, unless a `previous_run_id` gives it.
         idempotency_key: The same key gives the same run, from any process. By default a new one.
         max_wait: Seconds after which to return the run as it stands.
+        until_reply: Return at the model's first reply, even if detached calls go on.
     """
     if tools is None and options.get("previous_run_id") is None:
         raise TypeError('A run needs tools=, such as ["*"] for all of them or [] for none.')
     body = {"input": input, "tools": tools, **options}
     if isinstance(schema := options.get("output_schema"), type):
         body["output_schema"] = schema.model_json_schema()
-    return _submit(link, "/v1/runs", None, body, idempotency_key, max_wait)
+    return _submit(link, "/v1/runs", None, body, idempotency_key, max_wait, until_reply)
+
+
+def send_message(
+    link: Link,
+    run_id: str,
+    input: str | Sequence[Item],
+    *,
+    files: Sequence[str | FileInfo] | None = None,
+    secrets: Mapping[str, str] | None = None,
+    idempotency_key: str | None = None,
+    max_wait: float | None = None,
+    until_reply: bool = True,
+) -> Operation[Run]:
+    """Send a user's message, and return the run that answers it once it has replied.
+
+    That is this run if it is under way. Otherwise it is its newest continuation, or a new one.
+
+    Args:
+        secrets: They replace the run's. A new continuation has only these.
+        until_reply: If false, wait for the run's end, as `run` does.
+    """
+    body = {"input": input, "files": files, "secrets": secrets}
+    path = f"/v1/runs/{segment(run_id)}/messages"
+    return _submit(link, path, None, body, idempotency_key, max_wait, until_reply)
 
 
 def fork(
@@ -166,14 +192,23 @@ def call_tools(
 
 
 def wait(
-    link: Link, run_id: str, *, max_wait: float | None = None, until_ended: bool = False
+    link: Link,
+    run_id: str,
+    *,
+    max_wait: float | None = None,
+    until_ended: bool = False,
+    until_reply: bool = False,
 ) -> Operation[Run]:
     """Return a run when it has ended or needs a person.
 
     Args:
         max_wait: Seconds after which to return the run as it stands.
         until_ended: Wait through approvals and questions too, for someone else to decide.
+        until_reply: Return once the model has replied to the latest message.
     """
+    if until_ended and until_reply:
+        raise TypeError("Give until_ended or until_reply, not both.")
+    until = "reply" if until_reply else None if until_ended else "person"
     deadline, delay = _deadline(max_wait), 0.0
     while True:
         seconds = _poll_seconds(deadline)
@@ -181,7 +216,7 @@ def wait(
             response = yield from link.send(
                 "GET",
                 f"/v1/runs/{segment(run_id)}",
-                query={"wait": seconds, "until": None if until_ended else "person"},
+                query={"wait": seconds, "until": until},
                 long_poll=seconds,
                 delay=delay,
             )
@@ -189,11 +224,11 @@ def wait(
             error.run_id = run_id
             raise
         run = link.read(Run, response.content)
-        needs_person = is_at_rest(run, until_person=not until_ended) and not run.ended
-        if run.ended or (needs_person and not until_ended) or not _poll_seconds(deadline):
+        at_rest = is_at_rest(run, until_person=not until_ended, until_reply=until_reply)
+        if run.ended or (at_rest and not until_ended) or not _poll_seconds(deadline):
             return run
         # The orchestrator does not hold a request for a run that needs a person.
-        delay = min(_APPROVAL_POLL_SECONDS, _poll_seconds(deadline)) if needs_person else 0
+        delay = min(_APPROVAL_POLL_SECONDS, _poll_seconds(deadline)) if at_rest else 0
 
 
 def _submit(
@@ -203,30 +238,32 @@ def _submit(
     body: Mapping[str, object],
     idempotency_key: str | None,
     max_wait: float | None,
+    until_reply: bool = False,
 ) -> Operation[Run]:
     key = token_hex(16) if idempotency_key is None else idempotency_key
     if not (key and key.isascii() and key.isprintable() and key == key.strip()):
         raise ToolrelayError("An idempotency key must be one line of ASCII, without outer spaces.")
-    tools = body["tools"]
+    tools = body.get("tools")
     if isinstance(tools, list | tuple) and not all(isinstance(name, str) for name in tools):
         raise TypeError('tools takes names, such as ["get_order"], not tools or their definitions.')
     if isinstance(files := body.get("files"), list | tuple):
         body = {**body, "files": [f.id if isinstance(f, FileInfo) else f for f in files]}
     automatic = {"X-Toolrelay-Automatic-Key": "true"} if idempotency_key is None else {}
     deadline = _deadline(max_wait)
-    seconds = _poll_seconds(deadline)
+    seconds, until = _poll_seconds(deadline), "reply" if until_reply else "person"
     response = yield from link.send(
         "POST",
         path,
-        query={"wait": seconds or None, "until": "person" if seconds else None, "format": format},
+        query={"wait": seconds or None, "until": until if seconds else None, "format": format},
         body=body,
         headers={"Idempotency-Key": key, **automatic},
         long_poll=seconds,
     )
     run = link.read(Run, response.content)
-    if is_at_rest(run, until_person=True) or not _poll_seconds(deadline):
+    if is_at_rest(run, until_person=True, until_reply=until_reply) or not _poll_seconds(deadline):
         return run
-    return (yield from wait(link, run.id, max_wait=deadline - time.monotonic()))
+    left = deadline - time.monotonic()
+    return (yield from wait(link, run.id, max_wait=left, until_reply=until_reply))
 
 
 def _deadline(max_wait: float | None) -> float:

@@ -44,6 +44,7 @@ from .run_lookup import RunLookup
 from .runs import Runs
 from .sessions import Sessions
 from .toolsets import Toolsets
+from .transcripts.inbox import Inbox
 from .turns import Turns
 from .upgrades.upgrade import Upgrade
 from .webhooks import Webhooks
@@ -90,6 +91,7 @@ class Ledger:
         self.catch_up = CatchUp(scripts, history)
         self.outbox = Outbox(scripts)
         self.archive_requests = ArchiveRequests(scripts, history)
+        self.inbox = Inbox(scripts, values)
         self.runs = Runs(scripts, history, values)
         self.run_lookup = RunLookup(scripts)
         self.toolsets = Toolsets(scripts, history)

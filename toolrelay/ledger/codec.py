@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from pydantic_core import from_json
@@ -32,12 +32,22 @@ class NewCall:
     """Ends the call at once, with no worker."""
 
 
+class OwnCall(NamedTuple):
+    """A call to one of toolrelay's own tools, which has either its answer or a call to cancel."""
+
+    tool_call_id: str
+    content: str | None = None
+    failed: bool = False
+    cancels: str | None = None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Turn:
     """An assistant message and the calls in it."""
 
     message: Message
     calls: Sequence[NewCall] = ()
+    own_calls: Sequence[OwnCall] = ()
     note: str | None = None
     """For the model: after the last call's result or, without calls, as the user's reply."""
     native: str | None = None
@@ -100,6 +110,16 @@ def encode_turn(turn: Turn | None, writes: Writes) -> dict[str, object] | None:
         message=writes.keep(dumps(turn.message)),
         note=turn.note,
         native=writes.keep(turn.native),
+        own_calls=[
+            present(
+                key=call_key(own.tool_call_id),
+                content=writes.keep(own.content),
+                failed=own.failed or None,
+                cancels=own.cancels and call_key(own.cancels),
+            )
+            for own in turn.own_calls
+        ]
+        or None,
         tools={name: _encode_tool(spec) for name, spec in specs.items()},
         calls=[
             present(
@@ -126,7 +146,11 @@ def _encode_tool(spec: ToolSpec) -> dict[str, object]:
         "return_direct": spec.return_direct,
         "screened": spec.approval or spec.dedupe or spec.cache is not None,
         "policy": spec.model_dump_json(include=_POLICY_FIELDS, exclude_defaults=True),
-        **present(max_batch=spec.batch and spec.batch.max_size, session=encode_session(spec)),
+        **present(
+            max_batch=spec.batch and spec.batch.max_size,
+            detach_after=ms(spec.detach_after),
+            session=encode_session(spec),
+        ),
     }
 
 

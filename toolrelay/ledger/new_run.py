@@ -36,6 +36,13 @@ class Idempotency(NamedTuple):
         return [digest(*scope, self.key), digest(*scope, other)]
 
 
+class OnlyContinuation(NamedTuple):
+    """The run must be refused if its previous run already has a continuation."""
+
+    despite: str | None = None
+    """One that does not count, since it has been erased."""
+
+
 class Webhook(NamedTuple):
     url: str
     host: str
@@ -67,6 +74,7 @@ class NewRun:
     webhook: Webhook | None = None
     trace: str | None = None
     previous_run_id: str | None = None
+    only: OnlyContinuation | None = None
     forked_from: str | None = None
     branch: str | None = None
     """The fork or sub-agent that it is, or goes on from. Each has its own sessions."""

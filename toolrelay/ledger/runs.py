@@ -33,7 +33,7 @@ from ..records import (
     needs_person,
 )
 from ..records.filters import RunFilter
-from ..redis.errors import Backlogged, Full, KeyReused, NotFound, Unavailable
+from ..redis.errors import Backlogged, Conflict, Full, NotFound, Unavailable, key_reused
 from ..redis.replies import Script, pairs
 from ..redis.rows import decode_readable, decode_rows
 from ..redis.scripts import ADMIT_BELOW_MEMORY_SHARE, FULL, Scripts, present
@@ -88,9 +88,17 @@ class Trace(NamedTuple):
     """The run and all its calls have ended."""
 
 
+class Overtaken(Conflict):
+    """A run was to be the only continuation of another, which has got one meanwhile."""
+
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"{run_id} already goes on from that run.")
+        self.run_id = run_id
+
+
 class _Created(NamedTuple):
     id: str = ""
-    refused: Literal["key_reused", "backlog", "memory"] | None = None
+    refused: Literal["key_reused", "backlog", "memory", "overtaken"] | None = None
 
 
 class _FirstUnderKey(NamedTuple):
@@ -157,6 +165,7 @@ class Runs:
             **{"files": files, "folders": sorted(folders), "own_folder": owner.folder}
             if folders
             else {},
+            only=run.only and present(despite=run.only.despite),
             keys=keys,
             request=run.idempotency and run.idempotency.request,
             max_backlog=settings.max_backlog,
@@ -164,7 +173,9 @@ class Runs:
         )
         match reply.refused:
             case "key_reused":
-                raise _key_reused()
+                raise key_reused()
+            case "overtaken":
+                raise Overtaken(reply.id)
             case "memory":
                 raise Full(FULL)
             case "backlog":
@@ -190,7 +201,7 @@ class Runs:
             except TimeoutError:
                 raise Unavailable("The database is too slow to look up this key.") from None
         if run_id is not None and request != idempotency.request:
-            raise _key_reused()
+            raise key_reused()
         return run_id
 
     async def read(self, run_id: str, *, tenant: Viewer) -> Run:
@@ -210,12 +221,13 @@ class Runs:
         [row] = await self._values.load_rows([row], RUN_VALUES)
         rows = await self._values.load_rows(rows, CALL_VALUES)
         fields, calls = decode_run(*row), decode_rows(decode_call, rows)
-        if "ended_at" in fields:
+        ended = "ended_at" in fields
+        if ended or "own_tools" in fields or "received" in fields:
             stored = (
                 await read_fields(ask, run_id, tenant=tenant) if small is None else pairs(small)
             )
             transcript = await load_transcript(self._values, stored)
-            fields["messages"] = None if transcript.is_lost else transcript.messages()
+            fields["messages"] = None if transcript.is_lost else transcript.messages(ended=ended)
         files = [*decode_files(given), *(file for call in calls for file in call.files)]
         fields |= {"calls": calls, "files": list({file.id: file for file in files}.values())}
         fields["awaiting"] = list(filter(needs_person, calls))
@@ -256,6 +268,12 @@ class Runs:
             branch=fields["id"] if fields.get("parent_call_id") else fields.get("branch"),
         )
 
+    async def origin(self, run_id: str, *, tenant: Viewer) -> tuple[RunSummary, dict[str, Any]]:
+        """A run without its output or metadata, and its context, which no caller may see."""
+        origin = await self._history.ask(READ_ORIGIN, id=run_id, tenant=tenant)
+        run = RunSummary.model_validate(decode_run(origin.state, None, None))
+        return run, from_json(origin.context)
+
     async def customer_of(self, run_id: str, *, tenant: Viewer) -> str | None:
         origin = await self._history.ask(READ_ORIGIN, id=run_id, tenant=tenant)
         customer: str | None = origin.parse_state().get("customer")
@@ -279,7 +297,13 @@ class Runs:
         for event in parsed:
             if event.type == EventType.CALL_LATE_RESULT:
                 event.details["content"] = await self._values.load(event.details["content"])
+            elif event.type == EventType.RUN_REPLIED:
+                event.details["text"] = await self.reply_in(event)
         return Trace(parsed, more=more and bool(parsed), ended=ended)
+
+    async def reply_in(self, event: Event) -> str:
+        """The text of a stored `run.replied`, which may be in the store."""
+        return await self._values.load(event.details["text"])
 
     async def page(self, wanted: RunFilter, *, tenant: Viewer) -> RunPage:
         rows, following = await self._history.page(LIST_RUNS, wanted, tenant)
@@ -307,7 +331,3 @@ def _abridge(rows: list[CallRow], room: int, abridged: set[str]) -> int:
             abridged.add(row.parse_state()["id"])
             rows[at] = row._replace(arguments="null", result=None, content=None)
     return room
-
-
-def _key_reused() -> KeyReused:
-    return KeyReused("This Idempotency-Key was used for another request: give each its own key.")

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -66,6 +67,10 @@ class ClaimedRun:
     """What it and its sub-agents have used beyond that, which their servers did not report."""
     tokens_left: int | None = None
     """In a sub-agent: how many more the limits of the runs above it allow."""
+    detached: int = 0
+    """How many of its detached calls have not ended."""
+    received: int = 0
+    """How many items its inbox has had."""
 
     @property
     def total_tokens(self) -> int:
@@ -102,8 +107,17 @@ class Ending:
     output: str | None = None
     output_is: Literal["json", "refusal"] | None = None
     error: ErrorInfo | None = None
+    out_of_tokens: bool = False
+    """It ends the run even where it would otherwise be only a reply."""
     for_parent: Outcome | None = None
     """In a sub-agent that has answered: the outcome of the call that it works for."""
+
+
+class Commit(IntEnum):
+    LEASE_LOST = 0
+    DONE = 1
+    REPLIED = 2
+    """The ending was only a reply, since the run has detached calls or something in its inbox."""
 
 
 class Claims(NamedTuple):
@@ -147,6 +161,7 @@ class _Lease(NamedTuple):
 class _Committed(NamedTuple):
     committed: bool = False
     needs_tools: bool = False
+    goes_on: bool = False
 
 
 class _Emitted(NamedTuple):
@@ -225,6 +240,8 @@ class Turns:
                     agent_tokens=state.get("agent_usage", {}).get("total_tokens", 0),
                     estimated_tokens=state.get("estimated_tokens", 0),
                     tokens_left=row.tokens_left,
+                    detached=state.get("detached", 0),
+                    received=state.get("received", 0),
                 )
             )
         return Claims(runs, revision, more)
@@ -236,6 +253,8 @@ class Turns:
 
         async def read() -> Transcript:
             fields = run.unloaded or await read_fields(self._scripts.run, run.id, tenant=None)
+            # An item that came after the claim may have been read without its result.
+            fields.pop(f"in:{run.received + 1}", None)
             if run.keeps_transcript:
                 self._kept.keep(run.id, run.token, Transcript(fields))
             plan = (
@@ -286,8 +305,8 @@ class Turns:
         failure: Failure | None = None,
         turn: Turn | None = None,
         ending: Ending | None = None,
-    ) -> bool:
-        """Store what came of a step. False if the run's lease was lost.
+    ) -> Commit:
+        """Store what came of a step.
 
         With neither an ending nor calls to wait for, the run is ready again. `usage` is for tokens
         that were spent without a `response`.
@@ -322,6 +341,7 @@ class Turns:
                 adjustments=response.adjustments or None,
                 **_encode_usage(response.usage),
             ),
+            taken=run.transcript.received() if request and run.received else None,
             failure=failure and failure.encode(),
             turn=encoded_turn,
             ending=ending
@@ -332,6 +352,7 @@ class Turns:
                 output_is=ending.output_is,
                 answer_digest=answer_digest(ending.output) if ending.output else None,
                 error=ending.error and dict(ending.error),
+                out_of_tokens=ending.out_of_tokens or None,
                 for_parent=for_parent,
             ),
         )
@@ -339,7 +360,9 @@ class Turns:
         reply = await send(_COMMIT_TURN, request=sent, **changes)
         if sent and toolset and reply.needs_tools:
             reply = await send(_COMMIT_TURN, request={**sent, "tools": toolset.text}, **changes)
-        return reply.committed
+        if not reply.committed:
+            return Commit.LEASE_LOST
+        return Commit.REPLIED if reply.goes_on else Commit.DONE
 
     async def _try_to_write(self, writes: Writes) -> bool:
         try:

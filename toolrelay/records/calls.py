@@ -102,6 +102,9 @@ class Call(BaseModel):
     )
     in_doubt: bool = False
     background: bool = False
+    detached: bool = Field(
+        default=False, description="The model went on without it, and gets its result later."
+    )
     arguments: Any = Field(
         default=None, description="As sent, or as edited on approval; text where it is not JSON."
     )

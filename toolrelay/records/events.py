@@ -10,6 +10,8 @@ from .enums import OpenEnum
 
 class EventType(OpenEnum):
     RUN_CREATED = "run.created"
+    RUN_MESSAGE_RECEIVED = "run.message_received"
+    RUN_REPLIED = "run.replied"
     RUN_FINISHED = "run.finished"
     MODEL_REQUESTED = "model.requested"
     MODEL_DELTA = "model.delta"
@@ -19,6 +21,7 @@ class EventType(OpenEnum):
     CALL_QUEUED = "call.queued"
     CALL_AWAITING_APPROVAL = "call.awaiting_approval"
     CALL_AWAITING_INPUT = "call.awaiting_input"
+    CALL_DETACHED = "call.detached"
     CALL_DEFERRED = "call.deferred"
     CALL_DELEGATED = "call.delegated"
     CALL_CHILD_AWAITING = "call.child_awaiting"

@@ -61,6 +61,7 @@ class Policy(BaseModel):
     approval_timeout: float = 86400
     return_direct: bool = False
     background: bool = False
+    detach_after: float | None = Field(default=None, description="How long the model waits for it.")
     max_concurrency: int | None = None
     rate_limit: str | None = None
     max_concurrency_per_customer: int | None = None

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field
 
 from ..errors import ToolrelayError
-from .calls import Call, ErrorInfo
+from .calls import Call, ErrorInfo, needs_person
 from .enums import OpenEnum
 from .files import FileInfo
 from .transcript import Message
@@ -71,12 +71,17 @@ class RunSummary(BaseModel):
     model: str | None = None
     status: RunStatus
     stop_reason: str | None = None
-    output: str | None = None
+    output: str | None = Field(default=None, description="The answer, or else the latest reply.")
+    replied: bool = Field(
+        default=False, description="It gave a reply to its latest message without ending."
+    )
     output_parsed: Any = Field(default=None, description="The answer, if it fits `output_schema`.")
     refusal: str | None = Field(default=None, description="The output, if it is a refusal.")
     error: ErrorInfo | None = None
     waiting_for: str | None = Field(
-        default=None, description="`model` or `storage`, while it waits for one."
+        default=None,
+        description="`model` or `storage`, while it waits for one. `calls` when it has replied, "
+        "and waits for detached calls.",
     )
     waiting_because: ErrorInfo | None = None
     previous_run_id: str | None = None
@@ -115,7 +120,9 @@ class Run(RunSummary):
         default=[], description="Those that it was given or has inherited, then those of its calls."
     )
     messages: list[Message] | None = Field(
-        default=None, description="Null until the run ends; then valid as the next `input`."
+        default=None,
+        description="Valid as the next `input`. Null until the run ends, detaches a call or is "
+        "sent a message.",
     )
 
 
@@ -123,14 +130,24 @@ def title_of(text: str) -> str:
     return " ".join(text[: 4 * _TITLE_CHARS].split())[:_TITLE_CHARS]
 
 
-def is_at_rest(run: Run, *, until_person: bool = False) -> bool:
+def is_at_rest(run: Run, *, until_person: bool = False, until_reply: bool = False) -> bool:
     """Whether a wait for it is over: it has ended, or one of its calls needs approval.
 
     With `until_person`, a question ends the wait too, and so does a sub-agent that needs a person.
+    With `until_reply`, so does a reply to the latest message, but a detached call does not.
     """
+    if until_reply:
+        return run.ended or run.replied or _is_held_up_by_a_person(run)
     if run.ended or run.status == RunStatus.AWAITING_APPROVAL:
         return True
     return until_person and any(not call.background for call in run.awaiting)
+
+
+def _is_held_up_by_a_person(run: Run) -> bool:
+    held = [call for call in run.calls if not (call.ended or call.background or call.detached)]
+    if any(call.run_id != run.id for call in run.awaiting) and any(c.child_run_id for c in held):
+        return True
+    return any(map(needs_person, held))
 
 
 class RunPage(BaseModel):

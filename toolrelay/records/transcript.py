@@ -12,6 +12,10 @@ Format = Literal["chat", "responses"]
 CORRECTION = "That answer cannot be used, because it does not fit the JSON Schema."
 """How the message begins that asks the model to give its answer again."""
 
+READ_RESULT = "toolrelay_read_result"
+CANCEL_CALL = "toolrelay_cancel_call"
+"""toolrelay's own two tools for the model."""
+
 # These are in a request to a model only, and never among a run's messages.
 IMAGES_OF = "From the result of the call {}:"
 BEFORE_IMAGES = "(I will look at the images.)"

@@ -50,3 +50,7 @@ class KeyReused(ToolrelayError):
 
 def not_found(what: str) -> NotFound:
     return NotFound(f"There is no such {what}. It may be past its retention.")
+
+
+def key_reused() -> KeyReused:
+    return KeyReused("This Idempotency-Key was used for another request: give each its own key.")

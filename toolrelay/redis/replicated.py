@@ -23,7 +23,7 @@ RELIED_ON = frozenset(
         # A caller is told that it is done.
         *("create_run", "find_run", "cancel_run", "set_secrets", "pause_tool", "write_stored"),
         *("decide_call", "answer_call", "complete_call", "cancel_call", "retry_call"),
-        *("resolve_call", "erase_run", "adopt_storage"),
+        *("resolve_call", "erase_run", "adopt_storage", "send_message"),
         # The database, the store or a webhook is given something, or something is deleted there.
         *("read_fields", "read_journal", "claim_webhooks", "hold_folders", "release_folder"),
         *("find_unused_folders", "condemn_folders", "name_ledger", "compare_marks"),
@@ -32,7 +32,7 @@ RELIED_ON = frozenset(
 )
 # Refused, these would still run later, and again for each caller who then tried once more.
 # A webhook would stay claimed, and so be late.
-_STARTS_WORK = frozenset({"create_run", "retry_call", "claim_webhooks"})
+_STARTS_WORK = frozenset({"create_run", "send_message", "retry_call", "claim_webhooks"})
 
 
 class Replicated:

@@ -132,6 +132,7 @@ def tool(
         approval: `True` or an `Approval`: a person confirms each call.
         return_direct: Its result is the run's output.
         background: The model goes on without its result.
+        detach_after: Seconds after which the model goes on. It gets the result when that comes.
         deferred: Seconds that a job may take. The function starts it, and returns None.
         max_concurrency: Calls at once, across the fleet.
         rate_limit: Such as "10/s", "600/m" or "1000/h", across the fleet.

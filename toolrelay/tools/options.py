@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from ..errors import ToolDefinitionError
 from ..records import BreakerPolicy, LimitPolicy, Policy
+from ..records.transcript import CANCEL_CALL, READ_RESULT
 from ..spelling import nearest
 from .batches import Batch, batch_policy
 from .caching import Cache, cache_policy
@@ -127,6 +128,7 @@ class Options(TypedDict, total=False):
     approval: bool | Approval
     return_direct: Flag
     background: Flag
+    detach_after: Seconds | None
     deferred: Seconds | None
     max_concurrency: Count | None
     rate_limit: Rate | None
@@ -159,6 +161,8 @@ def check_name(name: object) -> str:
             "models accept only names of 1 to 64 ASCII letters, digits, _ and -. "
             "Give it one with name=."
         )
+    if name in (READ_RESULT, CANCEL_CALL):
+        raise ToolDefinitionError("that name is toolrelay's own. Give it another with name=.")
     return name
 
 
@@ -210,6 +214,11 @@ def _policy(options: Options, *, dedupe: bool, approval: Approval | None) -> Pol
             raise ToolDefinitionError(
                 "a background tool has no result yet when the run goes on, so it cannot be "
                 "return_direct. Drop one of the two."
+            )
+        if "detach_after" in given:
+            raise ToolDefinitionError(
+                "the model never waits for a background tool, so it cannot have detach_after. "
+                "Keep detach_after if the run should wait for the result."
             )
         given.setdefault("queue_timeout", DAY)
     if (limit := options.get("limit")) is not None:

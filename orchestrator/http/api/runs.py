@@ -5,12 +5,21 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Response
 from pydantic import Field
 
-from toolrelay.records import ModelRequest, Run, RunPage, RunStatus, is_at_rest
+from toolrelay.records import ModelRequest, Run, RunPage, RunStatus
 from toolrelay.records.filters import RunFilter
 
 from ...service.admission import Admission
-from ...service.requests.inputs import Body, ForkRequest, RunRequest, Secrets, ToolCallsRequest
+from ...service.requests.inputs import (
+    Body,
+    ForkRequest,
+    MessageRequest,
+    RunRequest,
+    Secrets,
+    ToolCallsRequest,
+)
+from ...service.requests.messages import Messages
 from ...service.runs import Runs
+from ...service.waiting import is_over
 from ..auth.access import KeyedRequest, keyed_router, needs
 from ..document import refusals
 from ..headers import AutomaticKey, IdempotencyKey, Traceparent
@@ -31,8 +40,12 @@ Wait = Annotated[
     ),
 ]
 Until = Annotated[
-    Literal["person"] | None,
-    Query(description="Also end the wait for a question, or a sub-agent that needs a person."),
+    Literal["person", "reply"] | None,
+    Query(
+        description="`person` also ends the wait for a question, or a sub-agent that needs a "
+        "person. `reply` ends it at the first reply to the latest message, or when that reply "
+        "needs a person."
+    ),
 ]
 
 _STARTED: dict[int | str, dict[str, Any]] = {
@@ -67,7 +80,7 @@ async def start_run(
         automatic_key=automatic,
         traceparent=traceparent,
         wait=wait or 0,
-        until_person=bool(until),
+        until=until,
     )
     return _started(request, response, run, wait, until)
 
@@ -99,7 +112,7 @@ async def start_tool_calls(
         automatic_key=automatic,
         traceparent=traceparent,
         wait=wait or 0,
-        until_person=bool(until),
+        until=until,
     )
     return _started(request, response, run, wait, until)
 
@@ -118,10 +131,8 @@ async def read_run(
     until: Until = None,
 ) -> Run | Response:
     """A run, with its calls."""
-    run = await request.service.runs.read(
-        request.caller, run_id, wait=wait or 0, until_person=bool(until)
-    )
-    at_rest = is_at_rest(run, until_person=bool(until))
+    run = await request.service.runs.read(request.caller, run_id, wait=wait or 0, until=until)
+    at_rest = is_over(run, until)
     response.status_code = 200 if wait is None or at_rest else 202
     return whole(request, response, run)
 
@@ -189,7 +200,39 @@ async def fork_run(
         automatic_key=automatic,
         traceparent=traceparent,
         wait=wait or 0,
-        until_person=bool(until),
+        until=until,
+    )
+    return _started(request, response, run, wait, until)
+
+
+@router.post(
+    "/v1/runs/{run_id}/messages",
+    status_code=202,
+    response_model=Run,
+    responses={**_STARTED, **refusals(409)},
+    openapi_extra=needs(Messages.send),
+)
+async def send_message(
+    request: KeyedRequest,
+    response: Response,
+    run_id: Segment,
+    body: MessageRequest,
+    wait: Wait = None,
+    until: Until = None,
+    key: IdempotencyKey = None,
+    automatic: AutomaticKey = False,
+    traceparent: Traceparent = None,
+) -> Run | Response:
+    """Gives the run that will answer: this one, its newest continuation, or a new continuation."""
+    run = await request.service.messages.send(
+        request.caller,
+        run_id,
+        body,
+        idempotency_key=key,
+        automatic_key=automatic,
+        traceparent=traceparent,
+        wait=wait or 0,
+        until=until,
     )
     return _started(request, response, run, wait, until)
 
@@ -216,9 +259,9 @@ async def set_secrets(request: KeyedRequest, run_id: Segment, body: NewSecrets) 
 
 
 def _started(
-    request: KeyedRequest, response: Response, run: Run, wait: float | None, until: str | None
+    request: KeyedRequest, response: Response, run: Run, wait: float | None, until: Until
 ) -> Run | Response:
-    at_rest = is_at_rest(run, until_person=bool(until))
+    at_rest = is_over(run, until)
     response.status_code = 200 if wait is not None and at_rest else 202
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return whole(request, response, run)

@@ -1,21 +1,24 @@
 """What a continuation or a fork takes from an earlier run."""
 
+import asyncio
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
+from toolrelay.ledger.calls import Calls
 from toolrelay.ledger.new_run import NewRun
 from toolrelay.ledger.runs import StoredRun
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.transcripts.messages import Transcript
-from toolrelay.records import FileInfo, Message
+from toolrelay.records import Call, FileInfo, Message
 
 from ...engine.toolset import select
 from ..caller import Caller
-from ..errors import Conflict, Forbidden, InvalidRequest
+from ..errors import Conflict, Forbidden, InvalidRequest, NotFound
 from .inputs import ForkRequest, RunRequest
 from .utterances import is_from_user
 
+_MAX_BACKGROUND_RESULTS = 100
 _FROM_THE_PLAN = (
     *("model", "instructions", "max_iterations", "max_tool_calls", "max_total_tokens"),
     *("model_params", "stream", "run_timeout"),
@@ -30,12 +33,15 @@ class Inheritance(NamedTuple):
     link: dict[str, Any]
     """The fields of the new run that say how it follows the earlier one."""
     given_files: list[FileInfo]
+    owed: list[str]
 
     def apply(self, run: NewRun) -> NewRun:
         kept = {
             "input_natives": self.transcript.natives(),
             "input_failures": sorted(self.transcript.failed_calls()),
             "input_images": self.transcript.images(),
+            "own_tools": self.transcript.has_own_tools or None,
+            "owed": self.owed or None,
         }
         files = [*self.given_files, *chain(*self.transcript.files().values())]
         link = {**self.link, "branch": run.id} if "forked_from" in self.link else self.link
@@ -43,25 +49,41 @@ class Inheritance(NamedTuple):
 
 
 async def continuation(
-    caller: Caller, body: RunRequest, earlier: StoredRun, catalog: Snapshot
+    caller: Caller, body: RunRequest, earlier: StoredRun, catalog: Snapshot, calls: Calls
 ) -> Inheritance:
     run = earlier.summary
     fields = await _inherited(caller, earlier, catalog, "previous_run_id")
     if body.customer not in (None, run.customer):
         raise InvalidRequest("customer", "Must be that of the previous run: leave it out.")
     if not run.ended:
-        raise Conflict(f"{run.id} has not ended: wait for it, or cancel it.")
+        raise Conflict(f"{run.id} has not ended: wait for it, cancel it, or send it a message.")
     fields["webhook_url"] = earlier.webhook_url
     fields |= {name: getattr(body, name) for name in body.model_fields_set}
     new: list[Message] = (
         [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
     )
-    fields["input"] = [*earlier.transcript.history(), *new]
+    ended, owed = await _background_results(calls, earlier.transcript.owed(run.id))
+    transcript = earlier.transcript.with_results(ended) if ended else earlier.transcript
+    fields["input"] = [*transcript.history(), *new]
     whole = RunRequest.model_construct(**fields)
     link: dict[str, Any] = {"previous_run_id": run.id, "spoke": any(map(is_from_user, new))}
     if whole.conversation_id == run.conversation_id:
         link["unplaced"], link["branch"] = earlier.unplaced and "ambiguous", earlier.branch
-    return Inheritance(whole, earlier.transcript, link, earlier.given_files)
+    return Inheritance(whole, transcript, link, earlier.given_files, owed)
+
+
+async def _background_results(calls: Calls, owed: list[str]) -> tuple[list[Call], list[str]]:
+    """The calls that have ended, and the ids of those that are left for the next continuation."""
+
+    async def read(call_id: str) -> Call | None:
+        try:
+            return await calls.read(call_id, tenant=None)
+        except NotFound:  # Its run has expired, or been erased.
+            return None
+
+    found = list(filter(None, await asyncio.gather(*map(read, owed[:_MAX_BACKGROUND_RESULTS]))))
+    under_way = [call.id for call in found if not call.ended]
+    return [call for call in found if call.ended], owed[_MAX_BACKGROUND_RESULTS:] + under_way
 
 
 async def fork(
@@ -69,7 +91,12 @@ async def fork(
 ) -> Inheritance:
     run, plan = earlier.summary, earlier.transcript.plan
     fields = await _inherited(caller, earlier, catalog, "iteration")
-    kept = earlier.transcript.before(body.iteration)
+    whole = earlier.transcript
+    kept = whole if body.iteration > run.iterations else whole.before(body.iteration)
+    if detached := kept.undelivered():
+        if not all(map(kept.has_result, detached)):
+            raise Conflict("A detached call from before that turn has not ended: wait for it.")
+        kept = kept.delivering(detached)
     answered = body.iteration > 1 and kept.history()[-1]["role"] == "assistant"
     if body.iteration > run.iterations + 1 or answered:
         last = run.iterations if answered else run.iterations + 1
@@ -81,15 +108,20 @@ async def fork(
     fields |= {"input": kept.history(), "output_schema": plan.output_schema}
     fields |= {name: getattr(body, name) for name in body.model_fields_set - {"iteration"}}
     link = {"forked_from": run.id, "unplaced": earlier.unplaced and "ambiguous"}
-    return Inheritance(RunRequest.model_construct(**fields), kept, link, earlier.given_files)
+    asked = RunRequest.model_construct(**fields)
+    return Inheritance(asked, kept, link, earlier.given_files, kept.owed(run.id))
+
+
+def check_context(caller: Caller, context: dict[str, Any]) -> None:
+    if not caller.context.items() <= context.items():
+        raise Forbidden("This key fixes another context than that run's.")
 
 
 async def _inherited(
     caller: Caller, earlier: StoredRun, catalog: Snapshot, field: str
 ) -> dict[str, Any]:
     plan = earlier.transcript.plan
-    if not caller.context.items() <= earlier.context.items():
-        raise Forbidden("This key fixes another context than that run's.")
+    check_context(caller, earlier.context)
     if plan.model is None:
         raise InvalidRequest(field, "That run had no model, so there is nothing to go on from.")
     # By name where need be, so that neither key's limits are lost and a tool may have gone since.

@@ -49,6 +49,19 @@ def _check_model_params(params: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
+def _checked_input(sent: object) -> str | list[Message]:
+    """In place of the union's own check, which reports an error for each of its members."""
+    if not isinstance(sent, str | list) or not sent:
+        raise _refusal("Must be text or a list of messages, and not empty.")
+    if isinstance(sent, list):
+        for index, message in enumerate(sent):
+            if not isinstance(message, dict):
+                raise _refusal("Must be an object with `role` and `content`.", f"[{index}]")
+        if flaw := find_flaw(sent):
+            raise _refusal(flaw.message, flaw.field)
+    return sent
+
+
 ModelParams = Annotated[dict[str, Any], AfterValidator(_check_model_params)]
 Secrets = Annotated[
     dict[str, str],
@@ -173,16 +186,7 @@ class RunRequest(_Start):
     @field_validator("input", mode="wrap")
     @classmethod
     def _check_input(cls, sent: object, _: ValidatorFunctionWrapHandler) -> object:
-        # In place of the union's own check, which reports an error for each of its members.
-        if not isinstance(sent, str | list) or not sent:
-            raise _refusal("Must be text or a list of messages, and not empty.")
-        if isinstance(sent, list):
-            for index, message in enumerate(sent):
-                if not isinstance(message, dict):
-                    raise _refusal("Must be an object with `role` and `content`.", f"[{index}]")
-            if flaw := find_flaw(sent):
-                raise _refusal(flaw.message, flaw.field)
-        return sent
+        return _checked_input(sent)
 
     @field_validator("tool_choice", mode="before")
     @classmethod
@@ -190,6 +194,36 @@ class RunRequest(_Start):
         if not isinstance(sent, str | dict):
             raise _refusal('Must be "auto", "none", "required" or an object that names a tool.')
         return sent
+
+
+class MessageRequest(Body):
+    """What a user says next."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"input": "Actually, only 2025."}]})
+
+    input: str | list[Message] = Field(
+        description="The text, or Chat Completions messages with the role `user`."
+    )
+    files: list[Name] = Field(
+        default_factory=list,
+        max_length=MAX_FILES,
+        fail_fast=True,
+        description="Ids from `POST /v1/files`. The model is told their ids and names.",
+    )
+    secrets: Secrets = Field(default_factory=dict, repr=False)
+
+    @field_validator("input", mode="wrap")
+    @classmethod
+    def _check_input(cls, sent: object, _: ValidatorFunctionWrapHandler) -> object:
+        checked = _checked_input(sent)
+        for index, message in enumerate(checked if isinstance(checked, list) else ()):
+            if message["role"] != "user":
+                raise _refusal("Must be `user`.", f"[{index}].role")
+        return checked
+
+    def messages(self) -> list[Message]:
+        said = self.input
+        return [{"role": "user", "content": said}] if isinstance(said, str) else said
 
 
 class ForkRequest(Body):

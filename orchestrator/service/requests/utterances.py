@@ -10,7 +10,7 @@ from itertools import takewhile
 from toolrelay.jsontext import digest
 from toolrelay.records import Message
 from toolrelay.records.files import FILES_HEADING
-from toolrelay.records.transcript import CORRECTION
+from toolrelay.records.transcript import CORRECTION, READ_RESULT
 
 
 @dataclass(slots=True)
@@ -84,6 +84,8 @@ def _exchange(asking: Message, *following: Message) -> Exchange:
     turns = [message for message in following if message["role"] == "assistant"]
     # Where tools had the last word, as with `return_direct`, their results are the answer.
     results = list(takewhile(lambda m: m["role"] == "tool", reversed(following)))
+    if results and turns and _only_reads_results(turns[-1]):
+        results = []
     for text in (*map(text_of, turns), "\n\n".join(map(text_of, reversed(results)))):
         if reply := _squeeze(text):
             exchange.replies.append(reply)
@@ -91,6 +93,11 @@ def _exchange(asking: Message, *following: Message) -> Exchange:
     exchange.call_ids = [call["id"] for turn in turns for call in turn.get("tool_calls") or ()]
     exchange.followed = bool(turns)
     return exchange
+
+
+def _only_reads_results(turn: Message) -> bool:
+    functions = [call.get("function") for call in turn.get("tool_calls") or ()]
+    return all(isinstance(each, dict) and each.get("name") == READ_RESULT for each in functions)
 
 
 def _squeeze(text: str) -> str:

@@ -133,6 +133,43 @@ def run(
         _follow_and_exit(client, run, own=attach is None, as_json=as_json)
 
 
+def send(
+    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    message: Annotated[
+        str, typer.Argument(metavar="MESSAGE", help="What to say; - reads standard input.")
+    ],
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--file", "-f", metavar="PATH", help="A file to upload, or an id. Repeats."),
+    ] = None,
+    secret: Secrets = None,
+    as_json: AsJSON = False,
+) -> None:
+    """Send a message to a run, and print the model's reply.
+
+    A run that is under way answers at once, while its calls go on. One that has ended is continued.
+    Exits 0 after a reply, and otherwise as `run` does. Ctrl-C cancels nothing.
+    """
+    from ..following import print_outcome
+    from ..render.text import print_hint, print_json
+
+    with connect() as client:
+        run = client.send_message(
+            run_id,
+            _read_question(message),
+            files=_uploaded(client, files or [], None, run_id) or None,
+            secrets=read_secrets(secret),
+        )
+    if as_json:
+        print_json(run)
+    # Otherwise its output is the reply to an earlier message.
+    print_outcome(run, with_answer=not as_json and (run.replied or run.stop_reason is not None))
+    if run.ended:
+        raise typer.Exit(_EXIT_CODES.get(run.status, 1))
+    print_hint(f"The run goes on. To follow it: toolrelay run --attach {run.id}")
+    raise typer.Exit(0 if run.replied else _NEEDS_A_PERSON)
+
+
 def fork(
     run_id: Annotated[str, typer.Argument(metavar="RUN")],
     iteration: Annotated[

@@ -54,6 +54,8 @@ class Board:
             self._thinking = False
             if details.get("calls"):
                 self._tail = ""
+        elif event.type == EventType.RUN_REPLIED:
+            self._tail = ""
         elif call and event.type == EventType.CALL_FINISHED:
             self._open = {id: entry for id, entry in self._open.items() if id != call.id}
         elif call and (entry := _entry(event, call, self._open.get(call.id))):

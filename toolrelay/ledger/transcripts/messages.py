@@ -1,16 +1,21 @@
 """A run's plan and messages. Each message is stored once, so a run grows linearly."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import count
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from ...records import FileInfo, Format, Message
+from ...jsontext import digest, dumps
+from ...records import Call, CallStatus, FileInfo, Format, Message
 from ...records.ids import call_key
+from ...records.transcript import READ_RESULT
 from ...store.names import is_shown
 
 _UNFINISHED = "The run ended while this call was still running. It may or may not take effect."
+_UNDER_WAY = "This call is still running."
 
 
 class ParentAgents(BaseModel):
@@ -50,6 +55,10 @@ class Plan(BaseModel):
     default_model: str | None = None
     """Without a model: the one for any sub-agents that name none."""
     descent: ParentAgents | None = None
+    own_tools: bool | None = None
+    """An earlier run of the conversation was offered toolrelay's own tools."""
+    owed: list[str] | None = None
+    """The ids of earlier runs' background calls whose results the model has not been given."""
 
     def encode(self) -> str:
         return self.model_dump_json(exclude={name for name, value in self if value is None})
@@ -57,11 +66,12 @@ class Plan(BaseModel):
 
 class _Turn(NamedTuple):
     messages: list[Message]
-    """The model's message, and the answers to it."""
+    """The model's message, and the answers to it. Or else some items of the inbox."""
     native: str | None
     call_ids: list[str]
     failed: list[str]
     files: dict[str, list[FileInfo]]
+    kind: Literal["model", "messages", "results"] = "model"
 
 
 class Transcript:
@@ -70,14 +80,38 @@ class Transcript:
     def __init__(self, fields: dict[str, str]) -> None:
         self.fields = fields
         self._parsed: list[_Turn] = []
+        self._parsed_to = (0, 0)
+        """How many of the model's turns, and of the inbox's items, those are."""
 
     def with_turn(self, fields: dict[str, str]) -> "Transcript":
         """With the fields of one more turn. What has been parsed is not parsed again."""
         longer = Transcript(self.fields | fields)
-        longer._parsed = self._parsed.copy()
+        longer._parsed, longer._parsed_to = self._parsed, self._parsed_to
         if "plan" in vars(self):
             longer.plan = self.plan
         return longer
+
+    def with_results(self, calls: Sequence[Call]) -> "Transcript":
+        """As if these calls' results had come to its inbox."""
+        fields = self.fields | {"own_tools": "0"}
+        for call in calls:
+            key = call_key(call.tool_call_id)
+            fields[f"content:{key}"] = call.content or ""
+            fields[f"files:{key}"] = dumps([file.as_result() for file in call.files])
+            if call.status != CallStatus.SUCCEEDED:
+                fields[f"error:{key}"] = ""
+        return Transcript(fields).delivering([call.tool_call_id for call in calls])
+
+    def delivering(self, call_ids: Sequence[str]) -> "Transcript":
+        """The same, for the `tool_call_id`s of results that it has."""
+        received = self.received()
+        kept = {k: v for k, v in self.fields.items() if k != f"in:{received + len(call_ids) + 1}"}
+        items = {f"in:{n}": dumps(id) for n, id in enumerate(call_ids, received + 1)}
+        return Transcript(kept | items)
+
+    @property
+    def has_own_tools(self) -> bool:
+        return "own_tools" in self.fields or bool(self.plan.own_tools)
 
     @property
     def is_lost(self) -> bool:
@@ -123,13 +157,49 @@ class Transcript:
         return self.plan.input_images | {id: images for id, images in own.items() if images}
 
     def spent(self) -> tuple[int, int]:
-        """How many turns have made calls, and how many calls they have made."""
-        widths = [len(turn.call_ids) for turn in self._turns if turn.call_ids]
-        return len(widths), sum(widths)
+        """Since the user's last message: how many turns have made calls, and how many calls.
+
+        Calls to toolrelay's own tools take a turn, and are not counted as calls.
+        """
+        turns = [t.call_ids for t in self._since("messages") if t.call_ids and t.kind == "model"]
+        if not self.has_own_tools:
+            return len(turns), sum(map(len, turns))
+        own = [f"own:{call_key(id)}" in self.fields for call_ids in turns for id in call_ids]
+        return len(turns), own.count(False)
 
     def corrections(self) -> int:
-        """How many answers the model has been told to give again."""
-        return sum([turn.messages[-1].get("role") == "user" for turn in self._turns])
+        """How many answers the model has been told to give again, since it last had news."""
+        turns = self._since("messages", "results")
+        return sum([turn.messages[-1].get("role") == "user" for turn in turns])
+
+    def received(self) -> int:
+        """How many items its inbox has had."""
+        return next(n for n in count() if f"in:{n + 1}" not in self.fields)
+
+    def direct_output(self) -> str:
+        """The results of the model's last turn."""
+        last = next(turn for turn in reversed(self._turns) if turn.kind == "model")
+        return "\n\n".join(answer["content"] for answer in last.messages[1:])
+
+    def result_of(self, wanted: str) -> Message | None:
+        """The message with a call's result. `wanted` is its `tool_call_id`, or the key of that."""
+        answers = {call_key(m["tool_call_id"]): m for m in self.history() if m["role"] == "tool"}
+        if (answer := answers.get(wanted) or answers.get(call_key(wanted))) is None:
+            return None
+        return answers.get(_delivery_id(answer["tool_call_id"]), answer)
+
+    def undelivered(self) -> list[str]:
+        """The `tool_call_id` of each detached call whose result is not in `history`."""
+        taken = self.call_ids()
+        return [id for id in self._marked("detached") if _delivery_id(id) not in taken]
+
+    def has_result(self, call_id: str) -> bool:
+        return f"content:{call_key(call_id)}" in self.fields
+
+    def owed(self, run_id: str) -> list[str]:
+        """The ids of the background calls whose results a continuation should be given."""
+        own = [f"{run_id}.{call_key(id)}" for id in self._marked("notice")]
+        return [*(self.plan.owed or ()), *own]
 
     def request(self, iteration: int) -> str | None:
         """How this turn was asked for. That is stored only when it changes."""
@@ -141,10 +211,19 @@ class Transcript:
 
     def before(self, iteration: int) -> "Transcript":
         """As it was when this turn was asked for."""
-        return Transcript({k: v for k, v in self.fields.items() if k != f"turn:{iteration}"})
+        took = (self.fields.get(f"took:{earlier}") for earlier in range(iteration, 0, -1))
+        later = {f"turn:{iteration}", f"in:{int(next(filter(None, took), 0)) + 1}"}
+        if int(self.fields.get("own_tools", 0)) > iteration:
+            later.add("own_tools")
+        return Transcript({k: v for k, v in self.fields.items() if k not in later})
 
-    def messages(self) -> list[Message]:
+    def messages(self, *, ended: bool = True) -> list[Message]:
         """What the caller gets: the history or, without a model, the answers to its calls."""
+        if not ended:
+            return [
+                {**m, "content": _UNDER_WAY} if m.get("content") is _UNFINISHED else m
+                for m in self.history()
+            ]
         if self.plan.model is not None:
             return self.history()
         contents = [
@@ -155,13 +234,63 @@ class Transcript:
             return [{"type": "function_call_output", "call_id": i, "output": c} for i, c in answers]
         return [{"role": "tool", "tool_call_id": i, "content": c} for i, c in answers]
 
+    def _marked(self, mark: str) -> list[str]:
+        call_ids = (id for turn in self._turns for id in turn.call_ids)
+        return [id for id in call_ids if f"{mark}:{call_key(id)}" in self.fields]
+
+    def _since(self, *kinds: str) -> list[_Turn]:
+        """What follows the last turn of these kinds."""
+        turns = self._turns
+        if "in:1" not in self.fields:
+            return turns
+        return turns[max((n for n, t in enumerate(turns, 1) if t.kind in kinds), default=0) :]
+
     @cached_property
     def _turns(self) -> list[_Turn]:
-        turns = self._parsed.copy()
-        while f"turn:{len(turns) + 1}" in self.fields:
-            turns.append(self._parse_turn(len(turns) + 1))
-        self._parsed = turns
+        turns, (iterations, taken) = self._parsed.copy(), self._parsed_to
+        while f"turn:{iterations + 1}" in self.fields:
+            iterations += 1
+            if took := self.fields.get(f"took:{iterations}"):
+                turns += self._parse_items(taken, taken := int(took))
+            turns.append(self._parse_turn(iterations))
+        self._parsed, self._parsed_to = turns, (iterations, taken)
+        if f"in:{taken + 1}" in self.fields:
+            return turns + self._parse_items(taken, self.received())
         return turns
+
+    def _parse_items(self, after: int, last: int) -> list[_Turn]:
+        """Users' messages come first, since some servers refuse one straight after a result.
+
+        A late result is the answer to a call that reads it, so it never gains a user's authority.
+        """
+        items = [from_json(self.fields[f"in:{n}"]) for n in range(after + 1, last + 1)]
+        said = [message for item in items if isinstance(item, list) for message in item]
+        turns = [_Turn(said, None, [], [], {}, "messages")] if said else []
+        if late := {_delivery_id(item): call_key(item) for item in items if isinstance(item, str)}:
+            calls = [
+                {
+                    "id": id,
+                    "type": "function",
+                    "function": {"name": READ_RESULT, "arguments": dumps({"tool_call_id": key})},
+                }
+                for id, key in late.items()
+            ]
+            asking = {"role": "assistant", "content": None, "tool_calls": calls}
+            turns.append(_Turn([asking], None, list(late), [], {}, "results"))
+            for id, key in late.items():
+                self._add_result(turns[-1], id, key)
+        return turns
+
+    def _add_result(self, turn: _Turn, call_id: str, key: str) -> None:
+        fields = self.fields
+        content = fields.get(f"content:{key}")
+        if content is None:
+            content = fields.get(f"own:{key}", _UNFINISHED)
+        if files := fields.get(f"files:{key}"):
+            turn.files[call_id] = [FileInfo(**file) for file in from_json(files)]
+        if f"error:{key}" in fields:
+            turn.failed.append(call_id)
+        turn.messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
 
     def _parse_turn(self, iteration: int) -> _Turn:
         fields = self.fields
@@ -170,16 +299,18 @@ class Transcript:
         turn = _Turn([message], fields.get(f"native:{iteration}"), call_ids, [], {})
         for call_id in call_ids:
             key = call_key(call_id)
-            if (content := fields.get(f"notice:{key}")) is None:
-                content = fields.get(f"content:{key}", _UNFINISHED)
-                if files := fields.get(f"files:{key}"):
-                    turn.files[call_id] = [FileInfo(**file) for file in from_json(files)]
-            if f"error:{key}" in fields:
-                turn.failed.append(call_id)
-            turn.messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
+            if notice := fields.get(f"notice:{key}") or fields.get(f"detached:{key}"):
+                turn.messages.append({"role": "tool", "tool_call_id": call_id, "content": notice})
+            else:
+                self._add_result(turn, call_id, key)
         # Some servers refuse a user message after a tool message, so notes go inside one.
         if (note := fields.get(f"note:{iteration}")) and call_ids:
             turn.messages[-1]["content"] += f"\n\n{note}"
         elif note:
             turn.messages.append({"role": "user", "content": note})
         return turn
+
+
+def _delivery_id(call_id: str) -> str:
+    """For the call that delivers this one's result. Every server accepts nine letters or digits."""
+    return digest("late result", call_id)[:9]

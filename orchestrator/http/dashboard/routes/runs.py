@@ -16,8 +16,9 @@ from toolrelay.records.timeline import MAX_CHILDREN, Children, child_ids
 
 from ....offload import offload
 from ....service.admission import Admission
-from ....service.errors import NotFound
-from ....service.requests.inputs import ForkRequest
+from ....service.errors import InvalidRequest, NotFound
+from ....service.requests.inputs import ForkRequest, MessageRequest
+from ....service.requests.messages import Messages
 from ...downloads import send_file
 from ...parameters import Iteration, Segment
 from ..forms import Filter, ModelName, Text, read_run_form, redirect
@@ -26,6 +27,9 @@ from ..rendering import url
 from ..views import transcript, waterfall
 
 router = page_router()
+
+_TURNS_SHOWN = 40
+_ENTRIES_SHOWN = 100
 
 # A key is stored, so it must not change when requests gain a field.
 _FIELDS_OF_THE_FIRST_FORM = {
@@ -73,7 +77,9 @@ async def search(
     # Models repeat ids, so one may belong to calls of many runs.
     match (await service.calls.page(caller, CallFilter(tool_call_id=text, limit=2))).calls:
         case [call]:
-            return redirect(f"{url('runs', call.run_id)}#step-{call.id}")
+            turns = (await service.runs.read(caller, call.run_id)).iterations
+            whole = "1" if call.iteration <= turns - _TURNS_SHOWN else ""
+            return redirect(f"{url('runs', call.run_id, whole=whole)}#step-{call.id}")
         case [_, _]:
             return redirect(url("calls", tool_call_id=text))
     if (await service.runs.page(caller, RunFilter(conversation_id=text, limit=1))).runs:
@@ -112,7 +118,8 @@ async def start_run(
 
 
 @router.get("/runs/{run_id}")
-async def run(request: PageRequest, run_id: Segment) -> Response:
+async def run(request: PageRequest, run_id: Segment, whole: bool = False) -> Response:
+    """Of a long conversation it shows only the end, unless `whole` is set."""
     service, caller = request.service, request.caller
     # In this order, each read holds all that the one before mentions. So once the trace has ended,
     # the rest is final too, and the page may stop asking.
@@ -121,12 +128,19 @@ async def run(request: PageRequest, run_id: Segment) -> Response:
     run = await service.runs.read(caller, run_id)
     children = await _children(request, run)
     finished = any(event.type == EventType.RUN_FINISHED for event in events)
+    first_turn = 1 if whole else max(run.iterations - _TURNS_SHOWN, 0) + 1
+    draw = partial(waterfall.build, run, events, datetime.now(UTC), children, first_turn)
+    entries = await offload(partial(transcript.build, run, messages, events))
+    left_out = 0 if whole else max(len(entries) - _ENTRIES_SHOWN, 0)
     return await request.render(
         "run.html",
         run=run,
         settled=finished and all(call.ended for call in run.calls),
-        waterfall=await offload(partial(waterfall.build, run, events, datetime.now(UTC), children)),
-        entries=await offload(partial(transcript.build, run, messages, events)),
+        waterfall=await offload(draw),
+        first_turn=first_turn,
+        entries=entries[left_out:],
+        left_out=left_out,
+        once=secrets.token_hex(16),
         events=[event for event in events if event.type != EventType.MODEL_DELTA],
     )
 
@@ -168,6 +182,19 @@ async def fork(
     body = ForkRequest.model_validate({"iteration": iteration, **given})
     key = digest(once, given)
     run = await request.service.admission.fork(request.caller, run_id, body, idempotency_key=key)
+    return redirect(url("runs", run.id))
+
+
+@router.post("/runs/{run_id}/messages")
+async def send_message(
+    request: PageRequest, run_id: Segment, once: Text, input: Text = ""
+) -> Response:
+    request.require(Messages.send)
+    if not input.strip():
+        raise InvalidRequest("input", "Write a message.")
+    body = MessageRequest(input=input.replace("\r\n", "\n"))
+    key = digest(once, input)
+    run = await request.service.messages.send(request.caller, run_id, body, idempotency_key=key)
     return redirect(url("runs", run.id))
 
 

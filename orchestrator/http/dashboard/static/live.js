@@ -189,6 +189,7 @@ async function send(form, button) {
   if (!button.dataset.done || new URL(response.url).pathname !== location.pathname) {
     return response.url === location.href.split("#")[0] ? location.reload() : location.assign(response.url);
   }
+  if ("clear" in form.dataset) form.reset();
   toast(button.dataset.done);
   await refresh({ urgent: true });
 }

@@ -86,9 +86,21 @@ class Waterfall:
 
 
 def build(
-    run: Run, events: Sequence[Event], now: datetime, children: timeline.Children | None = None
+    run: Run,
+    events: Sequence[Event],
+    now: datetime,
+    children: timeline.Children | None = None,
+    first_turn: int = 1,
 ) -> Waterfall:
+    """Of the turns before `first_turn`, it has only the calls that are still under way."""
     drawn = timeline.build_timeline(run, events, now, children)
+    shown, is_wanted = [], True
+    for row in drawn.rows:
+        if row.depth == 0:  # A sub-agent's rows follow its call's.
+            is_open = row.call is not None and not row.call.ended
+            is_wanted = first_turn == 1 or row.iteration >= first_turn or is_open
+        if is_wanted:
+            shown.append(row)
     rows = [
         Row(
             row.iteration,
@@ -97,10 +109,11 @@ def build(
             row.run_id,
             row.depth,
         )
-        for row in drawn.rows
+        for row in shown
     ]
     spans = [span for row in rows for span in row.spans]
-    return Waterfall(rows, Scale(drawn.start, drawn.end, spans))
+    start = min(span.start for span in spans) if first_turn > 1 and spans else drawn.start
+    return Waterfall(rows, Scale(start, drawn.end, spans))
 
 
 def _labelled(span: timeline.Span, call: Call | None) -> Span:

@@ -9,10 +9,12 @@ local Breaker = require('breaker')
 local Changes = require('changes')
 local Checkpoints = require('checkpoints')
 local Deadlines = require('deadlines')
+local Detaching = require('detaching')
 local Doubts = require('doubts')
 local Failures = require('failures')
 local Family = require('family')
 local Folders = require('folders')
+local Inbox = require('inbox')
 local Index = require('index')
 local Journal = require('journal')
 local Keys = require('keys')
@@ -20,7 +22,6 @@ local Limits = require('limits')
 local Messages = require('messages')
 local Records = require('records')
 local Remembering = require('remembering')
-local RunState = require('run_state')
 local SessionCalls = require('session_calls')
 local Stats = require('stats')
 local Transcript = require('transcript')
@@ -81,17 +82,19 @@ end
 local function close_in_run(call, run)
   run.live = run.live - 1
   Family.detach_if_done(run)
-  if call.background then
+  if call.background or call.detached and run.ended_at then
     return
+  elseif call.detached then
+    Detaching.deliver(call, run)
+  else
+    Detaching.clear_timer(call)
+    run.open = run.open - 1
+    run.direct = run.direct and call.return_direct and call.status == 'succeeded' or nil
   end
-  run.open = run.open - 1
-  run.direct = run.direct and call.return_direct and call.status == 'succeeded' or nil
   if run.fail_fast and Records.FAILURES[call.status] and not run.failure then
     run.failure = 'Call ' .. call.id .. ' to ' .. call.tool .. ' ended as ' .. call.status .. '.'
   end
-  if run.open == 0 or run.failure then
-    RunState.make_ready(run)
-  end
+  Inbox.wake(run)
 end
 
 -- A retry that succeeds shows that the effect has happened, whatever the calls before it did.

@@ -16,6 +16,7 @@ local Keys = {
   tries = 'tr:tries:', -- sorted set: alike requests by try, answered or not; see match_try.lua
   try = 'tr:try:', -- the request that a try belongs to
   request_name = 'tr:request-name:', -- a run's id, or nothing if the request was withdrawn first
+  continued = 'tr:continued:', -- the run that a message started after this one; see continuing.lua
   ready_runs = 'tr:ready-runs', -- sorted set by age
   ready_endings = 'tr:ready-endings', -- the same, for runs whose next step asks no model
   toolset = 'tr:toolset:', -- hash: tools, runs; see runs/toolsets.lua

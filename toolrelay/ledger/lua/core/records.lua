@@ -154,8 +154,10 @@ function Records.get_field(call, name)
   return Db.call('HGET', Keys.run .. run_id, name .. ':' .. key)
 end
 
+-- A turn that this batch has added is not yet in the hash.
 function Records.call_keys(run, iteration)
-  return string.gmatch(Db.call('HGET', Keys.run .. run.id, 'keys:' .. iteration) or '', '%S+')
+  local field, changed = 'keys:' .. iteration, Batch.changes[run.id]
+  return string.gmatch(changed and changed.fields[field] or Db.call('HGET', Keys.run .. run.id, field) or '', '%S+')
 end
 
 -- Where an event is in its run's list. The list is shorter than the trace if it was once lost.

@@ -57,6 +57,7 @@ local function replace_call(id, run)
     idempotency_key = Turns.idempotency_key(id),
     created_at = run.created_at,
     background = iteration == 0 or Db.call('HEXISTS', transcript, 'notice:' .. key) == 1 or nil,
+    detached = Db.call('HEXISTS', transcript, 'detached:' .. key) == 1 or nil,
   }
   call.position = position_of(call, run)
   Batch.loaded[id] = call

@@ -12,9 +12,11 @@ local Damage = require('damage')
 local Deadlines = require('deadlines')
 local Deadlocks = require('deadlocks')
 local Dedupe = require('dedupe')
+local Detaching = require('detaching')
 local Ejection = require('ejection')
 local Ending = require('ending')
 local Gaps = require('gaps')
+local Inbox = require('inbox')
 local Isolation = require('isolation')
 local Limits = require('limits')
 local ModelWaits = require('model_waits')
@@ -127,6 +129,14 @@ function Timers.call(id)
   end
 end
 
+function Timers.detach(id)
+  local call, run = Records.load_call(id)
+  if call and call.will_detach then
+    Detaching.detach(call, run)
+    Inbox.wake(run)
+  end
+end
+
 function Timers.linger(id)
   local call = expected(Records.load_call(id), id)
   if call and call.lingering then
@@ -151,7 +161,7 @@ end
 function Timers.timeout(id)
   local run = expected(Records.load_run(id), id)
   if run then
-    local open = run.open
+    local open = run.open + (run.detached or 0)
     Ending.end_run(run, { status = 'incomplete', stop_reason = 'run_timeout' })
     return open
   end

@@ -5,6 +5,7 @@ local Backlog = require('backlog')
 local Batch = require('batch')
 local Changes = require('changes')
 local Deadlines = require('deadlines')
+local Detaching = require('detaching')
 local Family = require('family')
 local Index = require('index')
 local Keys = require('keys')
@@ -75,6 +76,19 @@ function Ending.cancel_unstarted(run)
   return cancel_unstarted(run, { read = 0 })
 end
 
+-- Their results go to the inbox first, since a call that is running ends only later.
+local function cancel_detached(run)
+  local calls = Detaching.under_way(run)
+  for _, call in ipairs(calls) do
+    Detaching.deliver(call, run)
+  end
+  for _, call in ipairs(calls) do
+    if not call.ended_at then
+      Ending.cancel_call(call, 'The run ended before this call could be made.')
+    end
+  end
+end
+
 -- `ending` is { status, stop_reason, output, output_is, answer_digest, error }.
 -- A sub-agent's may have for_parent.
 function Ending.end_run(run, ending)
@@ -86,7 +100,7 @@ function Ending.end_run(run, ending)
   end
   run.status, run.ended_at = ending.status, Batch.now
   run.stop_reason, run.error, run.output_is = ending.stop_reason, ending.error, ending.output_is
-  Changes.of(run).fields.output = ending.output
+  Changes.of(run).fields.output = ending.output or Changes.of(run).fields.output -- A reply stays.
   Index.add(Keys.run_index, run, Index.ended_run_facets(run))
   RunState.drop_lease(run)
   Deadlines.clear('timeout', run.id)
@@ -94,11 +108,14 @@ function Ending.end_run(run, ending)
   Lines.remove(Keys.ready_endings, run, run.id)
   Backlog.count(run, -1)
   ModelWaits.unpark(run)
-  run.tries, run.read = nil, nil
+  run.tries, run.read, run.waiting_for = nil, nil, nil
   if run.parent_call_id then
     Family.count_tree(run, -1) -- Now, since the end of its last call detaches it from the tree.
   end
 
+  if run.detached then
+    cancel_detached(run)
+  end
   if run.open > 0 then
     for key in Records.call_keys(run, run.iterations) do
       local call = Records.load_call(run.id .. '.' .. key)

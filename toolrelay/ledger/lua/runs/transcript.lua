@@ -7,6 +7,11 @@
 --   content:KEY, error:KEY    what a call answered, and a mark if that is an error
 --   files:KEY                 the files in its result
 --   notice:KEY                what the model is told instead, for a background call
+--   detached:KEY              the same, for a detached call
+--   own:KEY                   the answer of one of toolrelay's own tools
+--   own_tools                 the first turn that is offered those
+--   in:K                      the Kth item of the inbox: see inbox.lua
+--   took:N                    how many items came before turn N, where that differs from the turn before
 
 local Db = require('db')
 local Keys = require('keys')
@@ -22,6 +27,14 @@ local CALL_FIELDS = { 'content:', 'error:', 'files:', 'notice:' }
 function Transcript.write(run, field, value)
   Db.postpone('HSET', Keys.transcript .. run.id, field, value)
   run.transcript_bytes = run.transcript_bytes and run.transcript_bytes + #field + #value
+end
+
+-- From the next turn on, the model is offered toolrelay's own tools.
+function Transcript.offer_own_tools(run)
+  if not run.own_tools then
+    run.own_tools = true
+    Transcript.write(run, 'own_tools', tostring(run.iterations + 1))
+  end
 end
 
 -- All the fields and their values, or false if they should be read in pages.

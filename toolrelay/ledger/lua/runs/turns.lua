@@ -4,6 +4,7 @@ local Backlog = require('backlog')
 local Batch = require('batch')
 local Changes = require('changes')
 local Db = require('db')
+local Deadlines = require('deadlines')
 local Index = require('index')
 local Keys = require('keys')
 local Limits = require('limits')
@@ -66,6 +67,10 @@ local function add_call(run, asked, tool, position)
       .. 'background, and its result will not appear here. Do not wait for it or make it again.')
   else
     run.open = run.open + 1
+  end
+  if tool.detach_after and run.model and not asked.refusal then
+    call.will_detach = true
+    Deadlines.set('detach', call.id, Batch.now + tool.detach_after)
   end
   return call
 end

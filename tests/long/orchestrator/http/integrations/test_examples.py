@@ -31,6 +31,7 @@ ON_THE_DEMO = {
 }
 ALONE = {
     "background_tool.py": r"^It is on its way\.\nScene .*launch\.mp4\n$",
+    "web_chat.py": r"^I am on it\.\n.*Sales in 2025: 42 kettles\nYou said: Bye\n$",
     "http_service.py": r'3 kg: succeeded: {"euros": ?10}\n50 kg: tool_error: .*At most 30 kg',
 }
 

@@ -44,6 +44,7 @@ WHO_MAY = {
     "POST /v1/runs/{run_id}/cancel": {"run", "operate"},
     "GET /v1/runs/{run_id}/model-requests/{iteration}": {"run", "operate"},
     "POST /v1/runs/{run_id}/fork": {"run"},
+    "POST /v1/runs/{run_id}/messages": {"run"},
     "GET /v1/calls": set(SCOPES),
     "GET /v1/calls/{call_id}": set(SCOPES),
     "POST /v1/calls/{call_id}/approve": {"approve"},
@@ -131,6 +132,8 @@ def visit(http, route, run=None, **options):
     method, path = route.split()
     ids = {"run_id": run["id"], "call_id": run["calls"][0]["id"]} if run else {}
     ids["iteration"] = "1"
+    if path.endswith("/messages"):
+        options = options or {"json": {"input": "Hello"}}
     if path.endswith("/fork"):
         options = options or {"json": {"iteration": 1}}
     for ending, field in (("/secrets", "secrets"), ("/complete", "result")):

@@ -30,6 +30,7 @@ NEEDS = {
     "GET /runs/new": {"run"},
     "POST /runs": {"run"},
     "GET /runs/{run_id}/turns/{iteration}": {"run", "operate"},
+    "POST /runs/{run_id}/messages": {"run"},
     "POST /runs/{run_id}/turns/{iteration}/fork": {"run"},
     "POST /runs/{run_id}/cancel": {"run", "operate"},
     "POST /calls/{call_id}/cancel": {"run", "operate"},
@@ -53,7 +54,13 @@ ROUTES = [
     for route in module.router.routes
     for method in route.methods
 ]
-FORM = {"once": "1", "happened": "true", "since": "2026-01-01T00:00Z", "until": "2026-01-02T00:00Z"}
+FORM = {
+    "input": "Hello",
+    "once": "1",
+    "happened": "true",
+    "since": "2026-01-01T00:00Z",
+    "until": "2026-01-02T00:00Z",
+}
 FORM |= {"answer": "yes", "text": "done"}
 
 

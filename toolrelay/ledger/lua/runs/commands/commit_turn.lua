@@ -2,19 +2,23 @@
 -- failed, so that another is made. It spends the token, so a replay changes nothing.
 -- In:  id, token, and any of request { how, toolset, tools, origin }, usage (the run's new totals),
 --      spent (what they grew by), passed_up (the same for its ancestors), estimated_tokens, response,
---      failure, turn, ending
--- Out: { committed }, or { needs_tools } with nothing changed
+--      taken (how many items of the inbox the request had), failure, turn, ending
+-- Out: { committed }, with { goes_on } if the ending was only a reply; or { needs_tools } with nothing changed
 
 local Changes = require('changes')
 local Db = require('db')
+local Detaching = require('detaching')
 local Ending = require('ending')
 local Family = require('family')
+local Inbox = require('inbox')
 local ModelBreakers = require('model_breakers')
 local Journal = require('journal')
 local Keys = require('keys')
 local ModelWaits = require('model_waits')
+local OwnCalls = require('own_calls')
 local Records = require('records')
 local Replies = require('replies')
+local Replying = require('replying')
 local RunState = require('run_state')
 local Stats = require('stats')
 local Toolsets = require('toolsets')
@@ -38,6 +42,9 @@ local function note_response(run, model, response, turn)
   Changes.increment(counts, 'tokens:prompt', response.prompt_tokens)
   Changes.increment(counts, 'tokens:completion', response.completion_tokens)
   response.model, response.iteration, response.calls = model, run.iterations + 1, turn and #turn.calls or 0
+  if turn and turn.own_calls then
+    response.calls = response.calls + #turn.own_calls
+  end
   Changes.emit(run, 'model.responded', response)
 end
 
@@ -66,6 +73,9 @@ return function(args)
 
   local model = run.asking or run.model
   note_request(run, request)
+  if args.taken then
+    Inbox.take(run, args.taken)
+  end
   for name, total in pairs(args.usage or {}) do
     run.usage[name] = total
   end
@@ -89,6 +99,12 @@ return function(args)
   if args.turn then
     run.tries = nil
     Turns.add(run, args.turn)
+    if args.turn.own_calls then
+      OwnCalls.answer(run, args.turn.own_calls)
+    end
+    if Inbox.has_unread_message(run) then -- It came while the model was writing.
+      Detaching.detach_open(run)
+    end
   end
 
   -- Only now: had the turn failed half-way, its orchestrator would need the token to end the run.
@@ -98,10 +114,12 @@ return function(args)
   if had_permit then
     ModelWaits.let_go(model, 2) -- Its own place, and the one that an answer adds to a window.
   end
-  if args.ending then
+  if not args.ending then
+    Inbox.wake(run)
+  elseif Replying.in_place_of(run, args.ending) then
+    return Replies.json({ committed = true, goes_on = true })
+  else
     Ending.end_run(run, args.ending)
-  elseif run.open == 0 then
-    RunState.make_ready(run)
   end
   return Replies.json({ committed = true })
 end

@@ -1,10 +1,12 @@
 -- Admit a run. This is the one script that Redis refuses when it is full.
 -- In:  run, fields, plan, turn (without a model), keys and request (with an idempotency key),
---      files, folders (those that it uses), own_folder, max_backlog, memory_share
+--      files, folders (those that it uses), own_folder, max_backlog, memory_share,
+--      only { despite } (for a continuation that a message starts)
 -- Out: { id } of this run or of the first under its key; or { refused } with
---      key_reused, backlog or memory
+--      key_reused, backlog or memory, or with overtaken and the other continuation's { id }
 
 local Backlog = require('backlog')
+local Continuing = require('continuing')
 local Creating = require('creating')
 local Db = require('db')
 local Keys = require('keys')
@@ -24,6 +26,10 @@ return function(args)
       return Replies.json(first[2] == args.request and { id = first[1] } or { refused = 'key_reused' })
     end
   end
+  local rival = args.only and Continuing.rival_of(run, args.only.despite)
+  if rival then
+    return Replies.json({ refused = 'overtaken', id = rival })
+  end
   local origin = Records.origin_id(run)
   if origin and Db.call('EXISTS', Keys.tombstone .. origin) == 1 then
     return Replies.not_found('run')
@@ -36,6 +42,9 @@ return function(args)
 
   if run.idempotency then
     Db.call('HSET', Keys.idempotency .. run.idempotency, 'run', run.id, 'request', args.request)
+  end
+  if args.only then
+    Continuing.mark(run)
   end
   Creating.store(args)
   return Replies.json({ id = run.id })

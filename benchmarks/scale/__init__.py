@@ -27,6 +27,7 @@ SCENARIOS = {
     "many-async-calls": Scenario(
         "50,000 async calls at once on one worker", footprint.many_async_calls, timed=False
     ),
+    "batches": Scenario("A model with a fixed cost, with and without batches", speed.batches),
     "isolation": Scenario("A fast tool beside a backlog", speed.isolation),
     "waiting": Scenario("Runs waiting on tools", footprint.waiting, timed=False),
     "streams": Scenario("Open event streams", footprint.streams, timed=False),

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -72,9 +72,12 @@ class Trial:
         fsync: bool = False,
         concurrency: int | None = None,
         env: Mapping[str, str] | None = None,
+        more_tools: Sequence[str] = (),
     ) -> AsyncIterator[Rig]:
         with (
-            toolrelay_stack(self.model.url, fsync=fsync, concurrency=concurrency, env=env) as stack,
+            toolrelay_stack(
+                self.model.url, fsync=fsync, concurrency=concurrency, env=env, more_tools=more_tools
+            ) as stack,
             Redis.from_url(stack.redis_url) as redis,
         ):
             self.section.versions |= redis_version(stack)

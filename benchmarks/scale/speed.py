@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from .. import model_tools
 from ..load import Load, drive, p95
 from ..results import Figure
 from ..tools import DOZE_SECONDS, NAP_SECONDS
@@ -30,6 +31,23 @@ async def workers(trial: Trial) -> None:
             add(Figure.of(name, rates[count], "calls/s"))
         trial.section.add_cpu("8 workers", meter.ms_per_call(calls))
     add(Figure.of("8 workers, of linear", 100 * rates[8] / (8 * rates[1]), "%", at_least=90))
+
+
+async def batches(trial: Trial) -> None:
+    add, calls = trial.section.add, trial.sized(300)
+    async with trial.rig(more_tools=[model_tools.__name__]) as rig:
+        took = []
+        for tool in ("infer", "infer_in_batches"):
+            began = time.perf_counter()
+            await asyncio.gather(*(rig.api.call(tool) for _ in range(calls)))
+            took.append(time.perf_counter() - began)
+        stats = (await rig.api.request("GET", "/v1/tools/stats"))["tools"]
+    [sizes] = [each["batch_sizes"] for each in stats if each["name"] == "infer_in_batches"]
+    cost = f"{model_tools.INFERENCE_SECONDS * 1000:g} ms"
+    add(Figure.of(f"{calls} runs at once, with one inference of {cost} at a time", took[0], "s"))
+    add(Figure.of("The same in batches", took[1], "s"))
+    add(Figure.of("Times sooner", took[0] / took[1], "x", at_least=4))
+    add(Figure.of("Times fewer inferences", calls / sum(sizes.values()), "x", at_least=10))
 
 
 async def async_calls(trial: Trial) -> None:

@@ -4,6 +4,7 @@ import json
 import time
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from tests.long.workers.bench import ENV, LEASE, log_lines
@@ -121,6 +122,14 @@ def test_no_call_is_shown_the_secrets_of_another(bench):
     _, spot = start(bench, "shout", "abcd", secrets={"key": "the-first-customers"}, customer="a")
     calls, _ = start(bench, "shout", ["leak", *"efg"], spot, customer="b")
     assert bench.ended(calls[0]).result == [{"key": "[redacted]"}] * 4 + [{}] * 4
+
+
+def test_the_tools_page_shows_the_sizes_of_its_batches(bench, stack):
+    calls, _ = start(bench, "shout", "abcdefgh")
+    assert [bench.ended(call).attempts[0].batch_size for call in calls] == [8] * 8
+    page = httpx2.get(f"{stack.url}/tools/shout").text
+    assert '<td class="grow">5 to 8</td>' in page
+    assert "Up to 8 calls" in page
 
 
 def test_a_large_batch_keeps_every_lease(bench):

@@ -1,5 +1,7 @@
 """Calls of a tool with `batch`, which share a slot and a permit."""
 
+import random
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -8,6 +10,7 @@ from tests.quick.ledger.desk import CRASHED, DONE, RETRY, STOPPED, TIMED_OUT, sp
 from toolrelay.ledger.work import Grant, Load
 from toolrelay.records.ids import new_token
 from toolrelay.records.policy import BatchPolicy
+from toolrelay.redis.errors import Conflict
 
 PLAIN = spec("plain")
 
@@ -198,3 +201,38 @@ def test_sizes_are_counted_and_the_time_is_divided(desk):
     assert (stats.batch_sizes, stats.mean_batch_size) == ({1: 1, 4: 1}, 2.5)
     assert desk.call(ids[4]).status == "succeeded"
     assert 400 <= desk.journal.usage(viewer=None, group_by=[]).usage[0].tool_seconds < 460
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_in_any_order_every_call_ends_within_the_limits_and_leaves_nothing_behind(desk, seed):
+    dice, tool = random.Random(seed), batched(5, max_concurrency=2, max_attempts=2)
+    desk.register("w1", tool, slots=3)
+    ids, gathered, running = [], [], {}
+
+    def take_a_step():
+        if desk.messages() and dice.random() < 0.5:
+            token, members = gather(desk)
+            gathered.extend((id, token) for id in members)
+        elif gathered and dice.random() < 0.7:
+            id, token = gathered.pop(dice.choice([0, 0, -1]))
+            if isinstance(desk.claim(id, batch=token), Grant):
+                running[id] = token
+        elif running:
+            del running[id := dice.choice(list(running))]
+            outcome = dice.choice([DONE, DONE, CRASHED, TIMED_OUT])
+            desk.finish(id, replace(outcome, retry_after=0))
+        desk.turns.sweep()
+        assert len(set(running.values())) == desk.redis.scard("tr:permits:embed") <= 2
+        assert len(set(running.values())) <= desk.redis.zcard("tr:slots:w1") <= 3
+
+    for _ in range(12):
+        ids += desk.start(*[tool] * dice.randint(1, 6))
+        with suppress(Conflict):
+            desk.calls.cancel(dice.choice(ids), tenant=None, by="me")
+        for _ in range(dice.randrange(8)):
+            take_a_step()
+    while desk.messages() or gathered or running:
+        take_a_step()
+    assert [id for id in ids if not desk.call(id).ended] == []
+    kinds = ("batch*", "open-batch:*", "permits:*", "released:*", "slots:*")
+    assert [key for kind in kinds for key in desk.redis.keys(f"tr:{kind}")] == []

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from toolrelay import Limit, LimitPolicy, Retry, ToolDefinitionError, tool
+from toolrelay.orchestrator.service.doctor import _unlike_limits
 from toolrelay.tools.execution.outcomes import from_exception
 from toolrelay.tools.loading import load_tools
 from toolrelay.tools.sources.statuses import error_for_status
@@ -75,3 +76,10 @@ def test_two_definitions_of_one_name_are_refused_unless_they_are_equal(tmp_path,
 )
 def test_only_a_429_or_the_tool_itself_asks_for_a_pause(error, pauses):
     assert from_exception(tool(find), error, context={}).pause_limit is pauses
+
+
+def test_doctor_names_the_tools_whose_workers_define_one_limit_differently():
+    limits = {"a": Limit("v", rate_limit="2/s"), "b": Limit("v"), "c": Limit("w"), "d": Limit("w")}
+    (warning,) = _unlike_limits(tool(find, name=n, limit=each).spec for n, each in limits.items())
+    assert warning.name == "limit v"
+    assert warning.detail.startswith("a defines it as 2/s. b defines it as no maximum.")

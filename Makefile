@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
 .PHONY: help demo test test-mutants test-install test-released test-long test-compose
 .PHONY: chaos chaos-short chaos-mutant chaos-upgrade chaos-failover chaos-failover-short
-.PHONY: bench bench-released bench-strain lint lint-bench constraints
+.PHONY: bench bench-released bench-strain lint lint-bench constraints compose-file
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-21s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -91,6 +91,9 @@ lint: $(VENV)/.dev ## Check style and types, in Python and Lua
 			"'brew install luacheck' or 'luarocks install luacheck'." >&2; exit 1; }
 	luacheck toolrelay/ledger/lua
 	$(BIN)/mypy
+
+compose-file: $(VENV)/.dev ## Write docker-compose.yml from its template, as after adding a setting
+	$(BIN)/python -m toolrelay.deployment.compose_file > docker-compose.yml
 
 constraints: | $(BIN)/pip ## Pin what pyproject.toml needs (ARGS=--upgrade moves every pin)
 	@$(INSTALL) uv

@@ -8,7 +8,7 @@
 x-places: &places
   REDIS_NODES: ${HA_NETWORK:-172.29.77}.11 ${HA_NETWORK:-172.29.77}.12 ${HA_NETWORK:-172.29.77}.13
   REDIS_SENTINELS: ${HA_NETWORK:-172.29.77}.21 ${HA_NETWORK:-172.29.77}.22 ${HA_NETWORK:-172.29.77}.23
-  REDISCLI_AUTH: ${REDIS_PASSWORD:-toolrelay}
+  REDISCLI_AUTH: ${REDIS_PASSWORD:-}
   REDIS_MAXMEMORY: ${REDIS_MAXMEMORY:-1gb}
 
 x-server: &server
@@ -21,6 +21,8 @@ x-server: &server
     driver: json-file
     options: { max-size: 20m, max-file: "5" }
   environment: *places
+  depends_on:
+    setup: { condition: service_completed_successfully }
 
 x-node: &node
   <<: *server
@@ -39,17 +41,26 @@ x-sentinel: &sentinel
 
 x-follower: &follower
   environment:
-    TOOLRELAY_REDIS_URL: "redis+sentinel://:${REDIS_PASSWORD:-toolrelay}@\
-      sentinel-1,sentinel-2,sentinel-3/toolrelay/0?sentinel_password=${REDIS_PASSWORD:-toolrelay}"
+    TOOLRELAY_REDIS_URL: "${REDIS_PASSWORD:+redis+sentinel://:${REDIS_PASSWORD}@\
+      sentinel-1,sentinel-2,sentinel-3/toolrelay/0?sentinel_password=${REDIS_PASSWORD}}"
+
+x-mounts:
+  - &scripts ./deploy/redis:/etc/toolrelay:ro
+  - &cli ./deploy/redis/cli.sh:/usr/local/sbin/redis-cli:ro
+  - &secrets redis-secrets:/secrets:ro
 
 services:
+  setup:
+    environment:
+      REDIS_URL: redis+sentinel://:PASSWORD@sentinel-1,sentinel-2,sentinel-3/toolrelay/0?sentinel_password=PASSWORD
+
   # The first primary. It keeps the volume, and so the data, that it had without this file.
   redis:
     user: redis
     init: true
     environment: *places
     command: sh /etc/toolrelay/node.sh ${HA_NETWORK:-172.29.77}.11
-    volumes: ["./deploy/redis:/etc/toolrelay:ro"]
+    volumes: [*scripts]
     networks: { default: { ipv4_address: "${HA_NETWORK:-172.29.77}.11" } }
     healthcheck:
       test: redis-cli info replication | grep -qE 'role:master|master_link_status:up'
@@ -57,31 +68,31 @@ services:
   redis-2:
     <<: *node
     command: sh /etc/toolrelay/node.sh ${HA_NETWORK:-172.29.77}.12
-    volumes: ["./deploy/redis:/etc/toolrelay:ro", "redis-2:/data"]
+    volumes: [*scripts, *cli, *secrets, "redis-2:/data"]
     networks: { default: { ipv4_address: "${HA_NETWORK:-172.29.77}.12" } }
 
   redis-3:
     <<: *node
     command: sh /etc/toolrelay/node.sh ${HA_NETWORK:-172.29.77}.13
-    volumes: ["./deploy/redis:/etc/toolrelay:ro", "redis-3:/data"]
+    volumes: [*scripts, *cli, *secrets, "redis-3:/data"]
     networks: { default: { ipv4_address: "${HA_NETWORK:-172.29.77}.13" } }
 
   sentinel-1:
     <<: *sentinel
     command: sh /etc/toolrelay/sentinel.sh ${HA_NETWORK:-172.29.77}.21
-    volumes: ["./deploy/redis:/etc/toolrelay:ro", "sentinel-1:/data"]
+    volumes: [*scripts, *cli, *secrets, "sentinel-1:/data"]
     networks: { default: { ipv4_address: "${HA_NETWORK:-172.29.77}.21" } }
 
   sentinel-2:
     <<: *sentinel
     command: sh /etc/toolrelay/sentinel.sh ${HA_NETWORK:-172.29.77}.22
-    volumes: ["./deploy/redis:/etc/toolrelay:ro", "sentinel-2:/data"]
+    volumes: [*scripts, *cli, *secrets, "sentinel-2:/data"]
     networks: { default: { ipv4_address: "${HA_NETWORK:-172.29.77}.22" } }
 
   sentinel-3:
     <<: *sentinel
     command: sh /etc/toolrelay/sentinel.sh ${HA_NETWORK:-172.29.77}.23
-    volumes: ["./deploy/redis:/etc/toolrelay:ro", "sentinel-3:/data"]
+    volumes: [*scripts, *cli, *secrets, "sentinel-3:/data"]
     networks: { default: { ipv4_address: "${HA_NETWORK:-172.29.77}.23" } }
 
   orchestrator:

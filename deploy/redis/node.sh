@@ -5,6 +5,7 @@
 #
 # REDIS_NODES and REDIS_SENTINELS list three addresses each. REDISCLI_AUTH is the password.
 set -eu
+export REDISCLI_AUTH="${REDISCLI_AUTH:-$(cat /secrets/redis-password)}"
 me=$1
 
 ask() { timeout 2 redis-cli "$@" 2>/dev/null || true; }

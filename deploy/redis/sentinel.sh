@@ -5,6 +5,7 @@
 #
 # The first address in REDIS_NODES is the first primary. REDISCLI_AUTH is the password.
 set -eu
+export REDISCLI_AUTH="${REDISCLI_AUTH:-$(cat /secrets/redis-password)}"
 
 [ -s sentinel.conf ] || cat > sentinel.conf <<END
 sentinel monitor toolrelay ${REDIS_NODES%% *} 6379 2

@@ -20,6 +20,7 @@ from .commands import (
     acting,
     builds,
     customers,
+    deploying,
     files,
     local,
     monitoring,
@@ -32,6 +33,7 @@ from .commands import (
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Start": [local.demo, local.dev, processes.serve, processes.worker, processes.publish],
+    "Deploy with Docker Compose": [deploying.init, deploying.deploy, deploying.scale],
     "Run and inspect": [
         running.run,
         running.send,

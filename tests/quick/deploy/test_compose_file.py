@@ -8,6 +8,7 @@ import yaml
 
 from tests.paths import ROOT
 from toolrelay.config.settings import VARIABLES, load_settings
+from toolrelay.deployment.compose_file import TEMPLATES, for_repository
 from toolrelay.orchestrator.http.problems import unavailable
 
 TEXT = (ROOT / "docker-compose.yml").read_text()
@@ -15,11 +16,22 @@ SERVICES = yaml.safe_load(TEXT)["services"]
 EXAMPLE = (ROOT / ".env.example").read_text()
 
 
+def test_it_is_what_the_template_gives():
+    assert for_repository() == TEXT, "Run `make compose-file`."
+
+
+def test_workers_share_no_network_with_the_database_or_the_monitoring():
+    assert "networks" not in SERVICES["worker"]
+    for name in ("postgres", "prometheus", "grafana"):
+        assert "default" not in SERVICES[name]["networks"]
+
+
 def test_every_setting_in_env_reaches_a_container():
     given = SERVICES["worker"]["environment"] | SERVICES["orchestrator"]["environment"]
     passed = {name for name, value in given.items() if value is None or "${" + name in value}
-    # One is for clients, and the workers' health check depends on the other.
-    assert VARIABLES.keys() - passed == {"TOOLRELAY_URL", "TOOLRELAY_HEALTH_FILE"}
+    # These are for clients, for the workers' health check, and for the image to set.
+    kept_back = {"TOOLRELAY_URL", "TOOLRELAY_HEALTH_FILE", "TOOLRELAY_BUILD"}
+    assert VARIABLES.keys() - passed == kept_back
 
 
 def test_neither_docker_nor_a_drain_timeout_cuts_a_stopping_workers_calls_off():
@@ -34,13 +46,13 @@ def test_every_port_is_on_loopback():
 
 
 def test_everything_that_is_mounted_exists():
-    mounted = re.findall(r"\./(deploy/[\w./-]+):", TEXT)
+    mounted = re.findall(r"\./(\w+/[\w./-]+):", TEXT)
     assert mounted
     assert [path for path in mounted if not (ROOT / path).exists()] == []
 
 
 def test_the_proxys_503_is_the_problem_that_an_orchestrator_would_give():
-    body = json.loads(re.search(r"string '(.*)'", (ROOT / "deploy/haproxy.cfg").read_text())[1])
+    body = json.loads(re.search(r"string '(.*)'", (TEMPLATES / "haproxy.cfg").read_text())[1])
     assert body == unavailable(body["detail"]).problem.model_dump(exclude_defaults=True)
 
 

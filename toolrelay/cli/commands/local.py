@@ -28,7 +28,7 @@ def demo(
     """Run the whole system on the example tools, with nothing to set up."""
     from ..demo_tour import run_demo
 
-    _unwind_on_signals()
+    unwind_on_signals()
     run_demo(model=model, keep=keep, port=port)
 
 
@@ -39,11 +39,11 @@ def dev(
     """Run Redis, an orchestrator and a worker for your tools, reloading on change."""
     from ..dev_session import run_dev
 
-    _unwind_on_signals()
+    unwind_on_signals()
     run_dev(modules, port=port)
 
 
-def _unwind_on_signals() -> None:
+def unwind_on_signals() -> None:
     """Have SIGTERM, and a terminal that closes, unwind the stack as Ctrl-C does."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.

@@ -1,0 +1,1 @@
+"""Deploying with Docker Compose: `toolrelay init`, `deploy` and `scale`. They run on the host."""

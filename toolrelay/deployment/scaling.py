@@ -1,0 +1,112 @@
+"""`toolrelay scale`: keeps a queue's compose service at the size that its demand needs."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from ..errors import ToolrelayError
+from .docker import WorkerService, sole_command
+from .fleet import Fleet, Member, Say, workers
+
+_EVERY_SECONDS = 2
+
+
+class Sizer:
+    """Goes up at once, and down only to the most that was needed in the last `patience` seconds."""
+
+    def __init__(self, least: int, most: int, patience: float) -> None:
+        self._least, self._most, self._patience = least, most, patience
+        self._needs: deque[tuple[float, int]] = deque()
+
+    def size(self, now: float, present: int, needed: int) -> int:
+        if not self._needs:  # What came before this start is unknown.
+            self._needs.append((now, present))
+        self._needs.append((now, needed))
+        while self._needs[0][0] < now - self._patience:
+            self._needs.popleft()
+        lately = max(count for _, count in self._needs)
+        return max(self._least, min(self._most, max(needed, min(present, lately))))
+
+
+def workers_needed(demand: int, slots: int | None, members: Sequence[Member]) -> int:
+    """`slots` is a worker's concurrency, which is unknown until one has started."""
+    for_calls = math.ceil(demand / slots) if slots else min(demand, 1)
+    return max(for_calls, sum(bool(each.worker and each.worker.sessions) for each in members))
+
+
+def idle_first(members: Sequence[Member]) -> list[Member]:
+    """Of equals, the newest goes first."""
+
+    def load(member: Member) -> tuple[int, int]:
+        return (member.worker.sessions, member.worker.running) if member.worker else (0, -1)
+
+    newest_first = reversed(members)
+    return sorted(newest_first, key=load)
+
+
+class Scaler:
+    def __init__(self, fleet: Fleet, queue: str, sizer: Sizer, say: Say) -> None:
+        self._fleet, self._sizer, self._say = fleet, sizer, say
+        fleet.client.get_queue(queue)  # It raises if there is none.
+        self.service = self._service_of(queue)
+        self._queues = {queue, *_queues_of(self.service)}
+        given = self.service.option("--concurrency", "-c")
+        self._slots = int(given[-1]) if given else None
+        self._last_line = ""
+
+    def keep_scaling(self) -> None:
+        while True:
+            try:
+                with sole_command() as is_sole:
+                    line = self._adjust() if is_sole else None
+            except ToolrelayError as error:
+                line = f"Leaving the workers as they are, and trying again. {error}"
+            if line and line != self._last_line:
+                self._say(line)
+                self._last_line = line
+            time.sleep(_EVERY_SECONDS)
+
+    def _adjust(self) -> str:
+        members = self._fleet.members(self.service.name)
+        staying = [member for member in members if not member.is_leaving]
+        for worker in filter(None, (member.worker for member in staying)):
+            self._slots = worker.concurrency
+            self._queues.update(worker.queues)  # Its other queues need it too.
+        demand = sum(q.demand for q in self._fleet.client.queues() if q.name in self._queues)
+        needed = workers_needed(demand, self._slots, staying)
+        size = self._sizer.size(time.monotonic(), len(staying), needed)
+
+        if size > len(staying):
+            self._fleet.compose.add(self.service.name, size - len(staying))
+            return f"Demand is {demand}: going up from {len(staying)} to {workers(size)}."
+        if size < len(staying):
+            for member in idle_first(staying)[: len(staying) - size]:
+                self._fleet.compose.stop(member.container)
+            return f"Demand is {demand}: going down from {len(staying)} to {workers(size)}."
+        starting, draining = sum(not each.worker for each in staying), len(members) - len(staying)
+        states = [
+            f"{n} {state}" for n, state in ((starting, "starting"), (draining, "draining")) if n
+        ]
+        return ", ".join([workers(size - starting), *states]) + "."
+
+    def _service_of(self, queue: str) -> WorkerService:
+        services = self._fleet.compose.worker_services()
+        found = [service for service in services if queue in _queues_of(service)]
+        if not found:  # A command that names no queue serves those of its tools.
+            unnamed = [each for each in services if not _queues_of(each) and not each.is_off]
+            found = [each for each in unnamed if self._may_serve(each, queue)]
+        if len(found) != 1:
+            raise ToolrelayError(
+                f"Exactly one service must run `toolrelay worker ... --queues {queue}`, and "
+                f"{' and '.join(each.name for each in found) + ' do' if found else 'none does'}."
+            )
+        return found[0]
+
+    def _may_serve(self, service: WorkerService, queue: str) -> bool:
+        listed = [member.worker for member in self._fleet.members(service.name) if member.worker]
+        return all(queue in worker.queues for worker in listed)
+
+
+def _queues_of(service: WorkerService) -> list[str]:
+    return [queue for given in service.option("--queues", "-Q") for queue in given.split(",")]

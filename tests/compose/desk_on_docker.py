@@ -1,42 +1,68 @@
-"""examples/document_desk under its compose override. Only `make test-compose` runs this."""
+"""The tutorial's steps in Docker, in a fresh folder. Only `make test-compose` runs this."""
 
-import runpy
+import re
 import shutil
-from contextlib import chdir
 
 import pytest
 
-from tests.compose.project import built_project, on_the_volume
-from tests.docs import ROOT
-from toolrelay import Client
+from tests.compose.project import on_the_volume, own_project
+from tests.docs import ROOT, read_page
+from tests.waiting import wait_for
 
 pytestmark = pytest.mark.timeout(1800)
 
-DESK = "examples/document_desk"
+PAGE = read_page("docs/tutorial.md")
+PLACE_FOR_PROGRAMS = "COPY requirements.txt .\n"
+
+
+def shown(start, kind="sh"):
+    """The tutorial's first block of this kind that starts so."""
+    blocks = re.findall(rf"^```{kind}\n(.*?)^```", PAGE, re.M | re.S)
+    return next(block for block in blocks if block.startswith(start))
+
+
+def add_to_dockerfile(project, lines):
+    dockerfile = (project.folder / "Dockerfile").read_text()
+    project.write("Dockerfile", dockerfile.replace(PLACE_FOR_PROGRAMS, lines + PLACE_FOR_PROGRAMS))
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    with built_project(tmp_path_factory.mktemp("project")) as project:
-        shutil.copytree(ROOT / DESK, desk := project.folder / DESK)
-        dockerfile = (desk / "Dockerfile").read_text()
-        image = f"FROM {project.name}-orchestrator"
-        (desk / "Dockerfile").write_text(dockerfile.replace("FROM toolrelay", image))
-        project.write(".env", f"COMPOSE_FILE=docker-compose.yml:{DESK}/docker-compose.desk.yml\n")
-        project.compose("build", "worker-ocr")
-        project.up("--scale=worker-ocr=2")
+def project(tmp_path_factory, installed):
+    folder = tmp_path_factory.mktemp("desk")
+    shutil.copytree(ROOT / "examples/document_desk", folder, dirs_exist_ok=True)
+    with own_project(folder, installed) as project:
+        project.shell("python make_scans.py\n" + shown("python clerk.py").splitlines()[1])
+        project.shell(shown("toolrelay init"))
+        add_to_dockerfile(project, shown("RUN apt-get update", "dockerfile"))
+        project.compose("build", "worker")  # Without BuildKit, each service would build it all.
+        project.shell(shown("docker compose up"))
         yield project
 
 
-def test_two_ocr_workers_read_a_claim_and_it_is_paid(project, monkeypatch, tmp_path):
-    monkeypatch.setattr("builtins.input", lambda _: "y")
-    with chdir(tmp_path), Client(project.url, api_key="") as client:
-        runpy.run_path(f"{ROOT}/{DESK}/make_scans.py")["write_claim"]("long-claim.pdf")
-        submit = runpy.run_path(f"{ROOT}/{DESK}/submit.py")["submit"]
-        settlement = submit(client, "acme", "long-claim.pdf")
-        readers = {call.attempts[0].worker for call in client.calls(tool="read_page").calls}
-
-    assert (settlement.total_cents, settlement.paid) == (12 * 36925, True)
-    assert len(readers) == 2
-    assert (tmp_path / "expenses.png").exists()
+def test_a_claim_is_paid(project):
+    project.shell("yes | python submit.py acme claim.pdf")
+    assert (project.folder / "expenses.png").exists()
     assert on_the_volume(project, "grep -c acme bank.db") == "1"
+
+
+def test_a_long_claim_gets_a_second_worker(project):
+    with project.started(shown("toolrelay scale")), project.client() as client:
+        project.shell(shown('toolrelay run "What does this claim come to?" --file long-claim.pdf'))
+        wait_for(lambda: client.get_queue("ocr").capacity == 2, timeout=120, interval=1)
+
+
+def test_the_failing_tool_is_mended_by_a_deploy_and_a_retry(project):
+    project.shell(shown('$ toolrelay run "What does this claim', "console").splitlines()[0][2:])
+    add_to_dockerfile(project, shown("RUN apt-get install", "dockerfile"))
+    with project.started(shown("toolrelay deploy")) as deploy:
+        on_trial = next(line for line in deploy.stdout if "is on trial" in line)
+        project.shell(on_trial.partition("To skip that: ")[2])
+        assert "Every worker runs" in deploy.communicate()[0]
+    project.shell(shown("toolrelay retry"))
+    with project.client() as client:
+
+        def statuses():
+            calls = client.calls(tool="read_page", customer="initech").calls
+            return sorted(call.status for call in calls)
+
+        wait_for(lambda: statuses() == 3 * ["failed"] + 3 * ["succeeded"], timeout=120, interval=1)

@@ -11,7 +11,6 @@ import pytest
 
 from tests.compose.project import built_project, docker, documented, inspect, on_the_volume
 from tests.waiting import wait_for
-from toolrelay import Client
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -55,7 +54,7 @@ def sentinels_know_both_replicas(project):
 
 def test_runs_finish_when_the_primarys_container_and_volume_are_removed_under_load(project):
     project.up()
-    with Client(project.url, api_key="") as client:
+    with project.client() as client:
         client.pause("charge")
         runs = {"0": charge(client, "0")}  # From before there were replicas.
         project.compose("down")

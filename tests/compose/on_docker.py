@@ -15,8 +15,17 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from dotenv import dotenv_values
 
-from tests.compose.project import Project, built_project, docker, documented, inspect, on_the_volume
+from tests.compose.project import (
+    Project,
+    built_project,
+    docker,
+    documented,
+    health,
+    inspect,
+    on_the_volume,
+)
 from tests.docs import ROOT
 from tests.released.releases import RELEASES, NoHistory, install
 from tests.waiting import wait_for
@@ -26,6 +35,17 @@ pytestmark = pytest.mark.timeout(1800)
 
 KEY = secrets.token_hex(32)
 CUSTOMER = {"customer_id": "C-1"}
+OWN_DOCKERFILE = """
+USER root
+COPY requirements.txt .
+RUN pip install --no-cache-dir -c /opt/toolrelay/constraints.txt -r requirements.txt
+COPY . .
+USER 10001
+"""
+OWN_SERVICES = {
+    "worker": {"build": "./my-tools", "command": "toolrelay worker billing.py"},
+    "worker-slow": {"deploy": {"replicas": 0}},
+}
 
 
 @pytest.fixture(scope="module")
@@ -37,18 +57,18 @@ def project(tmp_path_factory):
 
 @pytest.fixture
 def client(project):
-    with Client(project.url, api_key=KEY) as client:
+    with project.client() as client:
         yield client
 
 
 @pytest.fixture(scope="module")
 def own_tools(project):
+    """On top of the repository's image, as the last release's guide has it."""
     image = inspect(project.containers("orchestrator")[0])["Config"]["Image"]
-    dockerfile = documented("my-tools/Dockerfile").replace("FROM toolrelay", f"FROM {image}")
-    project.write("my-tools/Dockerfile", dockerfile)
+    project.write("my-tools/Dockerfile", f"FROM {image}\n{OWN_DOCKERFILE}")
     project.write("my-tools/requirements.txt", "inflection\n")
     project.write("my-tools/billing.py", Path(__file__).with_name("billing.py").read_text())
-    project.write("docker-compose.override.yml", documented("docker-compose.override.yml"))
+    project.write("docker-compose.override.yml", json.dumps({"services": OWN_SERVICES}))
     project.compose("build", "worker")
     project.up("--scale=worker=2")
 
@@ -62,6 +82,7 @@ def dot_env(project, own_tools):
         "OPENAI_API_KEY": "the-models-key",
         "TOOLRELAY_API_KEY": KEY,
         "REDIS_PASSWORD": secrets.token_hex(32),
+        "POSTGRES_PASSWORD": secrets.token_hex(32),
         "GRAFANA_PASSWORD": secrets.token_hex(32),
     }
     example = (project.folder / ".env.example").read_text()
@@ -99,10 +120,6 @@ def effects(project, order):
     return on_the_volume(project, f"cat {order}.effects || true").count("done")
 
 
-def health(container):
-    return inspect(container)["State"]["Health"]["Status"]
-
-
 def test_with_no_env_file_it_answers_from_the_example_tools(client):
     run = client.run("Look up ORD-1001 and build a report on sales.", tools=["*"], context=CUSTOMER)
     assert {(call.tool, call.queue, call.status) for call in run.calls} == {
@@ -131,10 +148,15 @@ def test_the_image_is_not_root_and_has_no_local_extra(project):
     assert {"toolrelay", "py-rattler", "pytest"} & names == {"toolrelay"}
 
 
-def test_the_proxy_passes_on_the_host_header(project):
-    refused = httpx2.get(f"{project.url}/v1/tools", headers={"Host": "elsewhere.test"})
-    assert refused.status_code == 403
-    assert "TOOLRELAY_ALLOWED_HOSTS" in refused.json()["detail"]
+def test_it_has_a_key_and_passwords_from_its_first_start_and_says_how_to_sign_in(project):
+    how = "docker compose exec orchestrator cat /secrets/api-key"
+    assert how in project.compose("logs", "setup")
+    assert how in httpx2.get(project.url, follow_redirects=True).text
+    assert len(project.shell(how.replace("exec", "exec -T"))) == 64
+    ping = "REDISCLI_AUTH=toolrelay redis-cli ping"
+    assert "NOAUTH" in project.compose("exec", "-T", "redis", "sh", "-c", ping)
+    assert "get_order" in project.compose("exec", "-T", "orchestrator", "toolrelay", "tools")
+    project.assert_workers_are_shut_out()
 
 
 def test_the_proxy_passes_on_events_while_the_run_goes_on(client):
@@ -159,19 +181,6 @@ def test_four_slow_workers_all_take_calls(project, client):
     client.cancel_run(run_id)
 
 
-def test_the_autoscaler_takes_a_queue_to_zero_and_back(project, client):
-    def scale():
-        project.shell(f"TOOLRELAY_URL={project.url}\n{documented('Run this every 30 seconds.')}")
-
-    wait_for(lambda: client.get_queue("slow").demand == 0, interval=0.5)
-    scale()
-    assert project.containers("worker-slow") == []
-    run_id = start(client, "build_report", count=5, topic="sales", seconds=0)
-    scale()
-    assert len(project.containers("worker-slow")) == 2
-    assert {call.status for call in client.wait(run_id).calls} == {"succeeded"}
-
-
 def test_three_orchestrators_serve_one_address(project, client):
     project.up("--scale=orchestrator=3")
     containers = project.containers("orchestrator")
@@ -184,7 +193,7 @@ def test_three_orchestrators_serve_one_address(project, client):
 
     wait_for(all_have_served, timeout=120)
     docker("stop", *containers[:2])
-    with Client(project.url, max_retries=0) as impatient:
+    with project.client(max_retries=0) as impatient:
         assert impatient.run("What is 6 * 7?", tools=["*"]).output == "6 * 7 = 42."
 
 
@@ -287,8 +296,9 @@ class TestWithTheirOwnTools:
         project.compose("down", "--volumes")
         project.shell(documented("Restore."))
         project.up()
-        assert client.runs().runs == before
-        assert client.download_file(file.id, to=project.folder).read_bytes() == b"scan"
+        with project.client() as client:  # The key was in a volume too.
+            assert client.runs().runs == before
+            assert client.download_file(file.id, to=project.folder).read_bytes() == b"scan"
 
 
 @pytest.mark.usefixtures("dot_env")
@@ -299,9 +309,10 @@ class TestWithTheExampleEnvFile:
         assert (run.status, run.model) == ("completed", "gpt-6-sol")
 
     def test_redis_wants_their_password_and_tools_get_no_key(self, project):
-        ping = "REDISCLI_AUTH=toolrelay redis-cli ping"
-        assert "NOAUTH" in project.compose("exec", "-T", "redis", "sh", "-c", ping)
-        assert "API_KEY" not in project.compose("exec", "-T", "worker", "env")
+        theirs = dotenv_values(project.folder / ".env")["REDIS_PASSWORD"]
+        ask = ["exec", "-T", "redis", "redis-cli", "config", "get", "requirepass"]
+        assert project.compose(*ask).split() == ["requirepass", theirs]
+        project.assert_workers_are_shut_out()
 
     def test_prometheus_finds_and_scrapes_every_orchestrator(self, project):
         def scraped():
@@ -311,6 +322,13 @@ class TestWithTheExampleEnvFile:
 
         wait_for(lambda: scraped() == 2, timeout=120, interval=1)
         assert "ToolrelayDown" in httpx2.get(f"{project.prometheus_url}/api/v1/rules").text
+
+    def test_a_models_key_alone_is_never_sent_to_the_scripted_model(self, project):
+        """The orchestrator's command, with a `toolrelay` that only prints where it would ask."""
+        project.write("bin/toolrelay", '#!/bin/sh\necho "asks $OPENAI_BASE_URL"')
+        (project.folder / "bin/toolrelay").chmod(0o755)
+        run = ["run", "--rm", "--no-deps", "-T", "-v", "./bin:/fake", "-e", "PATH=/fake:/bin"]
+        assert project.compose(*run, "-e", "OPENAI_BASE_URL=", "orchestrator") == "asks"
 
     def test_a_keys_file_can_be_mounted(self, project):
         key = secrets.token_hex(32)
@@ -323,14 +341,15 @@ class TestWithTheExampleEnvFile:
 
 
 def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(project, tmp_path):
-    """With the last release's compose file, and the same `.env` and override file throughout."""
+    """From the last release's default passwords, which the upgrade replaces with random ones."""
     try:
         released = install(RELEASES[-1])
     except NoHistory as absent:
         pytest.skip(str(absent))
     project.compose("--profile=monitoring", "stop", "--timeout=1")
-    theirs = Project(tmp_path, project.images, source=released.source)
-    theirs.write(".env", f"TOOLRELAY_API_KEY={KEY}\nREDIS_PASSWORD=theirs\n")
+    theirs = Project(tmp_path, project.images)
+    theirs.copy_from(released.source)
+    theirs.write(".env", f"TOOLRELAY_API_KEY={KEY}\n")
     theirs.write("mine/billing.py", Path(__file__).with_name("billing.py").read_text())
     theirs.write("mine/inflection.py", "titleize = str.title")  # The plain image lacks it.
     worker = {"command": "toolrelay worker mine/billing.py", "volumes": ["./mine:/app/mine"]}
@@ -355,8 +374,7 @@ def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(project, tm
                 wait_for(lambda: b"worker.draining" in run_for_errors(logs), 600, interval=0.5)
                 docker("exec", old, "touch", "/data/running.go")
                 upgrading.result()
-            # Not `up --wait`, which gives up on a proxy that has been without an orchestrator.
-            wait_for(lambda: set(map(health, theirs.containers())) == {"healthy"}, 300, interval=1)
+            theirs.wait_until_healthy()
             client.resume("charge")
             assert [client.wait(id).calls[0].result for id in (running, held)] == [
                 "Running",

@@ -12,22 +12,29 @@ ENV PIP_CERT=/etc/ssl/host.crt LANG=C.UTF-8
 FROM toolrelay-stand-in/debian AS redis
 RUN apt-get update && apt-get install -y --no-install-recommends redis-server \
     && apt-get clean && install -d -o redis -g redis /data
-USER redis
+# As in redis:8, only the server drops root. Any other command keeps it, with a strict umask.
+RUN printf '%s\n' '#!/bin/sh -e' \
+    '[ "$1:$(id -u)" != redis-server:0 ] || exec setpriv --reuid redis --regid redis --clear-groups "$@"' \
+    'umask 0077' 'exec "$@"' > /entrypoint && chmod +x /entrypoint
+ENTRYPOINT ["/entrypoint"]
 VOLUME /data
 WORKDIR /data
 CMD ["redis-server"]
 
 FROM toolrelay-stand-in/debian AS postgres
 RUN apt-get update && apt-get install -y --no-install-recommends postgresql-15 \
-    && apt-get clean && install -d -m 700 -o postgres -g postgres /var/lib/postgresql/data
-ENV PATH=/usr/lib/postgresql/15/bin:$PATH PGDATA=/var/lib/postgresql/data
-RUN printf '%s\n' '#!/bin/sh -e' 'if [ ! -s "$PGDATA/PG_VERSION" ]; then' \
-    'echo "$POSTGRES_PASSWORD" > /tmp/password' \
+    && apt-get clean
+# As in postgres:18, the data's default folder is not the one of earlier versions.
+ENV PATH=/usr/lib/postgresql/15/bin:$PATH PGDATA=/var/lib/postgresql/15/docker
+RUN printf '%s\n' '#!/bin/sh -e' 'if [ "$(id -u)" = 0 ]; then' \
+    'install -d -m 700 -o postgres -g postgres "$PGDATA"' \
+    'exec setpriv --reuid postgres --regid postgres --clear-groups "$0" "$@"' 'fi' \
+    'if [ ! -s "$PGDATA/PG_VERSION" ]; then' \
+    'echo "${POSTGRES_PASSWORD:-$(cat "$POSTGRES_PASSWORD_FILE")}" > /tmp/password' \
     'initdb --username "$POSTGRES_USER" --pwfile /tmp/password --encoding UTF8' \
     'echo "host all all all scram-sha-256" >> "$PGDATA/pg_hba.conf"' \
     'echo "CREATE DATABASE $POSTGRES_USER" | postgres --single postgres' \
     'fi' 'exec "$@"' > /entrypoint && chmod +x /entrypoint
-USER postgres
 STOPSIGNAL SIGINT
 ENTRYPOINT ["/entrypoint"]
 CMD ["postgres", "-c", "listen_addresses=*"]

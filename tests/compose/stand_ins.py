@@ -4,6 +4,7 @@ import os
 import shutil
 import ssl
 import subprocess
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +20,7 @@ TARGETS = {
 }
 
 
+@cache
 def build_stand_ins():
     """The variables that select them. Docker's build cache keeps those that have not changed."""
     if subprocess.run(["docker", "inspect", f"{PREFIX}/debian"], capture_output=True).returncode:

@@ -98,7 +98,5 @@ def test_a_pdf_with_ten_times_too_many_pages_is_refused(folder):
 def test_the_tutorial_shows_the_examples_own_files():
     names = ("reading.py", "charts.py", "payouts.py", "submit.py")
     assert python_blocks("docs/tutorial.md") == [(DESK / name).read_text() for name in names]
-    shown = re.findall(r"```(?:dockerfile|yaml)\n(.*?)```", read_page("docs/tutorial.md"), re.S)
-    assert shown == [
-        (DESK / name).read_text() for name in ("Dockerfile", "docker-compose.desk.yml")
-    ]
+    shown = re.findall(r"```yaml\n(.*?)```", read_page("docs/tutorial.md"), re.S)
+    assert shown == [(DESK / "docker-compose.override.yml").read_text()]

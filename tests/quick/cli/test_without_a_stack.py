@@ -45,7 +45,10 @@ def test_every_command_is_in_the_help_and_every_client_has_json(cli):
     listed = cli("--help").out
     assert all(f"\n  {name} " in listed for name in commands)
     without = {name for name in commands if "--json" not in cli(name, "--help").out}
-    assert without == {"demo", "dev", "serve", "worker", "publish", "migrate"}
+    assert without == {
+        *("demo", "dev", "serve", "worker", "publish", "migrate"),
+        *("init", "deploy", "scale"),
+    }
 
 
 def test_no_orchestrator_is_one_sentence(cli, nowhere):

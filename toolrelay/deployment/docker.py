@@ -106,9 +106,9 @@ class Compose:
         # One may have been removed since, and the others are still printed.
         return json.loads(docker("inspect", *ids, check=False) or "[]") if ids else []
 
-    def build(self, services: Sequence[str]) -> bool:
+    def build(self, service: str) -> bool:
         """Shows its progress. False if it failed."""
-        command = [*self._program, "build", *services]
+        command = [*self._program, "build", service]
         return subprocess.run(command, stdin=subprocess.DEVNULL).returncode == 0
 
     def add(self, service: str, count: int) -> None:

@@ -73,7 +73,8 @@ class Rollout:
 
     def _build_images(self) -> None:
         self._say("Building the image.")
-        if not self._compose.build([service.name for service in self._services]):
+        # In turn, or the classic builder makes each layer twice, and later picks either.
+        if not all(self._compose.build(service.name) for service in self._services):
             raise _Failed("The image could not be built.")
         images = sorted({service.image for service in self._services})
         ids = sorted({image_id(image) or "" for image in images})

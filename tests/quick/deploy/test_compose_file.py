@@ -59,7 +59,7 @@ def test_the_proxys_503_is_the_problem_that_an_orchestrator_would_give():
 def test_every_line_of_the_example_is_read_by_something():
     names = re.findall(r"^#(\w+)=", EXAMPLE, re.M)
     unread = [name for name in names if not re.search(rf"\b{name}:", TEXT)]
-    assert unread == ["TOOLRELAY_URL", "COMPOSE_PROFILES"]
+    assert unread == ["COMPOSE_PROFILES"]
 
 
 def test_the_example_changes_nothing_until_its_lines_are_switched_on(tmp_path, monkeypatch):

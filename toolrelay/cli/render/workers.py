@@ -36,16 +36,16 @@ def print_workers(
 
 
 def print_sessions(console: Console, page: SessionPage) -> None:
-    table = new_table("session", "worker", "customer", "conversation", ">calls", ">age", ">used")
+    table = new_table("session", "worker", ">calls", ">age", ">used", "customer", "conversation")
     for session in page.sessions:
         table.add_row(
             line(session.name, "bold"),
             line(session.worker),
-            line(session.customer or ""),
-            line(session.conversation_id or ""),
             f"{session.calls:,}",
             age(session.opened_at),
             age(session.used_at),
+            line(session.customer or ""),
+            line(session.conversation_id or ""),
         )
     if page.sessions:
         console.print(table)

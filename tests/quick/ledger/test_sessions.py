@@ -225,6 +225,20 @@ def test_a_background_call_tells_the_model_of_a_loss_in_place_of_being_accepted(
     assert use(fleet, later, conversation_id="c").status == "succeeded"
 
 
+def test_a_detached_calls_loss_does_not_let_through_what_the_model_asked_meanwhile(desk, fleet):
+    slow = spec("slow", session=TAB, idempotent=True, detach_after=60)
+    fleet.join("w1", slow, CLICK)
+    [first] = ask(fleet, run := new_run(desk), slow)
+    fleet.take()
+    desk.fire("detach", first)
+    [thinking] = desk.turns.claim(1).runs
+    fleet.crash("w1")
+    sweep(desk)
+    turn, [second] = desk.turn(run, CLICK, first=1)
+    desk.turns.commit(thinking, turn=turn)
+    assert [ending(desk.call(id)) for id in (first, second)] == [("failed", "session_lost")] * 2
+
+
 def test_a_running_call_is_not_idle_but_one_that_waits_for_a_person_is(desk, fleet):
     join(fleet, "w1")
     click, pay = fleet.start(CLICK, PAY)

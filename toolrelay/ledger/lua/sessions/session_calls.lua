@@ -98,7 +98,8 @@ end
 -- The call has ended.
 function SessionCalls.leave(call)
   local session = Sessions.of(call)
-  if session.loss and call.error and call.error.type == 'session_lost' and not call.background then
+  local is_awaited = not (call.background or call.detached) -- Or its model may be asking for more meanwhile.
+  if session.loss and is_awaited and call.error and call.error.type == 'session_lost' then
     Sessions.note_told(session, Records.run_of(call))
   end
   Db.call('ZREM', Keys.session_calls .. session.key, call.id)

@@ -47,7 +47,7 @@ class QueueInfo(BaseModel):
     demand: int = Field(description="Ready plus running: the figure to scale on.")
     oldest_seconds: float
     workers: int = Field(description="Not counting those that are draining.")
-    capacity: int = Field(description="Its workers' slots, less those that are stuck.")
+    capacity: int = Field(description="Its workers' slots, less those stuck or withdrawn.")
     stuck: int = Field(default=0, description="Slots held by tools that would not stop.")
 
 

@@ -157,6 +157,7 @@ class _QueueRow(NamedTuple):
 class _Queues(NamedTuple):
     queues: list[_QueueRow]
     workers: list[str]
+    withdrawn: list[str]
 
 
 _READ_STATS = Script("read_stats", _History)
@@ -272,8 +273,14 @@ class Stats:
         return sorted(users.values(), key=lambda user: -user.running - user.ready)
 
     async def queues(self) -> list[QueueInfo]:
-        rows, listed = await self._scripts.run(_READ_QUEUES)
+        rows, listed, withdrawn = await self._scripts.run(_READ_QUEUES)
         workers = [w for w in decode_readable(WorkerInfo, listed) if w.state != "draining"]
+
+        def capacity(queue: str) -> int:
+            serving = [worker for worker in workers if queue in worker.queues]
+            usable = [worker for worker in serving if worker.build not in withdrawn] or serving
+            return sum(worker.concurrency - worker.stuck for worker in usable)
+
         return [
             QueueInfo(
                 name=name,
@@ -282,7 +289,7 @@ class Stats:
                 demand=max(depth + running - saved, min(depth + running, 1)),
                 oldest_seconds=oldest_ms / 1000,
                 workers=sum(name in worker.queues for worker in workers),
-                capacity=sum(w.concurrency - w.stuck for w in workers if name in w.queues),
+                capacity=capacity(name),
                 stuck=sum(w.stuck for w in workers if name in w.queues),
             )
             for name, depth, running, oldest_ms, saved in sorted(rows)

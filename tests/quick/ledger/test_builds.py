@@ -290,3 +290,16 @@ def test_damaged_counts_keep_no_call_from_ending_and_start_again(desk, fleet):
     assert {call.status for call in desk.list_calls(limit=60).calls} == {"succeeded", "failed"}
     assert {each.record for each in desk.stats.damaged()} == {"tr:comparisons:v2", "tr:watch:work"}
     assert fleet.states()["v2"] == "withdrawn"
+
+
+def test_a_withdrawn_build_adds_no_capacity_unless_it_is_all_that_a_queue_has(desk, fleet):
+    def capacity():
+        [queue] = desk.stats.queues()
+        return queue.capacity
+
+    deploy(fleet)
+    assert capacity() == 20
+    overrule(desk, "v2", "withdrawn")
+    assert capacity() == 10
+    leave(fleet, "old")
+    assert capacity() == 10

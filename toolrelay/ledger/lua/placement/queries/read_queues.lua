@@ -1,9 +1,11 @@
 -- Out: for each queue its name, depth, running calls, the age of its oldest and the slots that batches save;
---      and the workers
+--      the workers; and the builds that are withdrawn
 
 local Batch = require('batch')
+local Builds = require('builds')
 local Db = require('db')
 local Keys = require('keys')
+local State = require('state')
 
 return function()
   local rows = {}
@@ -17,5 +19,9 @@ return function()
       math.floor((tonumber(Db.call('HGET', Keys.batched, queue)) or 0) / 1000),
     }
   end
-  return { rows, Db.call('HVALS', Keys.workers) }
+  local withdrawn = {}
+  for _, name in ipairs(State.names('builds')) do
+    withdrawn[#withdrawn + 1] = (Builds.read(name) or {}).state == 'withdrawn' and name or nil
+  end
+  return { rows, Db.call('HVALS', Keys.workers), withdrawn }
 end

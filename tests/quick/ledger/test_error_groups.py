@@ -1,5 +1,6 @@
 """Failed calls, grouped by cause."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -205,3 +206,26 @@ def test_counts_stay_exact_beyond_the_failures_that_are_read(either_database, mo
     assert groups(desk, since=start + timedelta(seconds=100)) == []
     [group] = groups(desk)
     assert (group.customers, group.builds) == (10, [f"b{n}" for n in range(30, 50)])
+
+
+def tried(desk, *outcomes):
+    [id] = desk.start(spec(idempotent=True))
+    for outcome in outcomes:
+        assert "No module" not in desk.call(id).model_dump_json(exclude={"traceback"})
+        desk.claim(id, spec(idempotent=True))
+        desk.finish(id, replace(outcome, retry_after=0))
+    return id
+
+
+def test_an_error_that_a_retry_made_good_is_grouped_with_its_traceback(desk):
+    broken = crash("No module 'PIL'", "ImportError")
+    saved = tried(desk, broken, RETRY, DONE)
+    tried(desk, RETRY, DONE)
+    [group] = groups(desk)
+    assert (group.type, group.message) == ("ImportError", "No module 'PIL'")
+    assert (group.count, group.call_id) == (1, saved)
+    assert (desk.call(saved).status, desk.call(saved).traceback) == ("succeeded", broken.traceback)
+
+    failed = tried(desk, broken, broken, broken)
+    assert desk.call(failed).status == "failed"
+    assert [(group.count, group.call_id) for group in groups(desk)] == [(2, failed)]

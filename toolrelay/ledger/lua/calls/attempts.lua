@@ -6,6 +6,7 @@ local Blame = require('blame')
 local Changes = require('changes')
 local Completions = require('completions')
 local Deadlines = require('deadlines')
+local Failures = require('failures')
 local Index = require('index')
 local Journal = require('journal')
 local Keys = require('keys')
@@ -169,6 +170,7 @@ function Attempts.finish(call, outcome, lingering)
   end
 
   local delay = backoff(call, outcome)
+  Failures.note_retry(call, outcome, attempt)
   Changes.set_field(call, 'traceback', outcome.traceback)
   Changes.emit_call(call, 'call.retrying', {
     attempt = #call.attempts,

@@ -71,8 +71,8 @@ local function record_outcome(call, run, outcome)
   Index.remove(Keys.call_index, call, OPEN)
   Index.add(Keys.call_index, call, Index.ended_call_facets(call))
   Stats.count_call(call)
-  if Records.FAILURES[call.status] then
-    Failures.note(call, run, outcome.traceback)
+  if Records.FAILURES[call.status] or call.retried_after then
+    Failures.note(call, run, outcome)
   end
   Backlog.count(run, -1)
   local usage = Journal.usage_of(run, run.model, Index.series_of(call))

@@ -168,6 +168,7 @@ DECLARED.call = {
   max_attempts = 'number',
   idempotent = 'boolean',
   breaker = 'table',
+  retried_after = 'table', -- until it ends, the last error that a retry followed: see failures.lua
   unclaimed = 'string', -- the token of the last result that came with no claim
   checkpointed = 'boolean', -- its run's hash has a checkpoint for it
   lingering = 'boolean', -- the thread of its last attempt would not stop

@@ -1,4 +1,5 @@
 -- Each call that fails goes to the database through the journal, and is put in its error group there.
+-- So does one that a retry has saved, or a broken worker's error would be in no group.
 
 local Batch = require('batch')
 local Journal = require('journal')
@@ -28,12 +29,30 @@ local function site_of(traceback)
   return redis.sha1hex(table.concat(names, ' ', math.max(#names - FRAMES + 1, 1)) .. ' ' .. line)
 end
 
--- A repeat only has a copy of another call's error. A name with a dot is toolrelay's own probe.
-function Failures.note(call, run, traceback)
-  if call.duplicate_of or not call.version or string.find(call.tool, '.', 1, true) then
+local function describe(call, outcome)
+  local attempt = call.attempts and Records.last_attempt(call)
+  return {
+    build = attempt and attempt.build,
+    type = outcome.error and outcome.error.type or outcome.status,
+    message = start_of(outcome.error and outcome.error.message or ''),
+    site = outcome.status == 'failed' and outcome.traceback and site_of(outcome.traceback) or nil,
+  }
+end
+
+-- The call will be tried again. A `Retry`, a refusal or a lost worker is no error of the tool's code.
+function Failures.note_retry(call, outcome, attempt)
+  if outcome.status == 'failed' and not (attempt.harmless or attempt.drained or attempt.among_others) then
+    call.retried_after = describe(call, outcome)
+  end
+end
+
+-- The call has ended. A repeat only has a copy of another call's error. A name with a dot is toolrelay's own probe.
+function Failures.note(call, run, outcome)
+  local failure = Records.FAILURES[outcome.status] and describe(call, outcome) or call.retried_after
+  call.retried_after = nil
+  if not failure or call.duplicate_of or not call.version or string.find(call.tool, '.', 1, true) then
     return
   end
-  local attempt = call.attempts and Records.last_attempt(call)
   Journal.append('failure', {
     at = Batch.now,
     retention = run.retention,
@@ -41,10 +60,10 @@ function Failures.note(call, run, traceback)
     tenant = run.tenant,
     customer = run.customer,
     tool = call.tool,
-    build = attempt and attempt.build,
-    type = call.error and call.error.type or call.status,
-    message = start_of(call.error and call.error.message or ''),
-    site = call.status == 'failed' and traceback and site_of(traceback) or nil,
+    build = failure.build,
+    type = failure.type,
+    message = failure.message,
+    site = failure.site,
   })
 end
 

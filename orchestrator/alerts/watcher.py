@@ -77,17 +77,19 @@ class Watcher:
             return decision.change
         tool, statuses = alert.labels["tool"], finding.explain
         evidence = await self._ledger.causes.gather(tool, _CAUSE_WINDOW_SECONDS, statuses)
+        suspects = find_suspects(evidence.parts) if evidence else None
 
         def text(*, anonymous: bool) -> str:
             if evidence and statuses == FAILURES:
                 return as_text(describe(evidence, anonymous=anonymous) or finding.text)
-            if evidence and (suspects := find_suspects(evidence.parts)):
+            if suspects:
                 where = contrast(suspects, "calls", anonymous=anonymous)
                 return as_text(f"{finding.text} It is {where}.")
             return alert.text
 
+        named = suspects.parts[0].name if suspects and suspects.kind == "customer" else None
         texts = {"text": text(anonymous=False), "anonymous_text": text(anonymous=True)}
-        return Change(kind, alert.model_copy(update=texts))
+        return Change(kind, alert.model_copy(update=texts | {"named_customer": named}))
 
     async def _watch_redis_forever(self) -> None:
         while True:

@@ -177,6 +177,8 @@ class _Turn:
             progress.cursor = await self._find_uploads() if self._scope else None
             following = "done" if run_id else "audit"
         else:
+            if self._scope and progress.cursor is None:
+                await self._run("erase_from_alerts", customer=self._wanted.customer)
             await self._journal.catch_up()
             progress.cursor = await self._archive.blank_audit(cursor=cursor, **self._owner)
             following = "done"

@@ -36,6 +36,8 @@ class StoredAlert(BaseModel):
     text: str = ""
     anonymous_text: str | None = None
     """The same without a customer's name, if it has one."""
+    named_customer: str | None = None
+    """That name, by which an erasure finds it."""
     page: str = "/alerts"
 
     @property

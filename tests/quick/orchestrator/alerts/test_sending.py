@@ -219,3 +219,34 @@ def test_the_option_is_a_share_or_none_and_by_default_changes_no_version():
     assert tool(pay, alert_failure_rate=0.05).spec == tool(pay).spec
     with pytest.raises(ToolDefinitionError, match="alert_failure_rate must be above 0"):
         tool(pay, alert_failure_rate=5)
+
+
+def test_an_erasure_takes_its_customers_name_out_of_every_alert(desk):
+    to = receivers("http://127.0.0.1:1")
+    desk.register("w1", spec(), slots=100)
+    for customer, outcome in [("ana", CRASHED), ("bo", DONE)] * 12:
+        desk.work(*desk.start(spec(), customer=customer), outcome)
+    desk.end_runs()
+    desk.archive()
+    pending = FIRING.model_copy(update={"labels": {"tool": "work"}, "fired_at": None})
+    save(desk, to, "pending", pending.model_copy(update={"since": NOW - timedelta(days=2)}))
+    watcher = Watcher(Settings(), desk.ledger, to)
+    desk.wait(watcher.check(claim(desk, to)))
+    [named] = [alert for alert in desk.alerts.read().firing if '"ana"' in alert.text]
+    desk.alerts.keep_ended(named.model_copy(update={"id": "alert_0", "resolved_at": NOW}))
+
+    def erase(customer):
+        erasure = desk.erase(customer=customer)
+        while erasure.status != "completed":
+            erasure = desk.go_on(erasure)
+
+    erase("bo")
+    assert named in desk.alerts.read().firing
+    under_way = claim(desk, to)
+    erase("ana")
+    assert not desk.alerts.save_check(under_way, [Change("updated", named)], {})
+    firing, ended, _ = desk.alerts.read(ended=True)
+    owed = iter(lambda: desk.alerts.claim_message(to[0].id, hold=3600), None)
+    left = [a for a in (*firing, *ended, *(m.alert for m in owed)) if a.name == named.name]
+    assert [(a.text, a.named_customer) for a in left] == [(named.anonymous_text, None)] * 3
+    assert "for one customer" in named.anonymous_text

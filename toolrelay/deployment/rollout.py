@@ -29,6 +29,8 @@ class Rollout:
         self._build: str | None = None
         self._old: list[Container] = []
         """What ran before, less what an earlier try at this deploy had started."""
+        self._leaving: set[str] = set()
+        """The containers that were draining already. A second signal would cut their calls off."""
         self._last_line = ""
 
     def run(self) -> None:
@@ -47,6 +49,7 @@ class Rollout:
     def _try_out(self) -> _Failed | None:
         """When this ends, the loser's workers are draining, and the tags name the winner."""
         self._old = before = self._containers()
+        self._leaving = {member.container.id for member in self._members() if member.is_leaving}
         earlier = self._keep_running_images()
         try:
             self._build_images()
@@ -79,11 +82,11 @@ class Rollout:
         images = sorted({service.image for service in self._services})
         ids = sorted({image_id(image) or "" for image in images})
         name = (ids[0].removeprefix("sha256:") if len(ids) == 1 else digest(ids))[:12]
-        # A change of settings alone is also a new build, and gets a trial.
-        names = [name, f"{name}-{digest(self._hashes)[:6]}"]
+        # New settings make a new build. Under a name that has been active, they would get no trial.
+        with_settings = f"{name}-{digest(self._hashes)[:6]}"
         running = self._containers()
-        is_taken = any(c.build == name and not self._has_settings(c) for c in running)
-        self._build = names[is_taken or any(c.build == names[1] for c in running)]
+        needs_more = any(c.build == with_settings or not self._has_settings(c) for c in running)
+        self._build = with_settings if needs_more else name
         # The name goes into the image, so that later containers have it, whoever starts them.
         for image in images:
             named = f"FROM {image}\nENV TOOLRELAY_BUILD={self._build}\n"
@@ -137,7 +140,8 @@ class Rollout:
             docker("tag", _previous(image), image)
         # This asks only Docker, since the orchestrator may be what failed. A service keeps the
         # workers that it had, if they are all that it has.
-        kept = {c.id for c in before if c.service not in {old.service for old in self._old}}
+        served = {old.service for old in self._old if old.id not in self._leaving}
+        kept = self._leaving | {c.id for c in before if c.service not in served}
         for container in filter(self._is_new, self._containers()):
             if container.id not in kept:
                 self._compose.stop(container)

@@ -94,7 +94,9 @@ def own_code(folder: Path) -> Iterator[Path]:
 
 
 def is_own_module(name: str, folder: Path) -> bool:
-    return (folder / name).is_dir() or file_of(name, folder) is not None
+    """Python prefers an installed package to a folder with no `__init__.py`, such as `docker/`."""
+    loaded = [module for module in list(sys.modules) if module.partition(".")[0] == name]
+    return (folder / name / "__init__.py").is_file() or any(file_of(m, folder) for m in loaded)
 
 
 def file_of(module: str, folder: Path) -> Path | None:

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterator, Sequence
@@ -22,10 +23,13 @@ _ENV = Path(".env")
 _OWN_FOLDER = Path("deploy/toolrelay")
 # Compose would take any of these in place of docker-compose.yml.
 _RIVALS = ("compose.yaml", "compose.yml", "docker-compose.yaml")
-_NOT_FOR_TOOLS = ("TOOLRELAY_", "COMPOSE_", "REDIS_PASSWORD", "POSTGRES_PASSWORD", "OTEL_EXPORTER_")
-_NOT_IN_GIT = [".env", ".toolrelay/", "keys.toml", "backup.*"]
+_PASSWORDS = ("REDIS_PASSWORD", "POSTGRES_PASSWORD")
+_FIT_FOR_URL = re.compile(r"[\w.~-]*", re.ASCII)
+_NOT_FOR_TOOLS = ("TOOLRELAY_", "COMPOSE_", "OTEL_EXPORTER_", *_PASSWORDS)
+_BACKUPS = ("backup.rdb", "backup.dump", "backup.tar")
+_NOT_IN_GIT = [".env", ".toolrelay/", "keys.toml", *_BACKUPS]
 _NOT_IN_IMAGE = [
-    *("**/.env", "**/.env.*", "**/*.env", "**/keys.toml", "backup.*", "**/.toolrelay"),
+    *("**/.env", "**/.env.*", "**/*.env", "**/keys.toml", *_BACKUPS, "**/.toolrelay"),
     *(".git", ".venv", "venv", "**/__pycache__", "Dockerfile", "docker-compose*.yml"),
 ]
 
@@ -41,6 +45,7 @@ class Report:
 def write_project(modules: Sequence[str], *, force: bool) -> Report:
     """Writes nothing if a file is in the way, unless `force` lets it be replaced."""
     folder, settings = Path.cwd().resolve(), values_in(_ENV) if _ENV.exists() else {}
+    _refuse_unfit_passwords(settings)
     os.environ.update(variables_for_tools())
     toolbox = load_tools(modules)
     targets = [_as_in_image(module, folder) for module in dict.fromkeys(modules)]
@@ -124,6 +129,16 @@ def _refuse_what_is_in_the_way(files: dict[Path, bytes], *, force: bool) -> None
             f"These files would be replaced, so nothing was written: {', '.join(taken)}. Add "
             "--force to replace them, or use --upgrade to replace only the copy of toolrelay."
         )
+
+
+def _refuse_unfit_passwords(settings: dict[str, str]) -> None:
+    for name in _PASSWORDS:
+        if not _FIT_FOR_URL.fullmatch(settings.get(name, "")):
+            raise ToolrelayError(
+                f"{name} in .env is to be the fleet's own password, which goes into a URL. Use "
+                "only letters, digits and . _ ~ - in it, or remove it to get a random one. If your "
+                "tools read it, give theirs another name. Nothing was written."
+            )
 
 
 def _replace(files: dict[Path, bytes]) -> list[Path]:

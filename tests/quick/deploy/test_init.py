@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import zipfile
+from fnmatch import fnmatch
 
 import pytest
 import yaml
@@ -34,6 +35,7 @@ def init(folder, *arguments):
 
 def with_tools(folder):
     (folder / "tools.py").write_text(TOOLS)
+    (folder / "yaml").mkdir()  # Data, in a folder that has a package's name.
     (folder / "helpers.py").write_text("import numpy\nWORD = 'hi'")
     return folder
 
@@ -154,3 +156,19 @@ def test_a_project_that_could_not_work_is_not_written(tmp_path, module, other, s
     refused = init(folder, module)
     assert (refused.returncode, list(folder.iterdir())) == (1, [folder / other])
     assert said in refused.stderr
+
+
+@pytest.mark.parametrize("file", [".gitignore", ".dockerignore"])
+def test_backups_are_left_out_and_a_module_of_that_name_is_not(project, file):
+    patterns = (project / file).read_text().split()
+    names = ["backup.rdb", "backup.dump", "backup.tar", "backup.py"]
+    assert [n for n in names if not any(fnmatch(n, each) for each in patterns)] == ["backup.py"]
+
+
+def test_a_password_that_would_break_its_url_is_refused_and_not_quoted(tmp_path):
+    (with_tools(tmp_path) / ".env").write_text("POSTGRES_PASSWORD=hush/p@ss")
+    before = contents(tmp_path)
+    refused = init(tmp_path, "tools.py")
+    assert (refused.returncode, contents(tmp_path)) == (1, before)
+    assert "POSTGRES_PASSWORD in .env" in refused.stderr
+    assert "hush" not in refused.stderr

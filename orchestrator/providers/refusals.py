@@ -47,7 +47,7 @@ _NO_SUCH_MODEL = any_of(
 )
 _WRONG_KEY = any_of(r"invalid[ _]api[ _]key", r"api key not valid", r"authentication_error")
 _UNUSABLE_CALL = any_of(r"tool_use_failed", r"tool[ _]choice is none, but")
-# Such a code is final under any status. A message's words count only where the request is at fault.
+# Such a code is final even as a 500. A message's words count only where the request is at fault.
 _POLICY_CODE = any_of(r"_policy(_violation)?\b", r"content_filter", r"invalid_prompt")
 _FILTERED = any_of(
     r"content_(filter|policy)",
@@ -213,12 +213,12 @@ def _inner_status(fields: Mapping[str, object], labels: str) -> int:
 
 
 def _classify(status: int, labels: str, words: str) -> ErrorType:
-    if _POLICY_CODE.search(labels) or (status == 403 and _FILTERED.search(words)):
-        return ErrorType.CONTENT_FILTER
     if status == 402 or _NO_CREDIT.search(words):
         return ErrorType.QUOTA
     if status == 429 or (status == 413 and _OVER_RATE.search(words)):
         return ErrorType.RATE_LIMITED
+    if _POLICY_CODE.search(labels) or (status == 403 and _FILTERED.search(words)):
+        return ErrorType.CONTENT_FILTER
     if "model_not_found" in words:
         return ErrorType.NOT_FOUND
     if status in (401, 403) or _WRONG_KEY.search(words):

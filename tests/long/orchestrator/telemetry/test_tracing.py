@@ -154,3 +154,18 @@ def test_contents_are_opt_in_and_a_prefork_child_sends_its_spans_as_it_exits(sta
     assert (tool.service, tool.attributes["gen_ai.tool.call.result"]) == ("shop", "PRIVATE")
     sent = json.loads(spans["chat scripted"].attributes["gen_ai.input.messages"])
     assert sent[2]["parts"] == [{"type": "tool_call_response", "id": "q", "response": "PRIVATE"}]
+
+
+def test_spans_name_the_provider_and_count_the_cache(collector):
+    usage = {"output_tokens": 1, "cache_read_input_tokens": 6, "cache_creation_input_tokens": 3}
+    model = ScriptedModel([RawReply({"content": [{"type": "text", "text": "A"}], "usage": usage})])
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector[0], "OTEL_BSP_SCHEDULE_DELAY": "100"}
+    tools = ROOT / "tests/quick/orchestrator/telemetry/tools.py"
+    with LocalStack(tools, model=model, env=env | {"TOOLRELAY_MODEL_API": "anthropic"}) as stack:
+        spans = spans_of(collector, stack.client.run("go", tools=[]), 2)
+    for span in spans:
+        assert span.attributes.items() >= {
+            ("gen_ai.provider.name", "anthropic"),
+            ("gen_ai.usage.cache_read.input_tokens", 6),
+            ("gen_ai.usage.cache_creation.input_tokens", 3),
+        }

@@ -154,6 +154,7 @@ PASSING = {
     ),
     "429": (error(429), "rate_limited", 5),
     "429 that speaks of tokens": (error(429, TOO_LONG), "rate_limited", 5),
+    "429 that names a policy": (error(429, code="throttling_policy"), "rate_limited", 5),
     "429 in a 200": (error(200, code=429), "rate_limited", 5),
     "429 as text in a 200": (error(200, code="429"), "rate_limited", 5),
     "an error in a choice": (RawReply({"choices": [{"error": {"code": 502}}]}), "server_error", 5),

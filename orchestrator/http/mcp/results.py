@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from mcp import MCPError, types
 
-from toolrelay.records import Call, CallStatus, Event, EventType, Run, ToolSpec
+from toolrelay.records import Call, CallStatus, Event, EventType, Run, ToolSpec, WaitReason
+
+TOOL_CALL_ID = "mcp"
+"""That of the one call in each run that /mcp starts."""
 
 # MCP wants each progress figure above the last, even where the tool's has not moved.
 _NUDGE = 1e-6
@@ -24,7 +27,7 @@ def describe(spec: ToolSpec) -> types.Tool:
 def result_of(run: Run, images: Sequence[types.ImageContent]) -> types.CallToolResult:
     """The text is what a run's own model would be told, a doubt included."""
     assert run.messages is not None
-    call, text = next(c for c in run.calls if not c.retry_of), run.messages[0]["content"]
+    call, text = _call_of(run), run.messages[0]["content"]
     if call.status == CallStatus.INVALID and call.error and call.error.type == "unknown_tool":
         raise MCPError(types.INVALID_PARAMS, text)
     succeeded = call.status == CallStatus.SUCCEEDED
@@ -39,6 +42,29 @@ def result_of(run: Run, images: Sequence[types.ImageContent]) -> types.CallToolR
             "toolrelay/in_doubt": call.in_doubt,
         },
     )
+
+
+def status_message(run: Run) -> str | None:
+    """What a task is doing. For a cancelled one, whether the call may have taken effect."""
+    if run.ended:
+        return str(run.messages[0]["content"]) if run.messages else None
+    if run.awaiting:
+        call = run.awaiting[0]
+        action = "approve" if call.status == CallStatus.AWAITING_APPROVAL else "answer"
+        return f"Waiting for a person to {action} {call.id}."
+    if not run.calls:
+        return None
+    call = _call_of(run)
+    if call.waiting_for == WaitReason.BACKOFF:
+        return f"Attempt {len(call.attempts)} did not succeed; trying again."
+    if progress := call.progress:
+        share = "" if progress.fraction is None else f" ({progress.fraction:.0%})"
+        return progress.message + share
+    return "Waiting for the job to report." if call.waiting_for == WaitReason.COMPLETION else None
+
+
+def _call_of(run: Run) -> Call:
+    return next(call for call in run.calls if not call.retry_of)
 
 
 def unfinished(run_id: str) -> types.CallToolResult:

@@ -1,36 +1,30 @@
 """The handlers that the SDK calls. They keep nothing, so any orchestrator will do."""
 
-import base64
 import json
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, suppress
 from importlib.metadata import version
 from typing import Any
 
 import anyio
 import structlog
 from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
+from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from toolrelay.config.settings import Settings
-from toolrelay.errors import ToolrelayError
 from toolrelay.records import Run
-from toolrelay.store.names import is_shown
 
 from ...service.errors import Outdated, Stopping, Unavailable
 from ...service.requests.inputs import MAX_NAME_CHARS, ToolCallsRequest
-from .request import McpRequest
-from .results import Progress, describe, result_of, unfinished
+from .handling import Context, as_mcp_error, request_of, whole_result
+from .results import TOOL_CALL_ID, Progress, describe, unfinished
+from .tasks import result_or_task, serve_tasks, takes_tasks
 
 log = structlog.get_logger()
 
-_MAX_IMAGE_BYTES = 16_000_000
-
-_Context = ServerRequestContext[Any]
 _CONVERSATION_ID = "toolrelay/conversation_id"
 _REMINDER_SECONDS = 10
 
@@ -42,10 +36,12 @@ def create_manager(settings: Settings) -> StreamableHTTPSessionManager:
         "toolrelay",
         version=version("toolrelay"),
         on_list_tools=_list_tools,
-        on_call_tool=_call_tool,
         # Arguments are read from the body alone. Without this, each call would list every tool.
         get_tool_input_schema=lambda _: None,
     )
+    # Not `on_call_tool`, whose type allows no task.
+    server.add_request_handler("tools/call", types.CallToolRequestParams, _call_tool)
+    serve_tasks(server)
     # The SDK's only middleware would add a second tool span, under whatever name a client sent.
     server.middleware.clear()
     # The middleware has checked Host and Origin.
@@ -54,32 +50,23 @@ def create_manager(settings: Settings) -> StreamableHTTPSessionManager:
     )
 
 
-async def _list_tools(ctx: _Context, _: object) -> types.ListToolsResult:
-    request = _request_of(ctx)
-    with _as_mcp_error():
+async def _list_tools(ctx: Context, _: object) -> types.ListToolsResult:
+    request = request_of(ctx)
+    with as_mcp_error():
         tools = await request.service.tools.specs(request.caller, request.tools)
     return types.ListToolsResult(tools=[describe(tool) for tool in tools.values()])
 
 
-async def _images_in(request: McpRequest, run: Run) -> list[types.ImageContent]:
-    """Those that fit. The text has the ids of all, and an error here would invite a second call."""
-    images, room = [], _MAX_IMAGE_BYTES
-    for file in run.files:
-        if is_shown(file.id) and file.size <= room:
-            room -= file.size
-            with suppress(ToolrelayError):
-                chunks = request.service.files.content(request.caller, file.id)
-                data = base64.b64encode(b"".join([chunk async for chunk in chunks])).decode()
-                images.append(types.ImageContent(data=data, mime_type=file.media_type))
-    return images
-
-
-async def _call_tool(ctx: _Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-    request = _request_of(ctx)
+async def _call_tool(
+    ctx: Context, params: types.CallToolRequestParams
+) -> types.CallToolResult | dict[str, Any]:
+    request = request_of(ctx)
     run = await _start(ctx, params)
     try:
+        if takes_tasks(ctx):
+            return await result_or_task(ctx, run)
         run = run if run.ended else await _report_until_ended(ctx, run.id)
-        return result_of(run, await _images_in(request, run))
+        return await whole_result(request, run)
     except Stopping:
         with suppress(Unavailable, Outdated):
             await request.service.lookups.note_left(request.caller, run.id)
@@ -95,8 +82,8 @@ async def _call_tool(ctx: _Context, params: types.CallToolRequestParams) -> type
         raise
 
 
-async def _start(ctx: _Context, params: types.CallToolRequestParams) -> Run:
-    request, meta = _request_of(ctx), dict(params.meta or {})
+async def _start(ctx: Context, params: types.CallToolRequestParams) -> Run:
+    request, meta = request_of(ctx), dict(params.meta or {})
     conversation_id = meta.get(_CONVERSATION_ID, request.conversation_id)
     if conversation_id is not None and not (
         isinstance(conversation_id, str) and 0 < len(conversation_id) <= MAX_NAME_CHARS
@@ -105,7 +92,7 @@ async def _start(ctx: _Context, params: types.CallToolRequestParams) -> Run:
         raise MCPError(types.INVALID_PARAMS, problem)
     function = {"name": params.name, "arguments": json.dumps(params.arguments or {})}
     asked = ToolCallsRequest(
-        tool_calls=[{"id": "mcp", "type": "function", "function": function}],
+        tool_calls=[{"id": TOOL_CALL_ID, "type": "function", "function": function}],
         tools=request.tools,
         context=request.context,
         conversation_id=conversation_id,
@@ -113,7 +100,7 @@ async def _start(ctx: _Context, params: types.CallToolRequestParams) -> Run:
     )
     trace = meta.get("traceparent")
     # Cut short here, a run could start whose id nobody has, and so that nobody can cancel.
-    with anyio.CancelScope(shield=True), _as_mcp_error():
+    with anyio.CancelScope(shield=True), as_mcp_error():
         run = await request.service.admission.start(
             request.caller,
             asked,
@@ -125,8 +112,8 @@ async def _start(ctx: _Context, params: types.CallToolRequestParams) -> Run:
     return run
 
 
-async def _report_until_ended(ctx: _Context, run_id: str) -> Run:
-    request, progress, told_at = _request_of(ctx), Progress(), time.monotonic()
+async def _report_until_ended(ctx: Context, run_id: str) -> Run:
+    request, progress, told_at = request_of(ctx), Progress(), time.monotonic()
     async with aclosing(request.service.traces.watch(request.caller, run_id)) as updates:
         while True:
             events, ended = await anext(updates)
@@ -142,18 +129,3 @@ async def _report_until_ended(ctx: _Context, run_id: str) -> Run:
                 await ctx.session.report_progress(*progress)
             if progress is not before:
                 told_at = time.monotonic()
-
-
-def _request_of(ctx: _Context) -> McpRequest:
-    assert ctx.request is not None
-    request: McpRequest = ctx.request.state.mcp
-    return request
-
-
-@contextmanager
-def _as_mcp_error() -> Iterator[None]:
-    """The SDK would say only "Internal server error"."""
-    try:
-        yield
-    except ToolrelayError as error:
-        raise MCPError(types.INTERNAL_ERROR, str(error)) from None

@@ -20,6 +20,7 @@ from .content import read_result
 from .failures import Delivery, current_delivery, meaning_of, session_has_ended
 from .results import as_sent
 from .source import McpTools
+from .tasks import Task
 
 RESTARTED = (
     "[The MCP server {server} has restarted since it was last used in this conversation. Whatever "
@@ -55,16 +56,26 @@ class Caller:
                 note = self._note_for(conversation, connection) if owner and owner.parallel else ""
                 try:
                     sending = _send(client, name, arguments, context)
-                    result = await self._call_once(connection, sending, options, may_reopen)
+                    sent = await self._call_once(connection, sending, may_reopen)
+                    if sent is None:
+                        continue
+                    if sent.get("resultType") == "task":
+                        sent = await Task(
+                            client,
+                            sent,
+                            server=self._source.name,
+                            closed=connection.closed,
+                            describe=connection.describe,
+                        ).result(context)
+                    result = read_result(sent, for_user=bool(options.get("return_direct")))
                 except Failure as failure:
                     failure.for_model = note + failure.for_model
                     self._remember(conversation, connection)
                     raise
-                if result is not None:
-                    # A result that goes straight to the user leaves the note for the next call.
-                    if not (note and options.get("return_direct")):
-                        self._remember(conversation, connection)
-                    return result._replace(note=note)
+                # A result that goes straight to the user leaves the note for the next call.
+                if not (note and options.get("return_direct")):
+                    self._remember(conversation, connection)
+                return result._replace(note=note)
         raise AssertionError("The second try gives a result or raises.")
 
     @asynccontextmanager
@@ -100,13 +111,12 @@ class Caller:
         self,
         connection: Connection,
         sending: Awaitable[types.CallToolResult],
-        options: Options,
         may_reopen: bool,
-    ) -> Presented | None:
+    ) -> dict[str, Any] | None:
         """None if the server refused it unread, because it has ended the connection's session."""
         current_delivery.set(delivery := Delivery())
         try:
-            result = as_sent(await sending)
+            return as_sent(await sending)
         except asyncio.CancelledError:
             connection.close_if_stuck()
             raise
@@ -121,7 +131,6 @@ class Caller:
                     meaning = Retry(f"The MCP server {self._source.name} keeps losing sessions.")
             self._on_doubt()
             raise meaning from None
-        return read_result(result, for_user=bool(options.get("return_direct")))
 
     def _note_for(self, conversation: Hashable, connection: Connection) -> str:
         if conversation not in self._known:

@@ -21,6 +21,7 @@ from .over_http import over_http
 from .over_stdio import over_stdio
 from .results import keep_as_sent
 from .source import McpTools
+from .tasks import accept_required_tasks
 
 log = structlog.get_logger()
 
@@ -155,7 +156,7 @@ class Connection:
             if address.url
             else over_stdio(address, credentials, on_text=self._log, on_end=self._note_end),
             mode="legacy" if is_legacy else "auto",
-            middleware=[keep_as_sent],
+            middleware=[keep_as_sent, accept_required_tasks],
             # A result that misses its schema is still that of a tool that has run.
             validate_tool_results=False,
             cache=None,

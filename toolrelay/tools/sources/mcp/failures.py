@@ -105,7 +105,7 @@ def meaning_of(error: MCPError, delivery: Delivery, source: McpTools, why: str) 
             return lost
         meaning = meaning_of_status(source, response, why)
         if isinstance(meaning, ServiceError) and delivery.is_from_server:
-            return _reported(f"{subject} answered {response.status_code}", why)
+            return reported(f"{subject} answered {response.status_code}", why)
         if response.status_code != httpx2.codes.BAD_REQUEST or error.code != types.INVALID_PARAMS:
             return meaning
     if error.code == UNREADABLE:
@@ -130,10 +130,10 @@ def meaning_of(error: MCPError, delivery: Delivery, source: McpTools, why: str) 
         return Failure("mcp_invalid_params", why, for_model=told, harmless=True)
     if error.code == types.METHOD_NOT_FOUND:
         return Failure("mcp_refused", why, for_model=told, harmless=True)
-    return _reported(f"{subject} answered with error {error.code}", why)
+    return reported(f"{subject} answered with error {error.code}", why)
 
 
-def _reported(how: str, why: str) -> Failure:
+def reported(how: str, why: str) -> Failure:
     """Many servers report a tool's own errors like this, with a message meant for the model."""
     told = f"The tool reported an error: {why}"
     return Failure("mcp_error", f"{how}: {why}", for_model=told, final=False)

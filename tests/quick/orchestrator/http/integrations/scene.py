@@ -41,7 +41,7 @@ class Balancer:
     """One address for several orchestrators. Each connection goes to the next that listens."""
 
     def __init__(self, *urls):
-        self._ports = [urlsplit(url).port for url in urls]
+        self.point_at(*urls)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._clients = []
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -57,6 +57,9 @@ class Balancer:
 
     def __exit__(self, *_):
         _hang_up(self._listener, *self._clients)
+
+    def point_at(self, *urls):
+        self._ports = [urlsplit(url).port for url in urls]
 
     def cut(self):
         _hang_up(*self._clients)

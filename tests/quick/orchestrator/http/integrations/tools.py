@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from toolrelay import ToolContext, ToolError, tool
+from toolrelay import Question, ToolContext, ToolError, tool
 
 
 def _mark(path: str) -> None:
@@ -52,6 +52,12 @@ async def post(path: str) -> str:
 async def refund(cents: int) -> str:
     """Pay back."""
     return f"refunded {cents}"
+
+
+@tool
+async def ask() -> Question:
+    """Ask a person."""
+    return Question("Which size?", choices=["small", "large"])
 
 
 @tool(return_direct=True)

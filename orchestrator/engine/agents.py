@@ -41,6 +41,7 @@ def with_answer_for_parent(ending: Ending, transcript: Transcript) -> Ending:
         status=CallStatus.SUCCEEDED,
         content=content,
         result=output if ending.output_is == "json" else dumps(output),
+        whole="" if len(output) > descent.max_result_chars else None,
         files=tuple(files.values())[:MAX_FILES],
     )
     return replace(ending, for_parent=outcome)

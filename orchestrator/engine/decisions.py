@@ -13,7 +13,7 @@ from toolrelay.records.transcript import CORRECTION
 from toolrelay.schemas.answers import read_answer
 
 from ..providers import Reply
-from .own_tools import OWN_TOOLS, answer
+from .own_tools import OWN_TOOLS, Wholes, answer
 from .prompts import limit_reached
 from .toolset import as_offered_now, invalid, screen
 
@@ -51,7 +51,11 @@ def answer_schema(plan: Plan) -> dict[str, Any] | None:
 
 
 def act_on(
-    reply: Reply, run: ClaimedRun, tools: Mapping[str, ToolSpec], catalog: Snapshot
+    reply: Reply,
+    run: ClaimedRun,
+    tools: Mapping[str, ToolSpec],
+    catalog: Snapshot,
+    wholes: Wholes | None = None,
 ) -> tuple[Turn | None, Ending | None]:
     """The turn to store, and the run's ending unless the ledger finds that it has more to do."""
     plan = run.transcript.plan
@@ -63,7 +67,7 @@ def act_on(
 
     if reply.calls and not out_of_tokens:
         own = OWN_TOOLS if run.transcript.has_own_tools else ()
-        own_calls = [answer(call, run.transcript) for call in reply.calls if call.name in own]
+        own_calls = [answer(c, run.transcript, wholes or {}) for c in reply.calls if c.name in own]
         others = [call for call in reply.calls if call.name not in own]
         calls = [as_offered_now(screen(call, tools), catalog, plan) for call in others]
         if plan.max_tool_calls is not None:

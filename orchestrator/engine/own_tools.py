@@ -1,7 +1,7 @@
 """toolrelay's own tools for the model. They join a run's tools when it first needs them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,14 +10,19 @@ from pydantic_core import from_json
 from toolrelay.errors import InvalidArguments
 from toolrelay.jsontext import dumps
 from toolrelay.ledger.codec import OwnCall
+from toolrelay.ledger.runs import Runs
 from toolrelay.ledger.transcripts.messages import Transcript
 from toolrelay.records import ToolSpec
 from toolrelay.records.ids import call_key
 from toolrelay.records.transcript import CANCEL_CALL, READ_RESULT
+from toolrelay.redis.errors import NotFound, Unavailable
 from toolrelay.schemas.checking import check_arguments
 
 from ..providers import RequestedCall
 from ..providers.history import text_of
+
+Wholes = Mapping[str, str | None]
+"""Texts by the `tool_call_id` that was asked for. None for one whose storage is down."""
 
 _PAGE_CHARS = 16_000
 _MAX_PLACES = 20
@@ -37,8 +42,8 @@ def _spec(name: str, description: str, **optional: dict[str, Any]) -> ToolSpec:
 OWN_TOOLS = {
     READ_RESULT: _spec(
         READ_RESULT,
-        "Read the result of an earlier call again. Do not use it to wait for a call that is "
-        "still running: that result is given to you when it comes.",
+        "Read the result of an earlier call again, or the rest of one that was cut. Do not use it "
+        "to wait for a call that is still running: that result is given to you when it comes.",
         offset={"type": "integer", "minimum": 0, "description": "The character to start at."},
         find={"type": "string", "description": "Show only the places that have this exact text."},
     ),
@@ -51,7 +56,25 @@ def with_own_tools(tools: Mapping[str, ToolSpec], transcript: Transcript) -> Map
     return {**tools, **OWN_TOOLS} if transcript.has_own_tools else tools
 
 
-def answer(call: RequestedCall, transcript: Transcript) -> OwnCall:
+async def load_wholes(calls: Sequence[RequestedCall], transcript: Transcript, runs: Runs) -> Wholes:
+    """The texts of the cut results that these calls ask for."""
+    wholes, loaded = transcript.wholes(), dict[str, str | None]()
+    for call in calls:
+        if call.name != READ_RESULT or call.problem:
+            continue
+        wanted = str(from_json(call.arguments).get("tool_call_id"))
+        call_id = wholes.get(transcript.key_of_result(wanted))
+        if call_id and wanted not in loaded:
+            try:
+                loaded[wanted] = await runs.whole_text(call_id)
+            except NotFound:  # Its run has expired, so there is only the start.
+                continue
+            except Unavailable:
+                loaded[wanted] = None
+    return loaded
+
+
+def answer(call: RequestedCall, transcript: Transcript, wholes: Wholes) -> OwnCall:
     if call.problem:
         return OwnCall(call.id, call.problem, failed=True)
     arguments = {k: v for k, v in from_json(call.arguments).items() if v is not None}
@@ -63,8 +86,12 @@ def answer(call: RequestedCall, transcript: Transcript) -> OwnCall:
     if call.name == CANCEL_CALL:
         return _cancel(call.id, wanted, transcript)
     if (result := transcript.result_of(wanted)) is None:
-        return OwnCall(call.id, f"No call has the tool_call_id {wanted[:100]!r}.", failed=True)
-    text, find = text_of(result.get("content")), arguments.get("find")
+        cut = ", ".join(list(transcript.wholes())[-_MAX_PLACES:])
+        hint = f" Those whose results were cut: {cut}." if cut else ""
+        return OwnCall(call.id, f"No call has the tool_call_id {wanted[:100]!r}.{hint}", True)
+    text, find = wholes.get(wanted, text_of(result.get("content"))), arguments.get("find")
+    if text is None:
+        return OwnCall(call.id, "That result cannot be read just now.", failed=True)
     return OwnCall(call.id, _places(text, find, offset) if find else _page(text, offset))
 
 

@@ -8,6 +8,7 @@ A step makes one try. If that fails, the ledger picks the next model or parks th
 """
 
 import time
+from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,7 +34,9 @@ from ..telemetry.spans import close_run_span, in_chat_span
 from .agents import missing_tool, with_answer_for_parent
 from .decisions import act_on, answer_schema, ending_before_asking
 from .deltas import Deltas
+from .fitting import Fitted, ask_within_limit
 from .images import load_images
+from .own_tools import Wholes, load_wholes
 from .prompts import prompt_for
 from .toolset import toolset_for
 
@@ -79,7 +82,9 @@ class Stepper:
             defaults=model.config.model_params,
         )
         started, was_proven = time.monotonic(), model.has_answered
-        outcome, adjustments = await self._ask(run, model, prompt)
+        prompt, (outcome, adjustments), trimming = await self._ask(run, model, prompt)
+        if trimming and trimming.hides_results:
+            run = replace(run, transcript=run.transcript.with_turn({"own_tools": "0"}))
         if isinstance(outcome, Reply):
             outcome = _with_estimate(outcome, run, prompt)
         elif outcome.reply:
@@ -89,6 +94,7 @@ class Stepper:
             how=how,
             toolset=None if fixed else toolset,
             origin=model.origin if model.has_answered and not was_proven else None,
+            trimming=trimming,
         )
         if isinstance(outcome, ModelError):
             failure = await self._judge(run, model, outcome)
@@ -103,7 +109,10 @@ class Stepper:
             adjustments=sorted(adjustments - {Adjustment.FALLBACK}) if adjustments else (),
         )
         log.info("model.responded", duration_ms=response.duration_ms, calls=len(outcome.calls))
-        turn, ending = await _decide(outcome, run, toolset, catalog)
+        wholes = None
+        if outcome.calls and run.transcript.has_own_tools:
+            wholes = await load_wholes(outcome.calls, run.transcript, self._runs)
+        turn, ending = await _decide(outcome, run, toolset, catalog, wholes)
         if turn and how == run.transcript.request(run.iterations + 1):
             request = replace(request, how=None)
         return await self._commit(
@@ -124,12 +133,18 @@ class Stepper:
         stalled = time.monotonic() - run.asked_at > self._lease_seconds / 2
         return stalled and bool(await self._turns.renew([run]))
 
-    async def _ask(self, run: ClaimedRun, model: Model, prompt: Prompt) -> Exchange:
+    async def _ask(self, run: ClaimedRun, model: Model, whole: Prompt) -> Fitted:
         name = model.config.name
         log.info("model.requested", model=name)  # The claim has put it in the trace.
         async with Deltas(self._turns, run) as deltas:
-            asking = model.try_once(prompt, as_fallback=name != prompt.model, on_delta=deltas.add)
-            return await in_chat_span(run, model, prompt, asking)
+
+            def ask(prompt: Prompt) -> Awaitable[Exchange]:
+                asking = model.try_once(
+                    prompt, as_fallback=name != whole.model, on_delta=deltas.add
+                )
+                return in_chat_span(run, model, prompt, asking)
+
+            return await ask_within_limit(whole, run.transcript, run.iterations + 1, model, ask)
 
     async def _judge(self, run: ClaimedRun, model: Model, error: ModelError) -> Failure:
         name, tries = model.config.name, run.tries
@@ -192,12 +207,12 @@ def _with_estimate(reply: Reply, run: ClaimedRun, prompt: Prompt) -> Reply:
 
 
 async def _decide(
-    reply: Reply, run: ClaimedRun, toolset: Toolset, catalog: Snapshot
+    reply: Reply, run: ClaimedRun, toolset: Toolset, catalog: Snapshot, wholes: Wholes | None
 ) -> tuple[Turn | None, Ending | None]:
     """In a thread where that means validating what the model wrote, which can take long."""
     specs = (toolset.tools.get(call.name) for call in reply.calls)
     validates = answer_schema(run.transcript.plan) or any(not s or s.background for s in specs)
-    decide = partial(act_on, reply, run, toolset.tools, catalog)
+    decide = partial(act_on, reply, run, toolset.tools, catalog, wholes)
     return await offload(decide) if validates else decide()
 
 

@@ -1,9 +1,11 @@
 """Guesses at how many tokens a text has. They serve limits and checks, and are never billed."""
 
 import re
+from contextlib import suppress
 from itertools import islice
 
-from toolrelay.records import tool_definition
+from toolrelay.jsontext import to_bytes
+from toolrelay.records import Message, tool_definition
 
 from .failures import ErrorType, ModelError
 from .history import text_of
@@ -17,6 +19,24 @@ _OLLAMA_PORT, _OLLAMA_FINGERPRINT = 11434, "fp_ollama"
 _SMALLEST_CUT = 1000
 _CONTEXT_SIZES = frozenset(2**power for power in range(11, 18))
 _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\ud7af]{1,3}|[^\W\d_]{1,16}|\d{1,3}")
+_NAMED_LIMIT = re.compile(
+    r"(?:(?:context|prompt|input|model) (?:length|window|size|limit)(?: is| of)?(?: only)? \(?"
+    r"|tokens allowed \(|token limit: |limit of |tokens > )(\d[\d,]{3,10})",
+    re.I,
+)
+
+
+def limit_named_in(refusal: str) -> int | None:
+    """The size of the model's context, if the refusal of a request as too long names it."""
+    named = [int(number.replace(",", "")) for number in _NAMED_LIMIT.findall(refusal)]
+    return min((number for number in named if number >= _SMALLEST_CUT), default=None)
+
+
+def tokens_in(message: Message) -> int:
+    if not isinstance(message.get("content"), list):
+        with suppress(ValueError):
+            return len(to_bytes(message)) // _BYTES_PER_TOKEN + 1
+    return _size(message) // _BYTES_PER_TOKEN + 1
 
 
 def raise_if_prompt_was_cut(prompt: Prompt, reply: Reply, port: int) -> None:

@@ -46,6 +46,8 @@ class Model:
         self.endpoint = endpoint
         self.origin = origin("any", config)
         self.has_answered = False
+        self.context_tokens = config.context_tokens
+        """Its limit, as the models file gives it or as its server has named it."""
         self.describe = lru_cache(_DESCRIPTIONS_KEPT)(partial(describe, config))
         """How a request with these adjustments was made: see `Sent`."""
         self._timeout = timeout

@@ -11,8 +11,10 @@ from toolrelay.records.filters import RunFilter
 
 from ..engine.images import load_images
 from ..engine.prompts import prompt_for
+from ..engine.trimming import Trimmer
 from ..offload import offload
 from ..providers import Models
+from ..providers.records import Request
 from ..providers.sent import Sent
 from ..telemetry.spans import close_run_span
 from .caller import READERS, Caller, requires
@@ -71,7 +73,12 @@ class Runs:
             conversation=(run.summary.tenant, run.summary.conversation_id),
             defaults=sent.model_params,
         )
-        request = await offload(lambda: sent.rebuild(prompt(asked, toolset.tools, images)))
+
+        def rebuild() -> Request:
+            whole, cut = prompt(asked, toolset.tools, images), transcript.cut(iteration)
+            return sent.rebuild(Trimmer(whole, asked).apply(cut) if cut else whole)
+
+        request = await offload(rebuild)
         return ModelRequest(api=request.api, model=sent.name, body=request.body)
 
     @requires("run")

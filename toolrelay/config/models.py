@@ -104,6 +104,7 @@ class ModelConfig:
     rate_limit: str | None = None
     price: Price | None = None
     images: bool = True
+    context_tokens: int | None = None
 
     @property
     def provider(self) -> str:

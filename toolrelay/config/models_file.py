@@ -76,6 +76,9 @@ class _Entry(_Table):
         "the same, and `above`, the number of tokens above which they apply",
     )
     images: bool = Field(default=True, description="true or false, without quotes")
+    context_tokens: int | None = Field(
+        default=None, ge=1000, le=10**9, description="a whole number of tokens, 1000 or more"
+    )
 
     @field_validator("api", "rate_limit", mode="before")
     @classmethod
@@ -175,6 +178,7 @@ def _config(name: str, entry: _Entry, server: Server, settings: Settings) -> Mod
         rate_limit=entry.rate_limit,
         price=_price(entry.price) if entry.price else None,
         images=entry.images,
+        context_tokens=entry.context_tokens,
     )
 
 

@@ -64,6 +64,7 @@ def encode_outcome(
     content = (Writes(None) if outcome.error_type else writes).keep(outcome.content)
     is_plain = not outcome.error_type and content == outcome.content
     result = (is_plain and _sign_for(outcome.result, content)) or writes.keep(outcome.result)
+    whole = writes.keep(outcome.whole)
     folders = {folder_of(file.id) for file in outcome.files}
     if writes.owner and writes.pending:
         folders.add(writes.owner.folder)
@@ -75,6 +76,7 @@ def encode_outcome(
         status=outcome.status,
         content=content,
         result=result,
+        whole=whole,
         files=[file.as_result() for file in outcome.files] or None,
         folders=sorted(folders) or None,
         error=error,

@@ -7,12 +7,14 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 from pydantic_core import from_json
 
+from ..completion_tokens import hide_tokens
 from ..history.finder import Ask, History
 from ..history.rows import (
     CALL_VALUES,
     CONTENT_AS_JSON,
     CONTENT_AS_STRING,
     LIST_RUNS,
+    READ_CALL,
     READ_ORIGIN,
     READ_RUN,
     READ_TRACE,
@@ -283,6 +285,16 @@ class Runs:
         """The messages so far. Only an ended run's are final."""
         transcript = await self._transcript(run_id, tenant)
         return [] if transcript.is_lost else transcript.history()
+
+    async def whole_text(self, call_id: str) -> str:
+        """A call's text for the model, as it was before it was cut."""
+        run_id, _, key = call_id.partition(".")
+        fields = await self._history.read(lambda ask: read_fields(ask, run_id, tenant=None))
+        if text := fields.get(f"text:{key}"):
+            return await self._values.load(text)
+        row = await self._history.ask(READ_CALL, id=call_id, tenant=None)
+        text = await self._values.load(row.whole_result() or "")
+        return hide_tokens(from_json(text) if text.startswith('"') else text)
 
     async def _transcript(self, run_id: str, tenant: Viewer) -> Transcript:
         fields = await self._history.read(lambda ask: read_fields(ask, run_id, tenant=tenant))

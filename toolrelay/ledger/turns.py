@@ -24,7 +24,7 @@ from .model_waits import Failure, ModelPolicy, Tries
 from .toolsets import Toolset, Toolsets
 from .transcripts.cache import KeptTranscripts
 from .transcripts.histories import answer_digest
-from .transcripts.messages import Transcript
+from .transcripts.messages import Cut, Transcript
 from .transcripts.reader import load_transcript, read_fields
 
 _NO_TRIES = Tries()
@@ -88,6 +88,21 @@ class Response:
     """How the request was changed so that the server would take it."""
 
 
+class Trimming(NamedTuple):
+    """How a request was made to fit the model's context."""
+
+    cut: Cut | None
+    """None if it is stored already."""
+    left_out: dict[str, int] | None
+    """For the trace, once a request with a new cut has been answered."""
+    hides_results: bool = False
+    """The request had toolrelay's own tools, to read them with."""
+
+    def encode(self) -> dict[str, object]:
+        cut = self.cut and self.cut.model_dump_json(exclude_defaults=True)
+        return present(cut=cut, left_out=self.left_out, hides_results=self.hides_results)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SentRequest:
     """What must be kept of a request, so that it can be built again."""
@@ -98,6 +113,7 @@ class SentRequest:
     """For the run's first request."""
     origin: str | None = None
     """For a model's first answer to this process: see `has_answered`."""
+    trimming: Trimming | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -341,6 +357,7 @@ class Turns:
                 adjustments=response.adjustments or None,
                 **_encode_usage(response.usage),
             ),
+            trimming=request.trimming.encode() if request and request.trimming else None,
             taken=run.transcript.received() if request and run.received else None,
             failure=failure and failure.encode(),
             turn=encoded_turn,

@@ -12,6 +12,7 @@ class EventType(OpenEnum):
     RUN_CREATED = "run.created"
     RUN_MESSAGE_RECEIVED = "run.message_received"
     RUN_REPLIED = "run.replied"
+    RUN_TRIMMED = "run.trimmed"
     RUN_FINISHED = "run.finished"
     MODEL_REQUESTED = "model.requested"
     MODEL_DELTA = "model.delta"

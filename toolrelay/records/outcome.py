@@ -55,6 +55,8 @@ class Outcome:
     """The text for the model."""
     result: str | None = None
     """The whole return value, as JSON."""
+    whole: str | None = None
+    """If `content` was cut: the text before the cut, or "" where `result` is that text."""
     files: tuple[FileInfo, ...] = ()
     """Those in the result."""
     error_type: str | None = None

@@ -41,6 +41,8 @@ class Inheritance(NamedTuple):
             "input_failures": sorted(self.transcript.failed_calls()),
             "input_images": self.transcript.images(),
             "own_tools": self.transcript.has_own_tools or None,
+            "input_wholes": self.transcript.wholes() or None,
+            "cut": self.transcript.cut(),
             "owed": self.owed or None,
         }
         files = [*self.given_files, *chain(*self.transcript.files().values())]

@@ -27,6 +27,24 @@ class ParentAgents(BaseModel):
     note: str = ""
 
 
+class Cut(BaseModel):
+    """What a request leaves out of a long conversation. Positions are those in its `history`."""
+
+    model: str
+    """It holds for this model only."""
+    limit: int | None = None
+    """What refusals have shown of the model's limit, in tokens as toolrelay guesses them."""
+    left_out: int = 0
+    """The messages before this one are left out, apart from a few."""
+    cleared: int = 0
+    """Each result before this message is replaced by a line."""
+    shortened: int = 0
+    """The other results before this message keep `result_chars` characters."""
+    result_chars: int = 0
+    keeps_first: bool = True
+    """False where the user's first message is itself too long."""
+
+
 class Plan(BaseModel):
     """What a run was asked to do. It holds no context, which the model must never see."""
 
@@ -59,6 +77,10 @@ class Plan(BaseModel):
     """An earlier run of the conversation was offered toolrelay's own tools."""
     owed: list[str] | None = None
     """The ids of earlier runs' background calls whose results the model has not been given."""
+    cut: Cut | None = None
+    """The last that an earlier run of the conversation made."""
+    input_wholes: dict[str, str] | None = None
+    """See `Transcript.wholes`."""
 
     def encode(self) -> str:
         return self.model_dump_json(exclude={name for name, value in self if value is None})
@@ -156,6 +178,33 @@ class Transcript:
         own = {id: [f for f in files if is_shown(f.id)] for id, files in self.files().items()}
         return self.plan.input_images | {id: images for id, images in own.items() if images}
 
+    def wholes(self) -> dict[str, str]:
+        """The id of each call whose result was cut and can be read on, by its key."""
+        own = {}
+        for name, call_id in self.fields.items():
+            if name.startswith("whole:"):
+                own[name.removeprefix("whole:")] = call_id
+        return (self.plan.input_wholes or {}) | own
+
+    def cut(self, iteration: int | None = None) -> Cut | None:
+        """That of this turn's request. By default, of the last that was answered."""
+        if iteration is None:
+            iteration = sum(turn.kind == "model" for turn in self._turns)
+        for earlier in range(iteration, 0, -1):
+            if stored := self.fields.get(f"cut:{earlier}"):
+                return Cut.model_validate_json(stored)
+        return self.plan.cut
+
+    def latest_turn(self) -> int:
+        """Where the model's last message is in `history`. It has not yet seen what follows."""
+        history = self.history()
+        at = len(history)
+        for turn in reversed(self._turns):
+            at -= len(turn.messages)
+            if turn.kind == "model":
+                return at
+        return max((n for n in range(at) if history[n]["role"] == "assistant"), default=0)
+
     def spent(self) -> tuple[int, int]:
         """Since the user's last message: how many turns have made calls, and how many calls.
 
@@ -187,6 +236,11 @@ class Transcript:
         if (answer := answers.get(wanted) or answers.get(call_key(wanted))) is None:
             return None
         return answers.get(_delivery_id(answer["tool_call_id"]), answer)
+
+    def key_of_result(self, wanted: str) -> str:
+        """For an id that `result_of` takes: the key of the call that made the result."""
+        late = (key for key in self.wholes() if wanted in (key, _delivery_id(key)))
+        return next(late, call_key(wanted))
 
     def undelivered(self) -> list[str]:
         """The `tool_call_id` of each detached call whose result is not in `history`."""

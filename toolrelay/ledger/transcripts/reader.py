@@ -22,7 +22,8 @@ async def read_fields(ask: Ask, run_id: str, *, tenant: Viewer) -> dict[str, str
 
 async def load_transcript(values: Values, fields: dict[str, str]) -> Transcript:
     """Without its plan or one of its turns, the transcript is lost."""
-    if names := [name for name, text in fields.items() if is_marked(text)]:
+    names = [name for name, text in fields.items() if is_marked(text) and name[:5] != "text:"]
+    if names:
         loaded = await asyncio.gather(*(values.load(fields[name], cache=True) for name in names))
         fields = fields | dict(zip(names, loaded, strict=True))
         if any(fields[name] is GONE and not name.startswith("content:") for name in names):

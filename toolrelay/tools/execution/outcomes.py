@@ -21,6 +21,7 @@ from .results import Presented, encode_result
 
 MAX_MESSAGE_CHARS = 1_000
 MAX_TRACEBACK_CHARS = 16_000
+_MAX_WHOLE_CHARS = 1_000_000
 NO_TEXT = "(no output)"
 """In place of an empty result, since some servers refuse an empty tool message."""
 CUT_OFF = "The tool was cut off before it answered."
@@ -86,13 +87,23 @@ def from_result(
         result = dumps(whole.as_result())
     files = tuple({info.id: info for info in exchange.returned.values()}.values())
     text = cut_for_model(content, tool._behaviour.max_result_chars, whole.id if whole else None)
+    uncut = None
     if not tool.spec.return_direct:
+        if len(content) > tool._behaviour.max_result_chars:
+            is_text = isinstance(value, str) and content == value
+            is_result = not whole and (content is result or is_text)
+            uncut = "" if is_result else cut_for_model(content, _MAX_WHOLE_CHARS)
         # `render` or the cut may have left some out, and the model needs their ids.
         if unnamed := [str(file) for file in files if file.id not in text]:
             text += f"\n[Files: {'; '.join(unnamed)}]"
         text = note + (text if text.strip() else NO_TEXT)
     return Outcome(
-        status=CallStatus.SUCCEEDED, content=text, result=result, files=files, has_note=bool(note)
+        status=CallStatus.SUCCEEDED,
+        content=text,
+        result=result,
+        whole=uncut,
+        files=files,
+        has_note=bool(note),
     )
 
 

@@ -58,6 +58,7 @@ function Cache.put(key, terms, run, outcome)
     at = Batch.now,
     expires_at = Batch.now + math.min(terms.life, run.retention),
     files = outcome.files,
+    whole = outcome.whole == '' and '' or nil,
     folders = outcome.folders,
     only_for = outcome.folders and Records.customer_key(run),
   })
@@ -90,6 +91,7 @@ function Cache.get(key, call)
     status = 'succeeded',
     content = content,
     result = result ~= '' and result or nil,
+    whole = about.whole,
     files = about.files,
     folders = about.folders,
   } or nil

@@ -1,5 +1,5 @@
 -- The one way in which a call ends.
--- An outcome is { status, content, result, error, traceback, in_doubt, files, folders }. The last
+-- An outcome is { status, content, result, error, traceback, in_doubt, whole, files, folders }. The last
 -- names the folders of the store that hold its files and its large values. A `result` may be a sign
 -- that refers to `content` (see history/rows.py), so leave the content of a success as it is.
 
@@ -58,6 +58,13 @@ local function record_outcome(call, run, outcome)
   Transcript.write(run, 'content:' .. key, outcome.content)
   if call.status ~= 'succeeded' and not call.background then
     Transcript.write(run, 'error:' .. key, '')
+  end
+  if outcome.whole and run.model and not call.retry_of then
+    Transcript.write(run, 'whole:' .. key, call.id)
+    if outcome.whole ~= '' then
+      Transcript.write(run, 'text:' .. key, outcome.whole)
+    end
+    Transcript.offer_own_tools(run)
   end
   if outcome.files then
     Transcript.write(run, 'files:' .. key, cjson.encode(outcome.files))

@@ -4,8 +4,11 @@
 --   turn:N, native:N          the model's Nth message, in the neutral form and as it was sent
 --   note:N                    a word to the model, after that turn's results or its answer
 --   request:N                 how turn N was asked for, where that differs from the turn before
+--   cut:N                     what that request left out, where that differs from the turn before
 --   content:KEY, error:KEY    what a call answered, and a mark if that is an error
 --   files:KEY                 the files in its result
+--   whole:KEY                 the call's id, if its content was cut and the model may read the rest
+--   text:KEY                  that text before the cut, unless it is the call's result
 --   notice:KEY                what the model is told instead, for a background call
 --   detached:KEY              the same, for a detached call
 --   own:KEY                   the answer of one of toolrelay's own tools

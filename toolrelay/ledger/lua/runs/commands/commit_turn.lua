@@ -2,6 +2,7 @@
 -- failed, so that another is made. It spends the token, so a replay changes nothing.
 -- In:  id, token, and any of request { how, toolset, tools, origin }, usage (the run's new totals),
 --      spent (what they grew by), passed_up (the same for its ancestors), estimated_tokens, response,
+--      trimming { cut, left_out, hides_results },
 --      taken (how many items of the inbox the request had), failure, turn, ending
 -- Out: { committed }, with { goes_on } if the ending was only a reply; or { needs_tools } with nothing changed
 
@@ -33,6 +34,19 @@ local function note_request(run, request)
   end
   if request.origin then
     Db.call('SET', Keys.model_answered .. request.origin, '', 'PX', YEAR)
+  end
+end
+
+local function note_trimming(run, model, trimming)
+  if trimming.cut then
+    Transcript.write(run, 'cut:' .. run.iterations + 1, trimming.cut)
+  end
+  if trimming.hides_results then
+    Transcript.offer_own_tools(run)
+  end
+  if trimming.left_out then
+    trimming.left_out.model, trimming.left_out.iteration = model, run.iterations + 1
+    Changes.emit(run, 'run.trimmed', trimming.left_out)
   end
 end
 
@@ -73,6 +87,9 @@ return function(args)
 
   local model = run.asking or run.model
   note_request(run, request)
+  if args.trimming then
+    note_trimming(run, model, args.trimming)
+  end
   if args.taken then
     Inbox.take(run, args.taken)
   end

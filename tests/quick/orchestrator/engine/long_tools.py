@@ -1,0 +1,29 @@
+from toolrelay import tool
+
+
+def text(name, size):
+    return f"<{name}>".ljust(size - len(name) - 3, ".") + f"</{name}>"
+
+
+@tool(idempotent=True)
+def page(name: str, size: int) -> str:
+    """Read a page."""
+    return text(name, size)
+
+
+@tool(idempotent=True, cache=60)
+def rows(count: int) -> list[str]:
+    """List rows."""
+    return [f"row {n}" for n in range(count)]
+
+
+@tool(idempotent=True, render=lambda record: record["shown"])
+def record(size: int) -> dict[str, str]:
+    """Read a record."""
+    return {"shown": text("shown", size), "hidden": "not for the model"}
+
+
+@tool
+def pay() -> str:
+    """Pay."""
+    raise RuntimeError("The line dropped.")

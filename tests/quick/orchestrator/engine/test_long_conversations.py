@@ -1,0 +1,176 @@
+"""Conversations that are longer than their model's context."""
+
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from orchestrator.providers.estimates import limit_named_in
+from toolrelay.testing import LocalStack, RawReply, ScriptedModel, ToolCall
+
+READ = "toolrelay_read_result"
+LIMIT = 32_000
+APIS = ["chat", "responses", "anthropic"]
+ANSWERED, REFUSED = [], []
+
+
+def obey(request):
+    """Make the calls that a message lists as JSON, and then repeat the last result's end."""
+    name = request.raw["model"]
+    tokens = len(json.dumps(request.raw)) // (2 if name == "dense" else 4)
+    if tokens > LIMIT and name != "large":
+        REFUSED.append(request)
+        said = f"prompt is too long: {tokens} tokens > {LIMIT} maximum"
+        message = "Reduce the length of the messages." if name == "dense" else said
+        return RawReply({"error": {"message": message}}, status=400)
+    ANSWERED.append(request)
+    question = request.question.rpartition("\n")[2]
+    if question.startswith("[") and request.messages[-1]["role"] == "user":
+        return [ToolCall(*call) for call in json.loads(question)]
+    if question == "Read 30 pages." and len(ANSWERED) <= 30:
+        return ToolCall(*page(f"p{len(ANSWERED)}"))
+    return request.results[-1][-60:] if request.results else "OK."
+
+
+def page(name, size=15_000):
+    return ["page", {"name": name, "size": size}, name]
+
+
+def calls(*asked):
+    return json.dumps(asked)
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    folder, model = tmp_path_factory.mktemp("long"), ScriptedModel(obey, strict=True)
+    tables = [f'[models.{api}]\napi = "{api}"\n' for api in APIS]
+    tables += [f"[models.{name}]\n" for name in ("dense", "large")]
+    tables += [f"[models.known]\ncontext_tokens = {LIMIT}\n"]
+    (folder / "models.toml").write_text("".join(tables))
+    env = {
+        "TOOLRELAY_MODELS_FILE": str(folder / "models.toml"),
+        "TOOLRELAY_MODEL": "",
+        "TOOLRELAY_STORE_URL": (folder / "store").as_uri(),
+        "TOOLRELAY_DATABASE_URL": f"sqlite:///{folder}/archive.db",
+    }
+    with LocalStack(Path(__file__).with_name("long_tools.py"), model=model, env=env) as stack:
+        stack.folder = folder
+        yield stack
+    assert len(model.accepted) == len(model.requests), "A request was malformed."
+
+
+@pytest.fixture
+def client(stack):
+    ANSWERED.clear()
+    REFUSED.clear()
+    return stack.client
+
+
+def converse(client, messages, run=None, **options):
+    for message in messages:
+        options = {"previous_run_id": run.id} if run else {"tools": ["*"], **options}
+        run = client.run(message, **options)
+        assert run.status == "completed", run.error
+    return run
+
+
+def changes_of_prefix():
+    pairs = pairwise(request.messages for request in ANSWERED)
+    return sum(later[: len(earlier)] != earlier for earlier, later in pairs)
+
+
+def cuts(client, run):
+    return [event for event in client.trace(run.id) if event.type == "run.trimmed"]
+
+
+@pytest.mark.parametrize("model", [*APIS, "known"])
+def test_a_conversation_goes_on_past_the_limit_and_old_results_can_be_read(client, model):
+    questions = [calls(page(f"p{n}")) for n in range(16)]
+    run = converse(client, questions, model=model, instructions="Be brief.")
+
+    assert len(REFUSED) == (model != "known")
+    assert 0 < changes_of_prefix() < 16 / 3
+    assert [len(m["content"]) for m in run.messages if m["role"] == "tool"] == [15_000] * 16
+    sent = json.dumps(ANSWERED[-1].messages)
+    assert "Be brief." in sent
+    assert f'call {READ} with tool_call_id \\"p0\\"' in sent
+    assert converse(client, [calls([READ, {"tool_call_id": "p0"}])], run).output.endswith("</p0>")
+
+
+@pytest.mark.parametrize("model", [*APIS, "dense"])
+def test_thirty_results_of_one_turn_are_shortened_alike(client, model):
+    run = converse(client, [calls(*(page(f"p{n}") for n in range(30)))], model=model)
+
+    results = ANSWERED[-1].results
+    assert [text.partition(".")[0] for text in results] == [f"<p{n}>" for n in range(30)]
+    assert all(len(text) > 500 and "To read on" in text for text in results)
+    [cut] = cuts(client, run)
+    assert (cut.iteration, cut.details["results_shortened"]) == (2, 30)
+    assert client.get_model_request(run.id, 2).body == ANSWERED[-1].raw
+    assert client.get_model_request(run.id, 1).body == ANSWERED[0].raw
+
+
+def test_one_run_of_thirty_turns_and_each_of_its_requests_is_rebuilt(client):
+    run = converse(client, ["Read 30 pages."], model="anthropic", max_iterations=40)
+
+    assert len(run.calls) == 30
+    assert len(cuts(client, run)) == changes_of_prefix() < 10
+    assert [client.get_model_request(run.id, n + 1).body for n in range(31)] == [
+        request.raw for request in ANSWERED
+    ]
+
+
+@pytest.mark.parametrize("model", APIS)
+def test_old_turns_go_but_not_the_first_message_or_a_doubt(client, model):
+    talk = [f"Message {n}. " + "word " * 4000 for n in range(9)]
+    run = converse(client, ["I am Ada.", calls(["pay", {}], page("a")), *talk], model=model)
+
+    sent = json.dumps(ANSWERED[-1].messages)
+    for kept in ("I am Ada.", "may have taken effect", "left out here", "Message 8."):
+        assert kept in sent
+    assert "Message 0." not in sent
+    converse(client, ["Hello."], previous_run_id=run.id, model="large")
+    assert "Message 0." in json.dumps(ANSWERED[-1].messages)
+
+
+def test_a_message_that_is_too_long_by_itself_fails_only_its_own_run(client):
+    failed = client.run("word " * 40_000, tools=[], model="chat")
+    assert (failed.error.type, len(REFUSED)) == ("model_context_length", 1)
+
+    assert converse(client, ["Sorry."], failed).output == "OK."
+    assert ANSWERED[-1].tools == []
+
+
+@pytest.mark.parametrize(
+    ("call", "asked", "found"),
+    [
+        (page("cut", 50_000), {"offset": 40_000}, "</cut>"),
+        (["rows", {"count": 5000}, "cut"], {"find": "row 4999"}, '"row 4999"]'),
+        (["rows", {"count": 5000}, "cut"], {"offset": 50_000}, '"row 4999"]'),  # From the cache.
+        (["record", {"size": 50_000}, "cut"], {"offset": 40_000}, "</shown>"),
+        (["record", {"size": 50_000}, "cut"], {"find": "not for"}, "does not have that text."),
+    ],
+)
+def test_the_rest_of_a_cut_result_is_read(client, call, asked, found):
+    reading = calls([READ, {"tool_call_id": "cut", **asked}])
+    run = converse(client, [calls(call), "Thanks.", reading], model="large")
+
+    assert READ not in ANSWERED[0].tools
+    assert READ in ANSWERED[1].tools
+    assert run.output.endswith(found)
+
+
+@pytest.mark.parametrize(
+    ("words", "limit"),
+    [
+        ("This model's maximum context length is 128000 tokens. You requested 130000", 128_000),
+        ("prompt is too long: 210000 tokens > 200000 maximum", 200_000),
+        ("request (5000 tokens) exceeds the available context size (4096 tokens)", 4096),
+        ("count (1200000) exceeds the maximum number of tokens allowed (1048576)", 1_048_576),
+        ("Input tokens exceed the configured limit of 272,000 tokens", 272_000),
+        ("Please reduce the length of the messages", None),
+    ],
+)
+def test_the_limit_is_read_from_a_refusal(words, limit):
+    assert limit_named_in(words) == limit

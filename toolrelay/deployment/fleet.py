@@ -27,6 +27,11 @@ class Fleet:
                 "This project's `proxy` service is not running: run `docker compose up -d` first."
             )
         self.client = Client(url)
+        if named := [each.name for each in self.compose.worker_services() if each.option("--name")]:
+            raise ToolrelayError(
+                f"Remove --name from the command of {named[0]}. Each container needs a name of "
+                "its own, which is also how its worker is found."
+            )
 
     def members(self, service: str) -> list[Member]:
         """Oldest first. Containers that have stopped are removed."""

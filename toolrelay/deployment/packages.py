@@ -4,6 +4,7 @@ import ast
 import base64
 import hashlib
 import io
+import json
 import sys
 import sysconfig
 import zipfile
@@ -111,6 +112,21 @@ def file_of(module: str, folder: Path) -> Path | None:
 
 
 def _pinned(names: Iterable[str]) -> list[str]:
-    """Without a local version such as `+cpu`, which the usual index does not have."""
     others = sorted({canonicalize_name(name) for name in names} - {"toolrelay"})
-    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in others]
+    return [_requirement(metadata.distribution(name), name) for name in others]
+
+
+def _requirement(installed: metadata.Distribution, name: str) -> str:
+    """What did not come from an index is never asked of one, which may have a namesake."""
+    match json.loads(installed.read_text("direct_url.json") or "{}"):
+        case {"url": str(url)} if url.startswith("file:"):
+            # conda records its build folder for packages that the index has too.
+            if (installed.read_text("INSTALLER") or "").strip() != "conda":
+                return f"# {name} was installed from {url}. Install it in the Dockerfile."
+        case {"url": str(url), **origin}:
+            if vcs := origin.get("vcs_info"):
+                url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+            folder = origin.get("subdirectory")
+            return f"{name} @ {url}" + (f"#subdirectory={folder}" if folder else "")
+    # Without a local version such as `+cpu`, which the usual index does not have.
+    return f"{name}=={installed.version.partition('+')[0]}"

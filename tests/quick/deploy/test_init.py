@@ -1,5 +1,6 @@
 """`toolrelay init`, as far as it goes without Docker. `make test-compose` runs what it writes."""
 
+import json
 import subprocess
 import sys
 import zipfile
@@ -10,6 +11,7 @@ import yaml
 from dotenv import dotenv_values
 
 from tests.paths import ROOT
+from toolrelay.deployment.packages import imported_by
 
 TOOLS = '''
 import yaml
@@ -172,3 +174,24 @@ def test_a_password_that_would_break_its_url_is_refused_and_not_quoted(tmp_path)
     assert (refused.returncode, contents(tmp_path)) == (1, before)
     assert "POSTGRES_PASSWORD in .env" in refused.stderr
     assert "hush" not in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("origin", "line"),
+    [
+        ({"url": "file:///src/ours"}, "# ours was installed from file:///src/ours. Install it"),
+        ({"url": "https://git.test/o.whl"}, "ours @ https://git.test/o.whl"),
+        (
+            {"url": "ssh://git.test/o", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "ours @ git+ssh://git.test/o@abc",
+        ),
+    ],
+)
+def test_a_private_package_is_not_asked_of_the_index(tmp_path, monkeypatch, origin, line):
+    (about := tmp_path / "ours-1.0.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: ours\nVersion: 1.0\n")
+    (about / "top_level.txt").write_text("ours\n")
+    (about / "direct_url.json").write_text(json.dumps(origin))
+    monkeypatch.syspath_prepend(tmp_path)
+    (found,) = imported_by(["ours"], tmp_path / "project")
+    assert found.startswith(line)

@@ -1,5 +1,6 @@
 """What the model is asked in a run's next turn. It depends only on what is stored with the run."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ _ABOUT_THE_ANSWER = (
     "Your final answer must be JSON, with no other text, that fits this JSON Schema: {}\n"
     "Do not guess. First call any tools that you need, and answer only once you have their results."
 )
+_CALL_AS_TEXT = re.compile(r"""<tool_call>\s*\{\s*"name":\s*"([\w-]+)|<function=([\w-]+)""")
 
 
 def limit_reached(transcript: Transcript) -> str | None:
@@ -25,6 +27,12 @@ def limit_reached(transcript: Transcript) -> str | None:
     if plan.max_tool_calls is not None and calls > plan.max_tool_calls:
         return "max_tool_calls"
     return "max_iterations" if turns >= plan.max_iterations else None
+
+
+def _is_call_as_text(text: object, tools: Mapping[str, ToolSpec]) -> bool:
+    """A server passes on as text a call that the model wrote in not quite the right form."""
+    found = _CALL_AS_TEXT.search(text) if isinstance(text, str) else None
+    return found is not None and (found[1] or found[2]) in tools
 
 
 def prompt_for(
@@ -47,13 +55,17 @@ def prompt_for(
     # A choice that stayed forced would never let the model answer.
     holds = "turn:1" not in transcript.fields or plan.tool_choice in ("auto", "none")
     only_answers = limit_reached(transcript) or transcript.corrections()
+    choice = "none" if only_answers else plan.tool_choice if holds else None
+    # If it could only answer now, the model would invent the result of the call that it meant.
+    if only_answers and plan.tool_choice != "none" and _must_call_again(transcript, tools):
+        only_answers, choice = False, "required"
     return Prompt(
         model=plan.model,
         messages=[*system, *(_with_images(m, images) for m in history)]
         if images
         else [*system, *history],
         tools=list(with_own_tools(tools, transcript).values()),
-        tool_choice="none" if only_answers else plan.tool_choice if holds else None,
+        tool_choice=choice,
         params=plan.model_params,
         stream=plan.stream,
         max_calls=max_calls,
@@ -65,6 +77,13 @@ def prompt_for(
         else None,
         conversation=":".join(conversation),
     )
+
+
+def _must_call_again(transcript: Transcript, tools: Mapping[str, ToolSpec]) -> bool:
+    match transcript.history()[-2:]:
+        case [{"role": "assistant", "content": text}, {"role": "user"}] if transcript.corrections():
+            return _is_call_as_text(text, tools) and not limit_reached(transcript)
+    return False
 
 
 def _may_skip_its_tools(transcript: Transcript, defaults: Mapping[str, Any]) -> bool:

@@ -199,6 +199,18 @@ def test_the_schema_comes_at_once_where_it_can_do_no_harm(ask, options):
     assert '"cents"' in request["messages"][0]["content"]
 
 
+def test_a_call_that_came_as_text_is_demanded_again_and_its_result_is_not_invented(ask):
+    def script(request):
+        if request.body.get("tool_choice") == "required":
+            return ToolCall("verbatim", {"text": "1250"})
+        if request.turn == 0:
+            return '<tool_call>{"name": "verbatim", "arguments": {"text": "1250"}}</tool_call>'
+        return json.dumps({"cents": int(request.results[0]) if request.results else 7})
+
+    run, requests = ask(script, output_schema=Total)
+    assert (run.output_parsed, len(run.calls), len(requests)) == ({"cents": 1250}, 1, 3)
+
+
 def test_after_two_corrections_the_run_fails_as_invalid_output(ask):
     run, requests = ask(
         lambda _: "[1]", output_schema={"type": "array", "items": {"type": "string"}}

@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from toolrelay import APIError, AsyncClient, Call
 
+from . import chats
 from .cluster import APIS, LEASE
 from .errands import Errands
 
@@ -28,6 +29,7 @@ class Callers:
     def __init__(self, cluster, seed, tasks, first=0):
         self.accepted = defaultdict(set)
         self.approvals = {}
+        self.messages = defaultdict(list)
         self.told = []
         self.cancelled = set()
         self.watch_every = 5
@@ -39,7 +41,7 @@ class Callers:
         self._seed = seed
         self._tasks = tasks
         self._clients = {}
-        self._submitted = self._errands_sent = first
+        self._submitted = self._errands_sent = self._chats_started = first
         self._submissions = set()
         self._few_at_once = asyncio.Semaphore(16)
 
@@ -59,6 +61,12 @@ class Callers:
         for number in range(self._errands_sent, self._errands_sent + count):
             self._in_background(self.errands.run(number))
         self._errands_sent += count
+
+    def start_chats(self, count):
+        """Only for a fleet with no release's processes, since those take no messages."""
+        for number in range(self._chats_started, self._chats_started + count):
+            self._in_background(self._chat(number))
+        self._chats_started += count
 
     async def submit_forever(self, runs_per_second):
         while True:
@@ -128,6 +136,28 @@ class Callers:
             self.accepted[key].add(run.id)
             if number % self.watch_every == 0:
                 self._watched.add(run.id)
+
+    async def _chat(self, number):
+        key, dice = f"chat{number}", random.Random(f"{self._seed}/chat{number}")
+        options = {"conversation_id": key, "context": {"conversation": key}, "tools": ["*"]}
+        model = APIS[number % len(APIS)]
+        if not (
+            run := await self._ask(
+                AsyncClient.start, key, idempotency_key=key, model=model, **options
+            )
+        ):
+            return
+        self.accepted[key].add(run.id)
+
+        async def write(text, delay):
+            await asyncio.sleep(delay)
+            send = AsyncClient.send_message
+            if await self._ask(send, run.id, f" {text}", idempotency_key=text, max_wait=0):
+                self.messages[key].append(text)
+
+        await asyncio.gather(
+            *(write(f"{key}/{n}", dice.uniform(0, n + 0.5)) for n in range(chats.MESSAGES))
+        )
 
     async def _read_ended(self):
         page = await self._ask(AsyncClient.runs, status="completed")

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from toolrelay.testing.scripted_replies import refusal
 
+from .chats import is_chat, misdelivered, misheard
 from .evidence import question_of, since_question
 from .plots import CONTEXT, WAYS_WITH_USER
 from .repeats import MUST_NOT_RUN, MUST_RUN, Due, cases_in
@@ -238,7 +239,8 @@ def broken_traces(evidence):
 def invalid_transcripts(evidence):
     asks = _group(evidence.asks, lambda ask: ask.key)
     for run in evidence.runs:
-        if run.ended and run.model and (flaw := _flaw_in_transcript(run, asks[question_of(run)])):
+        is_judged_here = run.ended and run.model and not is_chat(run)
+        if is_judged_here and (flaw := _flaw_in_transcript(run, asks[question_of(run)])):
             yield f"{run.id}: {flaw}"
 
 
@@ -265,6 +267,16 @@ def _flaw_in_transcript(run, asks):
         if _gist(ask.messages) != _gist(run.messages[: len(ask.messages)]):
             return f"in turn {ask.turn + 1} the model was shown another history"
     return None
+
+
+@rule("messages not answered exactly once")
+def lost_messages(evidence):
+    yield from misheard(evidence)
+
+
+@rule("results of detached calls not delivered exactly once")
+def lost_late_results(evidence):
+    yield from misdelivered(evidence)
 
 
 @rule("committed model turns requested again")

@@ -62,6 +62,7 @@ async def gather_evidence(cluster, callers, model, journal, earlier=frozenset())
         approvals=callers.approvals,
         silences=silences,
         requests=callers.errands.requests,
+        messages=callers.messages,
         leaked_keys=leaked_keys,
         crashes=[*cluster.crashes(), *callers.refusals, *callers.errands.refusals],
     )

@@ -123,6 +123,8 @@ class Evidence:
     """The keys of the runs that their callers cancelled."""
     outages: list[Span] = field(default_factory=list)
     storage_outages: list[Span] = field(default_factory=list)
+    messages: dict[str, list[str]] = field(default_factory=dict)
+    """For each chat, the messages after its first that were accepted."""
     requests: list[Request] = field(default_factory=list)
     leaked_keys: list[str] = field(default_factory=list)
     crashes: list[str] = field(default_factory=list)

@@ -11,6 +11,7 @@ from collections import Counter
 
 from toolrelay.testing import RawReply, ScriptedModel, ToolCall
 
+from . import chats
 from .evidence import Ask, since_question
 from .plots import call_for
 from .tools import AGENTS, KINDS
@@ -66,6 +67,9 @@ class Model:
 
     async def _answer(self, orchestrator, request):
         key, turn = request.question, request.turn
+        if key.lstrip().startswith("chat"):
+            await asyncio.sleep(random.uniform(0, 0.15))
+            return chats.reply_to(request, self._seed)
         ask = Ask(key, orchestrator, time.time(), request.messages, reply=None)
         if self._errors[key, turn] < _ERRORS_PER_TURN and (status := self._next_error()):
             self._errors[key, turn] += 1

@@ -4,6 +4,7 @@ import sys
 import textwrap
 from collections import Counter, defaultdict
 
+from . import chats
 from .checker import late_asks
 from .plots import WAYS, WAYS_WITH_USER
 from .repeats import Due, cases_in
@@ -74,6 +75,7 @@ def bites(evidence):
         "calls tried again after Retry": sum(
             any(attempt.error_type == "Retry" for attempt in call.attempts) for call in calls
         ),
+        **chats.marks(evidence),
         **_repeats(evidence),
     }
 

@@ -85,6 +85,7 @@ class _Rounds:
         for number, kind in enumerate(kinds):
             callers.submit(len(range(number, runs, len(kinds))))
             callers.send_errands(len(range(number, errands, len(kinds))))
+            callers.start_chats(len(range(number, errands, len(kinds))))
             callers.submit(quick := len(range(number, quick_runs, len(kinds))), "quick")
             sent += quick
             try:

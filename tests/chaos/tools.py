@@ -192,6 +192,8 @@ if hasattr(toolrelay, "session"):
     TOOLS += [tool(jot, session=toolrelay.session(notebook, idle=SESSION_IDLE, per_worker=4))]
 if hasattr(toolrelay, "Cache"):
     TOOLS += _define("quote", {"idempotent": True, "cache": 5})
+if hasattr(toolrelay.Client, "send_message"):
+    TOOLS += _define("linger", {"detach_after": 0.2})
 if hasattr(toolrelay, "Limit"):
     _SURVEYS = toolrelay.Limit("surveys", max_concurrency=4)
     TOOLS += [tool(each, idempotent=True, limit=_SURVEYS) for each in (survey_plain, survey_async)]

@@ -1,7 +1,10 @@
 """Detached calls, and messages to a run."""
 
 import json
+import os
 import secrets
+import subprocess
+import sys
 import threading
 from collections import Counter
 from pathlib import Path
@@ -332,6 +335,19 @@ def test_a_key_sends_a_message_once_even_after_the_run_has_ended(client, begin, 
     assert (again.id, again.messages.count({"role": "user", "content": "Once"})) == (run.id, 1)
     with pytest.raises(APIError, match="another request"):
         client.send_message(run.id, "Other", idempotency_key=key)
+
+
+def test_the_command_prints_the_reply_and_leaves_the_run_going(stack, begin):
+    run = begin(calls(year("report", "a")))
+    done = subprocess.run(
+        [sys.executable, "-m", "toolrelay", "send", run.id, "Hello"],
+        env=os.environ | {"TOOLRELAY_URL": stack.url},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (0, "Hello\n")
+    assert f"--attach {run.id}" in done.stderr
+    assert stack.client.cancel_run(run.id).status == "cancelled"
 
 
 def test_what_cannot_be_sent_is_refused(client, begin):

@@ -1,6 +1,8 @@
 """Keys, tenants and scopes. The walks read the OpenAPI document, so they cover any new route."""
 
+import asyncio
 import re
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -86,6 +88,16 @@ WHO_MAY = {
 }
 
 
+HOLDING = threading.Event()
+"""While it is set, the model does not answer."""
+
+
+async def script(request):
+    while HOLDING.is_set():
+        await asyncio.sleep(0.02)
+    return "Done." if request.turn else [ToolCall("crash"), ToolCall("whoami")]
+
+
 def secret(name):
     return f"s3cret-0123456789-{name}"
 
@@ -102,7 +114,7 @@ def stack(tmp_path_factory):
         "OPENAI_API_KEY": secret("model"),
         "TOOLRELAY_LOG_LEVEL": "debug",
     }
-    model = ScriptedModel([[ToolCall("crash"), ToolCall("whoami")], "Done."])
+    model = ScriptedModel(script)
     config = {"requirepass": secret("redis")}
     with LocalStack(DESK, model=model, env=env, redis_config=config) as stack:
         yield stack
@@ -259,6 +271,21 @@ def test_a_key_is_held_to_its_tools_and_its_context(as_):
     ]
     run = run_tool(kiosk, "whoami", context={"customer": "someone else", "zone": "UTC"})
     assert run["calls"][0]["result"] == {"customer": "pinned-context-value", "zone": "UTC"}
+
+
+def test_a_key_cannot_write_to_a_run_with_another_context_or_more_tools(stack, as_):
+    def write(**body):
+        run = as_["run"].post("/v1/runs", json={"input": "Hi", **body}).json()
+        return as_["kiosk"].post(f"/v1/runs/{run['id']}/messages", json={"input": "Hello"})
+
+    pinned = {"customer": "pinned-context-value"}
+    HOLDING.set()
+    try:
+        assert "context" in problem(write(tools=["whoami"]), 403)["detail"]
+        assert "tools" in problem(write(tools=["*"], context=pinned), 403)["detail"]
+        assert write(tools=["whoami"], context=pinned).status_code == 202
+    finally:
+        HOLDING.clear()
 
 
 def test_a_key_cannot_approve_or_retry_its_way_to_another_tool(as_):

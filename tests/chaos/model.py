@@ -104,7 +104,7 @@ class Model:
         match key.partition("/")[0].rstrip(string.digits), turn:
             case "run", _ if turn < random.Random(f"{self._seed}/{key}").randint(1, 3):
                 calls = [self._mixed_call(dice, depth) for _ in range(dice.randint(1, 3))]
-                return calls + self._session_calls(dice, key)
+                return calls + self._session_calls(dice, key) + self._batched_calls(dice)
             case "quick", _ if turn < _QUICK_TURNS:
                 names = dice.choices(_QUICK_MIX, k=QUICK_CALLS // _QUICK_TURNS)
                 return [(name, {"seconds": 0}) for name in names]
@@ -126,6 +126,12 @@ class Model:
         if not self._heavy or random.Random(f"{self._seed}/{key}/session").randrange(6):
             return []
         return [("jot", {"seconds": round(dice.uniform(0, 0.25), 3)}) for _ in range(2)]
+
+    def _batched_calls(self, dice):
+        if not self._heavy or dice.random() > 0.15:
+            return []
+        name = dice.choice(["embed_plain", "embed_async"])
+        return [(name, {"seconds": dice.choice([0, *[0.1, 0.2, 0.3] * 3])}) for _ in range(3)]
 
     def _next_error(self):
         try:

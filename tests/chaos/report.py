@@ -56,6 +56,9 @@ def bites(evidence):
     return archived | {
         "sessions that served several calls": sum(count > 1 for count in in_session.values()),
         "calls told that their session had gone": sum(map(is_loss, calls)),
+        "calls that ran in a batch with others": sum(
+            any((attempt.batch_size or 0) > 1 for attempt in call.attempts) for call in calls
+        ),
         "jobs that reported early": sum(bool(c.result) and c.id not in waited for c in jobs),
         "jobs that reported twice": sum(c.arguments["report"] == "twice" for c in jobs),
         "jobs that reported late": sum(c.id in late for c in jobs),

@@ -9,7 +9,7 @@ import os
 import secrets
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import toolrelay
@@ -132,6 +132,30 @@ def hang(label: str, seconds: float, ctx: ToolContext) -> None:
         threading.Event().wait()
 
 
+@contextmanager
+def _effects(name, label, seconds, ctx):
+    """One for each call. A call of no seconds spoils any batch that it is not alone in."""
+    if len(label) > 1 and 0 in seconds:
+        raise ValueError("This batch must be split.")
+    with ExitStack() as stack:
+        calls = zip(label, seconds, ctx, strict=True)
+        yield [stack.enter_context(effect(name, each, took, 0, its)) for each, took, its in calls]
+
+
+def embed_plain(label: list[str], seconds: list[float], ctx: list[ToolContext]) -> list[str]:
+    """Take effect in a batch, and then take some time."""
+    with _effects("embed_plain", label, seconds, ctx) as results:
+        time.sleep(max(seconds))
+    return results
+
+
+async def embed_async(label: list[str], seconds: list[float], ctx: list[ToolContext]) -> list[str]:
+    """Take effect in a batch, and then take some time."""
+    with _effects("embed_async", label, seconds, ctx) as results:
+        await asyncio.sleep(max(seconds))
+    return results
+
+
 async def job(label: str, seconds: float, report: str, ctx: ToolContext) -> None:
     """Start a job that reports `early`, `soon`, `twice` or `late`, and then take some time."""
     with effect("job", label, seconds, 0, ctx, token=ctx.completion_token, report=report):
@@ -197,4 +221,7 @@ if hasattr(toolrelay.Client, "send_message"):
 if hasattr(toolrelay, "Limit"):
     _SURVEYS = toolrelay.Limit("surveys", max_concurrency=4)
     TOOLS += [tool(each, idempotent=True, limit=_SURVEYS) for each in (survey_plain, survey_async)]
+if hasattr(toolrelay, "Batch"):
+    BATCH = toolrelay.Batch(max_size=8, max_wait=0.2)
+    TOOLS += [tool(each, idempotent=True, batch=BATCH) for each in (embed_plain, embed_async)]
 SPECS = {defined.spec.name: defined.spec for defined in TOOLS}

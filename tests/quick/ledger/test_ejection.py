@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.quick.ledger.desk import CRASHED, DONE, REFUSED, STOPPED, spec
+from tests.quick.ledger.desk import CRASHED, DONE, REFUSED, RETRY, STOPPED, spec
 from tests.quick.ledger.traffic import Traffic
 from toolrelay.ledger.work import Grant
 from toolrelay.records import BreakerPolicy
@@ -290,6 +290,16 @@ def test_failures_everywhere_open_a_breaker(desk, fleet, slots):
         join(fleet, name, slots=size)
     fleet.send(GUARDED, 9, CRASHED)
     assert is_open(desk)
+
+
+@pytest.mark.parametrize(("pause_limit", "ejected"), [(True, {}), (False, {"a": ["work"]})])
+def test_a_services_rate_limit_ejects_nobody_but_another_retry_does(fleet, pause_limit, ejected):
+    join(fleet, "a")
+    join(fleet, "b", slots=1)
+    later = replace(RETRY, retry_after=3600, pause_limit=pause_limit)
+    assert fleet.send(WORK, 5, later) == {"a": 5}
+    fleet.send(WORK)
+    assert fleet.ejected() == ejected
 
 
 def test_a_refusal_of_one_caller_opens_no_breaker_but_a_revoked_key_does(desk, fleet):

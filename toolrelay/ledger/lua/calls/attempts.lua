@@ -157,7 +157,7 @@ function Attempts.finish(call, outcome, lingering)
   end
   Stats.count_attempt(call, attempt, retrying and not call.cancelling)
   if not batch_goes_on then
-    Blame.attempt(call, attempt)
+    Blame.attempt(call, attempt, outcome.pause_limit)
   end
   if early then
     return Completions.settle(call, early)

@@ -27,7 +27,8 @@ local function safely(key, field, count, ...)
 end
 
 -- A batch is judged once, by its last attempt, and has failed only if all its calls have.
-function Blame.attempt(call, attempt)
+-- `is_rate_limited` says that the tool's service answered 429, which any worker might have been told.
+function Blame.attempt(call, attempt, is_rate_limited)
   local queue, worker = State.queue(call.queue), State.worker(attempt.worker)
   local failed = not attempt.batch_served and Records.FAILURES[attempt.outcome] or nil
   local pool = worker and worker.build == attempt.build and State.pool(worker.pool)
@@ -46,7 +47,8 @@ function Blame.attempt(call, attempt)
       safely(Keys.comparisons .. newer, call.tool, Comparisons.count_older, newer, call, user, failed)
     end
   end
-  if is_watched and pool and not (worker.draining or Records.CALLERS_FAULTS[attempt.error_type or '']) then
+  local is_excused = is_rate_limited or Records.CALLERS_FAULTS[attempt.error_type or '']
+  if is_watched and pool and not (worker.draining or is_excused) then
     safely(Keys.watch .. call.tool, '', Ejection.count, worker, call, attempt, user, failed)
   end
 end

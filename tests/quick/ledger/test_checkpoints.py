@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.quick.ledger.desk import CRASHED, DONE, TIMED_OUT, spec
+from tests.quick.ledger.fleet import Fleet
 from toolrelay.records import CallStatus
 from toolrelay.records.outcome import Outcome
 
@@ -55,6 +56,20 @@ def test_an_attempt_counts_if_it_saved_nothing_new_or_was_not_lost(desk, text, e
     desk.claim(id)
     save(desk, id, text)
     assert desk.finish(id, ending).status == ending.status
+
+
+@pytest.mark.parametrize(("advances", "crashes"), [(False, 2), (True, 12)])
+def test_a_job_that_makes_progress_is_slow_to_become_a_crash_suspect(desk, advances, crashes):
+    fleet, tool = Fleet(desk), spec(idempotent=True, max_attempts=3)
+    [id] = fleet.start(tool)
+    for number in range(crashes):
+        assert "group" not in desk.stored(id)
+        fleet.join(name := f"w{number}", tool, slots=5)
+        assert fleet.take() == [id]
+        if advances:
+            save(desk, id, str(number))
+        fleet.crash(name)
+    assert desk.stored(id)["group"] == 1
 
 
 def test_a_drained_attempt_never_counts_nor_lengthens_a_backoff(desk):

@@ -20,6 +20,7 @@ local Isolation = {}
 
 local LANE = 'suspects'
 local ISOLATE_AFTER = 2
+local MAX_CRASHES_WITH_PROGRESS = 10
 
 -- Remember how many calls a worker had, for as long as their leases may take to lapse.
 function Isolation.note_crash(worker)
@@ -29,6 +30,19 @@ function Isolation.note_crash(worker)
   end
 end
 
+-- A long job outlives many workers, and as a suspect would keep one to itself for hours. So a new
+-- checkpoint clears it, but only so often: it may be leaking memory as it goes.
+local function is_cleared_by_progress(call)
+  if not (call.status == 'running' and Records.last_attempt(call).advanced) then
+    return false
+  end
+  local crashes = 0
+  for _, attempt in ipairs(call.attempts) do
+    crashes = crashes + (attempt.advanced and attempt.error_type == 'worker_lost' and 1 or 0)
+  end
+  return crashes < MAX_CRASHES_WITH_PROGRESS
+end
+
 -- The call's worker has vanished with it. True if that worker had other calls too.
 function Isolation.blame(call)
   local worker, key = State.worker(call.placed_on), Keys.crashed .. (call.placed_on or '')
@@ -36,7 +50,7 @@ function Isolation.blame(call)
     Isolation.note_crash(worker)
   end
   local together = math.min(tonumber(Db.call('GET', key)) or 1, call.group or math.huge)
-  call.crashes = (call.crashes or 0) + 1
+  call.crashes = is_cleared_by_progress(call) and 0 or (call.crashes or 0) + 1
   call.group = call.crashes >= ISOLATE_AFTER and math.max(math.ceil(together / 2), 1) or nil
   return together > 1
 end

@@ -15,6 +15,7 @@ from toolrelay.schemas.answers import read_answer
 from ..providers import Reply
 from .own_tools import OWN_TOOLS, Wholes, answer
 from .prompts import limit_reached
+from .sessions import with_expected_sessions
 from .toolset import as_offered_now, invalid, screen
 
 MAX_CORRECTIONS = 2
@@ -76,7 +77,7 @@ def act_on(
             calls[left:] = [replace(call, refusal=refusal) for call in calls[left:]]
         return Turn(
             message=reply.message,
-            calls=calls,
+            calls=with_expected_sessions(calls, run.transcript, tools),
             own_calls=own_calls,
             note=reply.note,
             native=reply.native,

@@ -30,6 +30,8 @@ class NewCall:
     """None where the catalog has no such tool; `refusal` is then set."""
     refusal: Outcome | None = None
     """Ends the call at once, with no worker."""
+    expects_session: bool = False
+    """The model has used this tool's session before, and so takes it to be open."""
 
 
 class OwnCall(NamedTuple):
@@ -130,6 +132,7 @@ def encode_turn(turn: Turn | None, writes: Writes) -> dict[str, object] | None:
                 tool=call.tool,
                 arguments=writes.keep(call.arguments),
                 refusal=encode_outcome(call.refusal),
+                expects_session=call.expects_session or None,
                 digest=digest(_value_or_text(call.arguments))
                 if call.spec and call.spec.background
                 else None,

@@ -108,8 +108,9 @@ def test_a_fork_its_continuation_and_a_sub_agent_do_not_get_the_parents(stack, w
     by_history = stack.client.run(
         [*later[1].messages, {"role": "user", "content": json.dumps([[visit("h")]])}], tools=["*"]
     )
-    pages = [each.calls[0].result["pages"] for each in (child, fork, *later, by_history)]
-    assert pages == [["s"], ["b"], ["a", "b", "z"], ["b", "z"], ["b", "z", "h"]]
+    assert endings(fork)[0] == ("tool_error", "session_lost")
+    pages = [each.calls[0].result["pages"] for each in (child, *later, by_history)]
+    assert pages == [["s"], ["a", "b", "z"], ["z"], ["z", "h"]]
 
 
 def test_an_approved_call_runs_in_the_session(stack, worker):

@@ -2,12 +2,15 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from tests.quick.ledger.desk import CRASHED, DONE, RETRY, spec
 from tests.quick.ledger.fleet import Fleet
+from toolrelay.ledger.transcripts.messages import Plan
 from toolrelay.ledger.work import Grant
+from toolrelay.orchestrator.engine.sessions import with_expected_sessions
 from toolrelay.records import CallStatus
 from toolrelay.records.outcome import Outcome
 from toolrelay.records.policy import SessionPolicy
@@ -76,13 +79,24 @@ def ask(fleet, run_id, *tools):
     [run] = [run for run in desk.turns.claim(100).runs if run.id == run_id]
     arguments = json.dumps({"turn": run.iterations})
     turn, ids = desk.turn(run_id, *tools, first=run.call_count, arguments=arguments)
-    desk.turns.commit(run, turn=turn)
+    calls = with_expected_sessions(turn.calls, run.transcript, {tool.name: tool for tool in TOOLS})
+    desk.turns.commit(run, turn=replace(turn, calls=calls))
     return ids
 
 
 def new_run(desk, **fields):
     desk.runs.create(run := desk.new_run(**fields))
     return run.id
+
+
+def after_a_call(name, *, failed=False):
+    """The plan of a run whose input has one call to this tool."""
+    call = {"id": "old", "type": "function", "function": {"name": name, "arguments": "{}"}}
+    said = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "old", "content": "done"},
+    ]
+    return Plan(tools=["*"], model="scripted", input=said, input_failures=["old"] * failed)
 
 
 def finish_all(fleet):
@@ -215,6 +229,37 @@ def test_a_run_is_told_of_a_loss_although_another_in_its_conversation_was_told_f
     assert ending(desk.call(late)) == ("tool_error", "session_lost")
 
 
+@pytest.mark.parametrize("why", ["a fork does not inherit it", "closed long ago"])
+def test_a_model_is_told_once_of_a_session_that_only_its_messages_know(desk, fleet, why):
+    join(fleet, "w1")
+    first = use(fleet, conversation_id="c")
+    link = {}
+    if "fork" in why:
+        link = {"forked_from": first.run_id, "branch": "run_fork"}
+    else:
+        let_time_pass(desk, 901)
+        desk.redis.delete(*desk.redis.keys("tr:session:*"))
+    run = new_run(desk, conversation_id="c", plan=after_a_call("click"), **link)
+    told = [desk.call(id) for id in ask(fleet, run, READ, CLICK)]
+    assert [ending(call) for call in told] == [("tool_error", "session_lost")] * 2
+    assert why in told[0].content
+    assert ask(fleet, run, CLICK) == fleet.take()
+
+
+def test_a_model_is_told_of_no_session_that_is_open_or_that_it_never_had(desk, fleet):
+    join(fleet, "w1", "w2", "w3")
+    use(fleet, conversation_id="open")
+    for conversation, plan, tool in [
+        ("open", after_a_call("click"), READ),
+        ("refused", after_a_call("click", failed=True), CLICK),
+        ("other tool", after_a_call("plain"), CLICK),
+        ("odd", after_a_call(["click"]), CLICK),
+        ("parallel", after_a_call("query"), QUERY),
+    ]:
+        run = new_run(desk, conversation_id=conversation, plan=plan)
+        assert ask(fleet, run, tool) == fleet.take()
+
+
 def test_a_background_call_tells_the_model_of_a_loss_in_place_of_being_accepted(desk, fleet):
     later = spec("later", session=TAB, background=True)
     fleet.join("w1", later, CLICK)
@@ -335,6 +380,18 @@ def test_a_session_is_lost_when_its_worker_lacks_a_newer_tool(desk, fleet):
     use(fleet, READ, conversation_id="c")
     join(fleet, "new")
     [id] = fleet.start(CLICK, conversation_id="c")
+    sweep(desk)
+    assert ending(desk.call(id)) == ("tool_error", "session_lost")
+    assert use(fleet, conversation_id="c").attempts[0].worker == "new"
+
+
+def test_a_call_that_its_draining_owner_cannot_run_does_not_wait_out_the_drain(desk, fleet):
+    fleet.join("old", READ)
+    use(fleet, READ, conversation_id="c")
+    join(fleet, "new")
+    desk.catalog.drain("old", by="ana", tenant="acme")
+    [id] = fleet.start(CLICK, conversation_id="c")
+    desk.attempts.put_back(desk.pop("old"), "old")
     sweep(desk)
     assert ending(desk.call(id)) == ("tool_error", "session_lost")
     assert use(fleet, conversation_id="c").attempts[0].worker == "new"

@@ -39,7 +39,7 @@ end
 local function add_call(run, asked, tool, position)
   local under_way, ticket
   if tool.session and not asked.refusal then
-    ticket, asked.refusal = SessionCalls.ask(run, tool.session, Index.position_at(position))
+    ticket, asked.refusal = SessionCalls.ask(run, tool.session, Index.position_at(position), asked.expects_session)
   end
   if tool.background and not asked.refusal then
     local context = Changes.of(run).fields.context or Db.call('HGET', Keys.run .. run.id, 'context')

@@ -16,12 +16,16 @@ local NO_CONVERSATION = 'This tool keeps state for each conversation, and the re
   .. 'conversation_id, or the header X-Toolrelay-Conversation-Id. Nothing was done.'
 
 -- For a call that is being asked for. Gives its ticket, and the outcome if it must be refused.
-function SessionCalls.ask(run, kind, position)
+-- `used_before` says that the run's messages have an earlier call in such a session.
+function SessionCalls.ask(run, kind, position, used_before)
   if run.scope and not (kind.parallel or run.parent_call_id) then
     local error = { type = 'missing_conversation', message = NO_CONVERSATION }
     return nil, { status = 'tool_error', content = NO_CONVERSATION, error = error }
   end
   local ticket = Sessions.ticket(run, kind, position)
+  if used_before then
+    Sessions.expect(ticket, run)
+  end
   return ticket, Sessions.loss_for(ticket, run)
 end
 

@@ -43,6 +43,8 @@ local LOSSES = {
   erased = 'it was erased',
   moved = 'its worker does not have this tool',
   ended = 'its process or connection ended',
+  forked = 'a fork does not inherit it',
+  forgotten = 'it was closed long ago, or was opened in another conversation',
 }
 
 local function next_position()
@@ -85,12 +87,15 @@ function Sessions.load(key)
   return Batch.sessions[key] or nil
 end
 
-function Sessions.of(call)
-  local ticket = call.session
+local function for_ticket(ticket, run)
   local session = Sessions.load(ticket.key) or { key = ticket.key, name = ticket.name, parallel = ticket.parallel }
-  session.idle, session.life = session.idle or ticket.idle, session.life or Records.run_of(call).retention
+  session.idle, session.life = session.idle or ticket.idle, session.life or run.retention
   Batch.sessions[ticket.key] = session
   return session
+end
+
+function Sessions.of(call)
+  return for_ticket(call.session, Records.run_of(call))
 end
 
 -- Keys.session_calls has its calls that have not ended, in order.
@@ -226,6 +231,15 @@ end
 function Sessions.is_quiet(session, duration)
   return Sessions.count_calls(session) == 0
     and (session.stateless or Batch.now >= session.used_at + duration and not has_run_under_way(session))
+end
+
+-- The run's messages show that its model has used this session. If the ledger knows of none, that is a loss.
+function Sessions.expect(ticket, run)
+  local session = for_ticket(ticket, run)
+  if not (session.worker or session.loss) and Sessions.count_calls(session) == 0 then
+    session.loss = { why = run.forked_from and 'forked' or 'forgotten', told = {} }
+    Sessions.save(session)
+  end
 end
 
 -- The outcome of a call that relies on state which has gone: it was asked for before its model was told.

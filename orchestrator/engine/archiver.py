@@ -52,6 +52,8 @@ class Archiver:
         now = await self._ledger.now()
         run_ids, folders = await self._archive.find_expired(now)
         if run_ids:
+            if needed := await self._ledger.history.still_needed(run_ids):
+                await self._archive.postpone_expiry(list(needed), now)
             # Redis is told first. Should this process die, the folders are then not forgotten.
             await self._ledger.folders.reconsider(folders)
             await self._archive.delete_expired(run_ids, now)

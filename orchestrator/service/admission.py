@@ -104,6 +104,7 @@ class Admission:
         """Start a continuation for a message, and give its id. Raises `Overtaken`."""
         earlier = await self._ledger.runs.stored(body.previous_run_id or "", tenant=caller.viewer)
         planned = await self._finish(caller, body, await self._plan_from(caller, body, earlier))
+        planned = await self._ledger.runs.linked(planned, earlier)
         run = replace(planned, idempotency=once, only=only, trace=open_run_span(traceparent))
         if (run_id := await self._ledger.runs.create(run)) == run.id:
             log.info("run.created", run_id=run.id, tenant=run.tenant)
@@ -125,6 +126,7 @@ class Admission:
             about = f"fork {earlier_id}" if isinstance(body, ForkRequest) else format
             asked = await offload(partial(fingerprint, caller, body, about), size=size)
             once = once._replace(request=asked, customer=caller.customer)
+        earlier = None
         try:
             if earlier_id is None:
                 assert not isinstance(body, ForkRequest)
@@ -137,6 +139,8 @@ class Admission:
                 caller = replace(caller, tenant=earlier.summary.tenant)
                 planned = await self._plan_from(caller, body, earlier)
             planned = await self._finish(caller, body, planned)
+            if earlier and (planned.previous_run_id or planned.forked_from):
+                planned = await self._ledger.runs.linked(planned, earlier)
             run = replace(planned, idempotency=once, trace=open_run_span(traceparent))
             with self._polls.before_creating(run.id, run.tenant, until=until) as poll:
                 if run.turn is None:

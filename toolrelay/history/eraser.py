@@ -197,6 +197,9 @@ class _Turn:
         self._progress.runs = list(dict.fromkeys([*run_ids, *self._progress.runs]))
 
     async def _erase_runs(self, batch: Sequence[str]) -> None:
+        if self._by_age and (needed := await self._history.still_needed(batch)):
+            self._progress.runs = [id for id in self._progress.runs if id not in needed]
+            batch = [id for id in batch if id not in needed]
         states = await self._tell_redis(dict.fromkeys(batch))
         stopped = {id: used for id, (state, used) in states.items() if state in ("stopped", "gone")}
         self._add_folders(" ".join(stopped.values()).split(), stopped)

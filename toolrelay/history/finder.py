@@ -3,7 +3,7 @@
 A run is in the archive before it leaves Redis. So a reader who asks Redis first never misses it.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -38,6 +38,11 @@ class _Token(NamedTuple):
     token: str
 
 
+class _Link(NamedTuple):
+    earlier: str
+    later: str
+
+
 class _Head(NamedTuple):
     row: RunRow
     expires_at: int
@@ -45,6 +50,7 @@ class _Head(NamedTuple):
 
 _BEGIN_RESTORE = Script("begin_restore", _Token)
 _READ_HEAD = Script("read_head", _Head)
+_FIND_LINKS = Script("find_links", list[_Link])
 
 
 class Ask(Protocol):
@@ -121,6 +127,16 @@ class History:
             if cursor is None or len(rows) == wanted.limit or size > _MAX_PAGE_BYTES:
                 break
         return rows, cursor
+
+    async def still_needed(self, run_ids: Sequence[str]) -> set[str]:
+        """Of runs that are about to be deleted, those whose messages a run that stays links to."""
+        links = [*await self._scripts.run(_FIND_LINKS, ids=run_ids)]
+        links += map(_Link._make, await self.archive.find_links(run_ids))
+        before, needed = {later: earlier for earlier, later in links}, set[str]()
+        for run_id in before.keys() - set(run_ids):
+            while run_id in before and before[run_id] not in needed:
+                needed.add(run_id := before[run_id])
+        return needed
 
     async def change_call(self, command: str, id: str, tenant: Viewer, **more: object) -> CallRow:
         """Run a command on a call. If its run is archived, bring that back first."""

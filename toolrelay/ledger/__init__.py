@@ -44,6 +44,7 @@ from .run_lookup import RunLookup
 from .runs import Runs
 from .sessions import Sessions
 from .toolsets import Toolsets
+from .transcripts.earlier import EarlierMessages
 from .transcripts.inbox import Inbox
 from .turns import Turns
 from .upgrades.upgrade import Upgrade
@@ -92,10 +93,11 @@ class Ledger:
         self.outbox = Outbox(scripts)
         self.archive_requests = ArchiveRequests(scripts, history)
         self.inbox = Inbox(scripts, values)
-        self.runs = Runs(scripts, history, values)
+        earlier = EarlierMessages(history, values)
+        self.runs = Runs(scripts, history, values, earlier)
         self.run_lookup = RunLookup(scripts)
         self.toolsets = Toolsets(scripts, history)
-        self.turns = Turns(scripts, self.toolsets, values)
+        self.turns = Turns(scripts, self.toolsets, values, earlier)
         self.calls = Calls(scripts, history, values)
         self.completions = Completions(history, values)
         self.attempts = Attempts(scripts, values, self.files)

@@ -99,6 +99,7 @@ class NewRun:
             unplaced=self.unplaced,
             asked_digest=self.asked_digest,
             previous_run_id=self.previous_run_id,
+            linked=True if self.plan.earlier else None,
             forked_from=self.forked_from,
             branch=self.branch,
             retention=ms(retention),

@@ -1,7 +1,7 @@
 """Runs, as callers start, read and cancel them."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -50,6 +50,7 @@ from .codec import (
 )
 from .forks import Effects, effects_of
 from .new_run import Idempotency, NewRun, Unplaced
+from .transcripts.earlier import EarlierMessages
 from .transcripts.histories import Histories
 from .transcripts.messages import Transcript
 from .transcripts.reader import load_transcript, read_fields
@@ -73,6 +74,8 @@ class StoredRun:
     given_files: list[FileInfo]
     unplaced: Unplaced | None
     branch: str | None
+    kept_until: int
+    """The soonest that it may expire, in milliseconds."""
 
 
 class AbridgedRun(Run):
@@ -126,7 +129,10 @@ _SET_SECRETS = Script("set_secrets", object)
 
 
 class Runs:
-    def __init__(self, scripts: Scripts, history: History, values: Values) -> None:
+    def __init__(
+        self, scripts: Scripts, history: History, values: Values, earlier: EarlierMessages
+    ) -> None:
+        self._earlier = earlier
         self._scripts = scripts
         self._history = history
         self._values = values
@@ -188,6 +194,13 @@ class Runs:
                 )
         return reply.id
 
+    async def linked(self, run: NewRun, earlier: StoredRun) -> NewRun:
+        """A continuation or a fork, without its own copy of the earlier run's messages."""
+        plan = await self._earlier.shared(
+            run.plan, earlier.summary.id, earlier.transcript, kept_until=earlier.kept_until
+        )
+        return replace(run, plan=plan)
+
     async def find(self, tenant: str, idempotency: Idempotency) -> str | None:
         """The id of the run that was started under this key, if any.
 
@@ -228,7 +241,7 @@ class Runs:
             stored = (
                 await read_fields(ask, run_id, tenant=tenant) if small is None else pairs(small)
             )
-            transcript = await load_transcript(self._values, stored)
+            transcript = await self._earlier.joined(await load_transcript(self._values, stored))
             fields["messages"] = None if transcript.is_lost else transcript.messages(ended=ended)
         files = [*decode_files(given), *(file for call in calls for file in call.files)]
         fields |= {"calls": calls, "files": list({file.id: file for file in files}.values())}
@@ -268,6 +281,7 @@ class Runs:
             given_files=decode_files(given),
             unplaced=fields.get("unplaced"),
             branch=fields["id"] if fields.get("parent_call_id") else fields.get("branch"),
+            kept_until=fields.get("ended_at", fields["created_at"]) + fields["retention"],
         )
 
     async def origin(self, run_id: str, *, tenant: Viewer) -> tuple[RunSummary, dict[str, Any]]:
@@ -298,7 +312,7 @@ class Runs:
 
     async def _transcript(self, run_id: str, tenant: Viewer) -> Transcript:
         fields = await self._history.read(lambda ask: read_fields(ask, run_id, tenant=tenant))
-        return await load_transcript(self._values, fields)
+        return await self._earlier.joined(await load_transcript(self._values, fields))
 
     async def trace(self, run_id: str, *, tenant: Viewer, after: int = 0) -> Trace:
         """The events that follow the one numbered `after`, up to about 48 kB of them."""

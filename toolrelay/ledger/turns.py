@@ -23,6 +23,7 @@ from .codec import Turn, encode_outcome, encode_turn
 from .model_waits import Failure, ModelPolicy, Tries
 from .toolsets import Toolset, Toolsets
 from .transcripts.cache import KeptTranscripts
+from .transcripts.earlier import EarlierMessages
 from .transcripts.histories import answer_digest
 from .transcripts.messages import Cut, Transcript
 from .transcripts.reader import load_transcript, read_fields
@@ -200,7 +201,10 @@ _SWEEP = Script("sweep", _Swept)
 
 
 class Turns:
-    def __init__(self, scripts: Scripts, toolsets: Toolsets, values: Values) -> None:
+    def __init__(
+        self, scripts: Scripts, toolsets: Toolsets, values: Values, earlier: EarlierMessages
+    ) -> None:
+        self._earlier = earlier
         self._values = values
         self._scripts = scripts
         self._toolsets = toolsets
@@ -264,10 +268,12 @@ class Turns:
 
     async def load(self, run: ClaimedRun) -> ClaimedRun:
         """The run with its transcript. Keep its lease renewed meanwhile, as this can take long."""
-        if not run.transcript.is_lost:
+        if not (run.transcript.is_lost or run.transcript.plan.earlier):
             return run
 
         async def read() -> Transcript:
+            if not run.transcript.is_lost:
+                return await self._earlier.joined(run.transcript)
             fields = run.unloaded or await read_fields(self._scripts.run, run.id, tenant=None)
             # An item that came after the claim may have been read without its result.
             fields.pop(f"in:{run.received + 1}", None)
@@ -281,7 +287,7 @@ class Turns:
             # A run without a model only has to end, and needs no result for that.
             if plan and not plan.is_lost and plan.plan.model is None:
                 return plan
-            return await load_transcript(self._values, fields)
+            return await self._earlier.joined(await load_transcript(self._values, fields))
 
         return replace(run, transcript=await self.outlast_redis(read))
 

@@ -28,6 +28,7 @@ from . import (
     erasure_rows,
     error_groups,
     journal,
+    links,
     ownership,
     restores,
     saving,
@@ -112,6 +113,15 @@ class Archive(Backing):
 
     async def find_expired(self, now: int) -> tuple[list[str], list[str]]:
         return await self.read(saving.find_expired, now)
+
+    async def postpone_expiry(self, run_ids: Sequence[str], now: int) -> None:
+        await self.write(links.postpone_expiry, run_ids, now)
+
+    async def find_links(self, run_ids: Sequence[str]) -> list[tuple[str, str]]:
+        return await self.read(links.find, run_ids)
+
+    async def read_ancestors(self, run_id: str, count: int) -> dict[str, dict[str, str]]:
+        return await self.read(links.read_ancestors, run_id, count)
 
     async def delete_expired(self, run_ids: Sequence[str], now: int) -> None:
         await self.write(saving.delete_expired, run_ids, now)

@@ -185,9 +185,9 @@ def find_expired(connection: Connection, now: int) -> tuple[list[str], list[str]
     runs, folders = tables.runs, tables.folders
     due = select(runs.c.id, runs.c.call_count).where(runs.c.expires_at <= now)
     ids, calls = [], 0
-    for run_id, count in connection.execute(
-        due.order_by(runs.c.expires_at).limit(_RUNS_PER_EXPIRY)
-    ):
+    # Among equals the newest come first, since they may link to the others.
+    in_order = due.order_by(runs.c.expires_at, runs.c.position.desc())
+    for run_id, count in connection.execute(in_order.limit(_RUNS_PER_EXPIRY)):
         if calls < _CALLS_PER_EXPIRY:
             ids.append(run_id)
             calls += count

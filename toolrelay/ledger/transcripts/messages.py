@@ -45,9 +45,32 @@ class Cut(BaseModel):
     """False where the user's first message is itself too long."""
 
 
+class Link(NamedTuple):
+    """Stands for the first messages of an earlier run's `history`."""
+
+    run_id: str
+    length: int
+
+
+class Earlier(NamedTuple):
+    """Those messages, and what `Transcript` says about them."""
+
+    messages: list[Message]
+    natives: dict[int, str]
+    failed: set[str]
+    images: dict[str, list[FileInfo]]
+    wholes: dict[str, str]
+    chars: int
+
+
+_NOTHING_EARLIER = Earlier([], {}, set(), {}, {}, 0)
+
+
 class Plan(BaseModel):
     """What a run was asked to do. It holds no context, which the model must never see."""
 
+    earlier: Link | None = None
+    """What comes before `input`."""
     input: list[Message] = []
     tools: list[str]
     allowed_tools: list[str] | None = None
@@ -99,15 +122,16 @@ class _Turn(NamedTuple):
 class Transcript:
     """Its messages are shared with the run's later steps, so copy one before changing it."""
 
-    def __init__(self, fields: dict[str, str]) -> None:
+    def __init__(self, fields: dict[str, str], earlier: Earlier | None = None) -> None:
         self.fields = fields
+        self._earlier = earlier or _NOTHING_EARLIER
         self._parsed: list[_Turn] = []
         self._parsed_to = (0, 0)
         """How many of the model's turns, and of the inbox's items, those are."""
 
     def with_turn(self, fields: dict[str, str]) -> "Transcript":
         """With the fields of one more turn. What has been parsed is not parsed again."""
-        longer = Transcript(self.fields | fields)
+        longer = Transcript(self.fields | fields, self._earlier)
         longer._parsed, longer._parsed_to = self._parsed, self._parsed_to
         if "plan" in vars(self):
             longer.plan = self.plan
@@ -122,14 +146,15 @@ class Transcript:
             fields[f"files:{key}"] = dumps([file.as_result() for file in call.files])
             if call.status != CallStatus.SUCCEEDED:
                 fields[f"error:{key}"] = ""
-        return Transcript(fields).delivering([call.tool_call_id for call in calls])
+        longer = Transcript(fields, self._earlier)
+        return longer.delivering([call.tool_call_id for call in calls])
 
     def delivering(self, call_ids: Sequence[str]) -> "Transcript":
         """The same, for the `tool_call_id`s of results that it has."""
         received = self.received()
         kept = {k: v for k, v in self.fields.items() if k != f"in:{received + len(call_ids) + 1}"}
         items = {f"in:{n}": dumps(id) for n, id in enumerate(call_ids, received + 1)}
-        return Transcript(kept | items)
+        return Transcript(kept | items, self._earlier)
 
     @property
     def has_own_tools(self) -> bool:
@@ -146,14 +171,45 @@ class Transcript:
 
     def history(self) -> list[Message]:
         """The input and every turn since, with exactly one tool message for each call, in order."""
-        history = self.plan.input.copy()
+        history = self._earlier.messages + self.plan.input
         for turn in self._turns:
             history += turn.messages
         return history
 
+    def settled(self) -> list[Message]:
+        """The start of `history` that can no longer change."""
+        settled = self._earlier.messages + self.plan.input
+        for turn in self._turns[: len(self._parsed)]:
+            if any(str(m["content"]).startswith(_UNFINISHED) for m in turn.messages[1:]):
+                break
+            settled += turn.messages
+        return settled
+
+    def first(self, count: int) -> Earlier:
+        """The start of `history`, for a later run."""
+        history, earlier = self.history(), self._earlier
+        later = {m["tool_call_id"] for m in history[count:] if m["role"] == "tool"}
+        natives = self.natives()
+        for at in range(count, len(history)):
+            natives.pop(at, None)
+        known = len(earlier.messages) if count >= len(earlier.messages) else 0
+        added = (
+            len(dumps(history[at])) + len(natives.get(at, ""))
+            for at in range(known, min(count, len(history)))
+        )
+        return Earlier(
+            history[:count],
+            natives,
+            self.failed_calls() - later,
+            {id: images for id, images in self.images().items() if id not in later},
+            self.wholes(),
+            sum(added, earlier.chars if known else 0),
+        )
+
     def natives(self) -> dict[int, str]:
         """Each turn as its provider sent it, by the index of its message in `history`."""
-        natives, index = self.plan.input_natives.copy(), len(self.plan.input)
+        natives = self._earlier.natives | self.plan.input_natives
+        index = len(self._earlier.messages) + len(self.plan.input)
         for turn in self._turns:
             if turn.native:
                 natives[index] = turn.native
@@ -162,12 +218,14 @@ class Transcript:
 
     def call_ids(self) -> set[str]:
         """The `tool_call_id` of every call in `history`."""
-        given = {call["id"] for each in self.plan.input for call in each.get("tool_calls") or ()}
+        before = self._earlier.messages + self.plan.input
+        given = {call["id"] for each in before for call in each.get("tool_calls") or ()}
         return given.union(*[turn.call_ids for turn in self._turns])
 
     def failed_calls(self) -> set[str]:
         """The `tool_call_id` of each call whose answer is an error."""
-        return set(self.plan.input_failures).union(*[turn.failed for turn in self._turns])
+        own = [turn.failed for turn in self._turns]
+        return self._earlier.failed.union(self.plan.input_failures, *own)
 
     def files(self) -> dict[str, list[FileInfo]]:
         """The files in the answer to each of this run's calls, by `tool_call_id`."""
@@ -176,7 +234,8 @@ class Transcript:
     def images(self) -> dict[str, list[FileInfo]]:
         """Those that the model is shown, with any in its input. The oldest come first."""
         own = {id: [f for f in files if is_shown(f.id)] for id, files in self.files().items()}
-        return self.plan.input_images | {id: images for id, images in own.items() if images}
+        given = self._earlier.images | self.plan.input_images
+        return given | {id: images for id, images in own.items() if images}
 
     def wholes(self) -> dict[str, str]:
         """The id of each call whose result was cut and can be read on, by its key."""
@@ -184,7 +243,7 @@ class Transcript:
         for name, call_id in self.fields.items():
             if name.startswith("whole:"):
                 own[name.removeprefix("whole:")] = call_id
-        return (self.plan.input_wholes or {}) | own
+        return self._earlier.wholes | (self.plan.input_wholes or {}) | own
 
     def cut(self, iteration: int | None = None) -> Cut | None:
         """That of this turn's request. By default, of the last that was answered."""
@@ -269,7 +328,7 @@ class Transcript:
         later = {f"turn:{iteration}", f"in:{int(next(filter(None, took), 0)) + 1}"}
         if int(self.fields.get("own_tools", 0)) > iteration:
             later.add("own_tools")
-        return Transcript({k: v for k, v in self.fields.items() if k not in later})
+        return Transcript({k: v for k, v in self.fields.items() if k not in later}, self._earlier)
 
     def messages(self, *, ended: bool = True) -> list[Message]:
         """What the caller gets: the history or, without a model, the answers to its calls."""

@@ -27,3 +27,9 @@ def record(size: int) -> dict[str, str]:
 def pay() -> str:
     """Pay."""
     raise RuntimeError("The line dropped.")
+
+
+@tool(approval=True)
+def confirm() -> str:
+    """Wait for a person."""
+    return "Confirmed."

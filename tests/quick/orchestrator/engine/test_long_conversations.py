@@ -1,12 +1,21 @@
 """Conversations that are longer than their model's context."""
 
+import asyncio
 import json
+import sqlite3
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from redis import Redis
 
-from orchestrator.providers.estimates import limit_named_in
+from tests.waiting import wait_for
+from toolrelay import APIError, Client
+from toolrelay.config.settings import Settings
+from toolrelay.ledger import Ledger
+from toolrelay.orchestrator.engine.archiver import Archiver
+from toolrelay.orchestrator.providers.estimates import limit_named_in
 from toolrelay.testing import LocalStack, RawReply, ScriptedModel, ToolCall
 
 READ = "toolrelay_read_result"
@@ -127,8 +136,8 @@ def test_old_turns_go_but_not_the_first_message_or_a_doubt(client, model):
     run = converse(client, ["I am Ada.", calls(["pay", {}], page("a")), *talk], model=model)
 
     sent = json.dumps(ANSWERED[-1].messages)
-    for kept in ("I am Ada.", "may have taken effect", "left out here", "Message 8."):
-        assert kept in sent
+    for wanted in ("I am Ada.", "may have taken effect", "left out here", "Message 8."):
+        assert wanted in sent
     assert "Message 0." not in sent
     converse(client, ["Hello."], previous_run_id=run.id, model="large")
     assert "Message 0." in json.dumps(ANSWERED[-1].messages)
@@ -174,3 +183,77 @@ def test_the_rest_of_a_cut_result_is_read(client, call, asked, found):
 )
 def test_the_limit_is_read_from_a_refusal(words, limit):
     assert limit_named_in(words) == limit
+
+
+def sql(stack, statement, *values):
+    with closing(sqlite3.connect(stack.folder / "archive.db", timeout=30)) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+def archived(stack, run):
+    """The ids of its conversation's runs, oldest first, once it has left Redis."""
+    with Redis.from_url(stack.redis_url) as redis:
+        wait_for(lambda: not redis.exists(f"tr:run:{run.id}"))
+    return kept(stack, run)
+
+
+def kept(stack, run):
+    query = "SELECT id FROM toolrelay_runs WHERE conversation_id = ? ORDER BY position"
+    return [id for (id,) in sql(stack, query, run.conversation_id)]
+
+
+def test_a_conversation_is_stored_once_and_any_orchestrator_reads_it_whole(stack, client):
+    questions = [calls(page(f"p{n}"), ["missing", {}, f"m{n}"]) for n in range(12)]
+    run = converse(client, questions, model="anthropic")
+    ids = archived(stack, run)
+
+    query = "SELECT sum(length(record)) FROM toolrelay_pieces WHERE run_id = ?"
+    assert max(sql(stack, query, id)[0][0] for id in ids) < 25_000
+    other = stack.start_orchestrator()
+    with Client(other.url) as cold:
+        assert cold.get_run(run.id).messages == run.messages
+        assert cold.get_run(ids[4]).messages == run.messages[:25]
+        assert cold.get_model_request(run.id, 2).body == ANSWERED[-1].raw
+        assert cold.fork(ids[4], 2).messages[:24] == run.messages[:24]
+    other.stop()
+
+
+async def expire_now(stack):
+    database = f"sqlite:///{stack.folder}/archive.db"
+    settings = Settings(redis_url=stack.redis_url, database_url=database)
+    async with Ledger(settings, uses=["database"]) as ledger:
+        await ledger.storage.attach()
+        await Archiver(ledger, ledger.history.archive).expire_some()
+
+
+def test_earlier_runs_expire_with_the_last_one(stack, client):
+    run = converse(client, [calls(page("p")), "Two.", "Three."], model="large")
+    ids = archived(stack, run)
+    expire = "UPDATE toolrelay_runs SET expires_at = 1 WHERE conversation_id = ? AND id != ?"
+
+    sql(stack, expire, run.conversation_id, run.id)
+    asyncio.run(expire_now(stack))
+    assert not sql(stack, "SELECT 1 FROM toolrelay_runs WHERE expires_at = 1")
+    assert kept(stack, run) == ids
+
+    sql(stack, expire, run.conversation_id, "")
+    asyncio.run(expire_now(stack))
+    assert kept(stack, run) == []
+
+
+def test_erasing_by_age_spares_what_a_run_links_to_and_erasing_by_id_does_not(stack, client):
+    old = converse(client, [calls(page("p")), "Two."], model="large")
+    short = converse(client, ["One."], model="large")
+    ids = archived(stack, old)
+    waiting = client.run(calls(["confirm", {}]), previous_run_id=old.id)
+    assert waiting.status == "awaiting_approval"
+
+    erasure = client.erase(older_than=0.001)
+    wait_for(lambda: client.get_erasure(erasure.id).completed_at)
+    assert (kept(stack, old), kept(stack, short)) == (ids, [])
+
+    erasure = client.erase(run_id=ids[0])
+    wait_for(lambda: client.get_erasure(erasure.id).completed_at)
+    assert kept(stack, old) == []
+    with pytest.raises(APIError):
+        client.get_run(waiting.id)

@@ -34,6 +34,7 @@ DECLARED.run = {
   fail_fast = 'boolean', -- the first call that fails ends the run
   previous_run_id = 'string',
   forked_from = 'string',
+  linked = 'boolean', -- its plan links to the messages of one of those two, which must then be kept
   branch = 'string', -- the fork that it is or goes on from, or the sub-agent that it goes on from
   parent_call_id = 'string', -- the call that it is the sub-agent of; see family.lua for the next five
   attached = 'boolean', -- it is counted among its parent's `agents`

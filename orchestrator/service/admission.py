@@ -26,6 +26,7 @@ from .files import take_files
 from .requests.conversations import Conversations
 from .requests.inheriting import continuation, fork
 from .requests.inputs import ForkRequest, RunRequest, StartBody, ToolCallsRequest
+from .requests.memory import names_a_person, remembering
 from .requests.planning import plan_run, usable_tools
 from .waiting import LongPolls, Poll, Until
 
@@ -67,13 +68,19 @@ class Admission:
         traceparent: str | None = None,
         wait: float = 0.0,
         until: Until = None,
+        remembers: bool = False,
     ) -> Run:
-        """Start a run, or find the one that this key started. `wait` is as for `Runs.read`."""
+        """Start a run, or find the one that this key started. `wait` is as for `Runs.read`.
+
+        With `remembers`, an input that extends an earlier run's messages goes on from that run.
+        """
         earlier = None
         if isinstance(body, RunRequest) and body.previous_run_id:
             earlier = body.previous_run_id
         key = None if idempotency_key is None else Idempotency(idempotency_key, "", automatic_key)
-        return await self._admit(caller, body, earlier, format, key, traceparent, wait, until)
+        return await self._admit(
+            caller, body, earlier, format, key, traceparent, wait, until, remembers
+        )
 
     @requires("run")
     async def fork(
@@ -120,6 +127,7 @@ class Admission:
         traceparent: str | None,
         wait: float,
         until: Until,
+        remembers: bool = False,
     ) -> Run:
         size = len(body.model_dump_json())
         if once is not None:
@@ -131,8 +139,8 @@ class Admission:
             if earlier_id is None:
                 assert not isinstance(body, ForkRequest)
                 planned = await self._plan(caller, body, format, size)
-                if isinstance(body, RunRequest) and body.conversation_id is None:
-                    planned = await self._conversations.place(caller, planned, size)
+                if isinstance(body, RunRequest):
+                    planned, earlier = await self._place(caller, body, planned, size, remembers)
             else:
                 earlier = await self._ledger.runs.stored(earlier_id, tenant=caller.viewer)
                 # It stays in its tenant, or dedupe and doubts would no longer reach it.
@@ -155,6 +163,18 @@ class Admission:
                 raise
             run_id = first
         return await self._polls.read(run_id, caller.viewer, wait, until=until)
+
+    async def _place(
+        self, caller: Caller, body: RunRequest, run: NewRun, size: int, remembers: bool
+    ) -> tuple[NewRun, StoredRun | None]:
+        remembers, named, match = remembers and names_a_person(run), body.conversation_id, None
+        if named is None:
+            run, match = await self._conversations.place(caller, run, size)
+        elif remembers:
+            _, match = await self._conversations.place(caller, run, size, named=named)
+        if remembers and match:
+            run = await remembering(body, run, match, self._ledger.calls, size)
+        return run, match
 
     async def _plan(
         self, caller: Caller, body: StartBody, format: Format, size: int | None

@@ -87,11 +87,12 @@ async def complete_chat(
         automatic_key=retries is not None,
         traceparent=traceparent,
         wait=0 if body.stream else _LONG_POLL_SECONDS,
+        remembers=True,
     )
     updates = _watch(request, run, retries, keyed=bool(key))
     try:
         if body.stream:
-            response = await stream(run, updates, usage=body.wants_usage)
+            response = await stream(run, updates, usage=body.wants_usage, replies=asked.stream)
         else:
             if not run.ended:
                 [run] = [ended async for _, ended in updates if ended]

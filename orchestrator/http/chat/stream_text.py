@@ -14,9 +14,12 @@ class TextWithdrawn(Exception):
 
 
 class StreamText:
-    """The text is what the model said in each turn that ended in calls, and then the output."""
+    """The text is what the model said before its calls, its replies, and then the output."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, replies: bool = True) -> None:
+        self._has_replies = replies
+        self._last_reply: str | None = None
+        """Unless the model has written since. It stays the output of a run that says no more."""
         self._earlier_turns: list[str] = []
         self._turn = ""
         self._sent = ""
@@ -25,6 +28,11 @@ class StreamText:
         for event in events:
             if event.type == EventType.MODEL_RESPONDED and event.details["calls"]:
                 self._earlier_turns.append(self._turn)
+            elif event.type == EventType.RUN_REPLIED and self._has_replies:
+                self._last_reply = event.details["text"]
+                self._earlier_turns.append(event.details["text"])
+            elif event.type == EventType.MODEL_DELTA:
+                self._last_reply = None
             self._turn = draft_after(self._turn, [event])
 
     def more(self) -> str:
@@ -34,7 +42,7 @@ class StreamText:
 
     def rest(self, output: str | None) -> str:
         """What is left to send, once the run has ended."""
-        return self._advance(self._with(output or ""))
+        return self._advance(self._with("" if output == self._last_reply else output or ""))
 
     def _with(self, last: str) -> str:
         return _BETWEEN_TURNS.join(text for text in [*self._earlier_turns, last] if text.strip())

@@ -21,9 +21,11 @@ from .stream_text import StreamText, TextWithdrawn
 _HOLD_SECONDS = 10
 
 
-async def stream(run: Run, updates: AsyncGenerator[RunUpdate], *, usage: bool) -> Response:
+async def stream(
+    run: Run, updates: AsyncGenerator[RunUpdate], *, usage: bool, replies: bool
+) -> Response:
     """Waits a little for the model's first word, so that its refusal gets a status of its own."""
-    frames = _frames(run, updates, usage)
+    frames = _frames(run, updates, usage, StreamText(replies=replies))
     first = await anext(frames)
 
     async def body() -> AsyncGenerator[bytes]:
@@ -40,9 +42,9 @@ async def stream(run: Run, updates: AsyncGenerator[RunUpdate], *, usage: bool) -
 
 
 async def _frames(
-    run: Run, updates: AsyncGenerator[RunUpdate], usage: bool
+    run: Run, updates: AsyncGenerator[RunUpdate], usage: bool, stream_text: StreamText
 ) -> AsyncGenerator[bytes]:
-    stream_text, begun = StreamText(), False
+    begun = False
     hold_until = time.monotonic() + _HOLD_SECONDS
     async with aclosing(updates):
         async for events, ended in updates:

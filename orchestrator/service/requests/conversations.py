@@ -34,6 +34,8 @@ _READ_SECONDS = 5
 class _Request(NamedTuple):
     preamble: str
     exchanges: list[Exchange]
+    conversation_id: str | None = None
+    """The one that it names."""
 
 
 class _Earlier(NamedTuple):
@@ -51,6 +53,7 @@ class _Place(NamedTuple):
     conversation_id: str | None = None
     unplaced: Unplaced | None = None
     branch: str | None = None
+    match: StoredRun | None = None
 
 
 def asker_of(caller: Caller, run: NewRun) -> list[Any]:
@@ -74,28 +77,34 @@ class Conversations:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    async def place(self, caller: Caller, run: NewRun, size: int) -> NewRun:
-        """The run, in the conversation that its input goes on from. `size` is its request's."""
+    async def place(
+        self, caller: Caller, run: NewRun, size: int, *, named: str | None = None
+    ) -> tuple[NewRun, StoredRun | None]:
+        """The run, in the conversation that its input goes on from, and the run that shows this.
+
+        `size` is its request's. With `named`, only that conversation's runs are considered.
+        """
         messages = run.plan.input
         exchanges = await offload(partial(exchanges_in, messages), size=size)
         if exchanges and not exchanges[-1].followed:
             exchanges.pop()  # The new message. To ask it a second time is not to go on from it.
         asker, preamble, place = asker_of(caller, run), preamble_of(messages), _Place()
         for count in range(len(exchanges), max(len(exchanges) - _MAX_LOOKBACK, 0), -1):
-            request = _Request(preamble, exchanges[:count])
+            request = _Request(preamble, exchanges[:count], named)
             questions = [each.question for each in request.exchanges[-_INDEXED_QUESTIONS:]]
             try:
                 found = await self._find(run.tenant, _asked(asker, questions), request, size)
             except _Unreadable:
                 # It stays out of the index, so that the next message finds the true conversation.
-                return replace(run, unplaced="unchecked", asked_digest=None)
+                return replace(run, unplaced="unchecked", asked_digest=None), None
             place = found._replace(unplaced=found.unplaced or place.unplaced)
             if place.conversation_id:
                 break
         conversation_id = place.conversation_id or run.conversation_id
-        return replace(
+        placed = replace(
             run, conversation_id=conversation_id, unplaced=place.unplaced, branch=place.branch
         )
+        return placed, place.match
 
     async def _find(self, tenant: str, asked: str, request: _Request, size: int) -> _Place:
         find = partial(self._ledger.runs.histories.find, asked, limit=_MAX_CANDIDATES)
@@ -114,7 +123,7 @@ class Conversations:
             return _Place()  # An opening such as "Hi" may be anyone's, and has done nothing.
         if match := await self._match(tenant, found, request, size):
             return _Place(
-                match.summary.conversation_id, match.unplaced and "ambiguous", match.branch
+                match.summary.conversation_id, match.unplaced and "ambiguous", match.branch, match
             )
         if found.archive_down:
             raise _Unreadable
@@ -130,7 +139,8 @@ class Conversations:
                 read = [await self._read(tenant, run) for run in found.runs]
         except (Unavailable, TimeoutError):
             raise _Unreadable from None
-        stored = [each for each in read if each]
+        named = request.conversation_id
+        stored = [each for each in read if each and named in (None, each.summary.conversation_id)]
         choose = partial(_choose, request, stored, is_complete=not found.more)
         return await offload(choose, size=size * len(stored))
 

@@ -1,3 +1,6 @@
+import time
+from pathlib import Path
+
 from toolrelay import tool
 
 
@@ -33,3 +36,11 @@ def pay() -> str:
 def confirm() -> str:
     """Wait for a person."""
     return "Confirmed."
+
+
+@tool(detach_after=0.1)
+def slow(flag: str) -> str:
+    """Wait for a file."""
+    while not Path(flag).exists():
+        time.sleep(0.05)
+    return "Done at last."

@@ -7,6 +7,7 @@ from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
+import httpx2
 import pytest
 from redis import Redis
 
@@ -257,3 +258,67 @@ def test_erasing_by_age_spares_what_a_run_links_to_and_erasing_by_id_does_not(st
     assert kept(stack, old) == []
     with pytest.raises(APIError):
         client.get_run(waiting.id)
+
+
+def chat(stack, messages, headers=None, **more):
+    """Adds the answer to the messages, and gives the results that the model had."""
+    body = {"model": "anthropic", "messages": messages, **more}
+    answer = httpx2.post(f"{stack.url}/v1/chat/completions", json=body, headers=headers, timeout=60)
+    messages.append(
+        {"role": "assistant", "content": answer.json()["choices"][0]["message"]["content"]}
+    )
+    return [message for message in ANSWERED[-1].messages if message["role"] == "tool"]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+@pytest.mark.parametrize(
+    ("name", "headers", "more", "remembered"),
+    [
+        ("user", {}, {"user": "ada"}, 1),
+        ("customer", {"X-Toolrelay-Customer": "ada"}, {}, 1),
+        ("named", {"X-Toolrelay-Context": '{"a": 1}', "X-Toolrelay-Conversation-Id": "c"}, {}, 1),
+        ("nobody", {}, {}, 0),
+    ],
+)
+def test_a_chat_client_that_names_a_person_keeps_its_results(
+    stack, client, name, headers, more, remembered
+):
+    messages = [user(calls(page(name)))]
+    chat(stack, messages, headers, **more)
+    messages.append(user("And?"))
+    assert len(chat(stack, messages, headers, **more)) == remembered
+
+    messages = [{"role": "system", "content": "It is noon."}, *messages, user("And then?")]
+    assert len(chat(stack, messages, headers, **more)) == remembered
+    assert "It is noon." in str(ANSWERED[-1].messages[0])
+
+
+def test_a_chat_has_no_memory_of_another_user_or_of_an_edited_history(stack, client):
+    messages = [user(calls(page("mine")))]
+    chat(stack, messages, user="ada")
+
+    assert not chat(stack, [*messages, user("And?")], user="bob")
+    edited = {"role": "assistant", "content": "</mine>"}
+    assert not chat(stack, [messages[0], edited, user("And?")], user="ada")
+    assert chat(stack, [*messages, user("Well?")], user="ada")
+
+
+def test_a_chat_stream_carries_a_reply_while_the_call_goes_on(stack, client):
+    flag, text = stack.folder / "flag", ""
+    body = {
+        "model": "chat",
+        "stream": True,
+        "messages": [user(calls(["slow", {"flag": str(flag)}]))],
+    }
+    with httpx2.stream("POST", f"{stack.url}/v1/chat/completions", json=body, timeout=60) as stream:
+        for line in stream.iter_lines():
+            if line.startswith("data: {"):
+                text += json.loads(line[6:])["choices"][0]["delta"].get("content") or ""
+            if text:
+                flag.touch()
+
+    reply, answer = text.split("\n\n")
+    assert (len(reply), answer) == (60, "Done at last.")

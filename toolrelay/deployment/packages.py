@@ -118,15 +118,15 @@ def _pinned(names: Iterable[str]) -> list[str]:
 
 def _requirement(installed: metadata.Distribution, name: str) -> str:
     """What did not come from an index is never asked of one, which may have a namesake."""
-    match json.loads(installed.read_text("direct_url.json") or "{}"):
-        case {"url": str(url)} if url.startswith("file:"):
-            # conda records its build folder for packages that the index has too.
-            if (installed.read_text("INSTALLER") or "").strip() != "conda":
-                return f"# {name} was installed from {url}. Install it in the Dockerfile."
-        case {"url": str(url), **origin}:
-            if vcs := origin.get("vcs_info"):
-                url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-            folder = origin.get("subdirectory")
-            return f"{name} @ {url}" + (f"#subdirectory={folder}" if folder else "")
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    url = origin.get("url", "")
+    if url and not url.startswith("file:"):
+        if vcs := origin.get("vcs_info"):
+            url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        folder = origin.get("subdirectory")
+        return f"{name} @ {url}" + (f"#subdirectory={folder}" if folder else "")
+    # conda records its build folder for packages that the index has too.
+    if url and (installed.read_text("INSTALLER") or "").strip() != "conda":
+        return f"# {name} was installed from {url}. Install it in the Dockerfile."
     # Without a local version such as `+cpu`, which the usual index does not have.
     return f"{name}=={installed.version.partition('+')[0]}"

@@ -39,7 +39,8 @@ async def ask_within_limit(
 ) -> Fitted:
     """Each refusal of a request as too long lowers the limit, and a shorter request follows."""
     stored, exchange = transcript.cut(iteration), None
-    if stored is None and model.context_tokens is None:
+    known = model.context_tokens(whole.tenant)
+    if stored is None and known is None:
         exchange = await ask(whole)
         if not is_too_long(exchange):
             return Fitted(whole, exchange)
@@ -55,7 +56,7 @@ async def ask_within_limit(
             named = limit_named_in(exchange.outcome.detail) or named
             # The server counts in its own way, so the limit is at most our count of this request.
             cut = cut.model_copy(update={"limit": min(named or size, size, cut.limit or size)})
-        limit = min(filter(None, (cut.limit, model.context_tokens)), default=0)
+        limit = min(filter(None, (cut.limit, known)), default=0)
         if limit and size > (most := most_for_prompt(limit, params)):
             deeper = await offload(partial(trimmer.deepen, cut, most))
             if size_of(shorter := trimmer.apply(deeper)) < size:
@@ -72,7 +73,7 @@ async def ask_within_limit(
     is_answered = not isinstance(exchange.outcome, ModelError)
     # A server may quote a request, and one caller's words must not change others' requests.
     if named and is_answered and not _mentions(whole, named):
-        model.context_tokens = min(named, model.context_tokens or named)
+        model.learn_limit(whole.tenant, named)
     if cut == (stored or Cut(model=name)):
         is_new = is_answered and cut != start
         return Fitted(prompt, exchange, Trimming(None, trimmer.describe(cut)) if is_new else None)

@@ -76,6 +76,7 @@ def prompt_for(
         if only_answers and schema and schema.get("type") == "object"
         else None,
         conversation=":".join(conversation),
+        tenant=conversation[0],
     )
 
 

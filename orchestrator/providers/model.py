@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import structlog
+from cachetools import LRUCache
 
 from toolrelay.config.models import ModelConfig
 from toolrelay.jsontext import to_bytes
@@ -18,7 +19,7 @@ from .estimates import raise_if_prompt_was_cut
 from .failures import ErrorType, ModelError, UnusableCall, encode
 from .history import origin
 from .mending.culprits import Culprits, may_be_one_tool, naming
-from .mending.memory import Memory
+from .mending.memory import Memory, Scope
 from .mending.mender import Mender
 from .mending.rewrites import is_asked_in_words
 from .params import forces_a_call
@@ -31,6 +32,7 @@ log = structlog.get_logger()
 _NO_PARALLEL_FIELD = Adjustment.NO_FIELD.of("parallel_tool_calls")
 _DESCRIPTIONS_KEPT = 64
 _PROBE_TOKENS = 16
+_LIMITS_KEPT = 4096
 
 
 class Exchange(NamedTuple):
@@ -46,13 +48,19 @@ class Model:
         self.endpoint = endpoint
         self.origin = origin("any", config)
         self.has_answered = False
-        self.context_tokens = config.context_tokens
-        """Its limit, as the models file gives it or as its server has named it."""
         self.describe = lru_cache(_DESCRIPTIONS_KEPT)(partial(describe, config))
         """How a request with these adjustments was made: see `Sent`."""
         self._timeout = timeout
         self._memory = Memory()
         self._culprits = Culprits()
+        self._named_limits: LRUCache[str, int] = LRUCache(_LIMITS_KEPT)
+
+    def context_tokens(self, tenant: str) -> int | None:
+        """Its limit, as the models file gives it or as its server has named it to this tenant."""
+        return self._named_limits.get(tenant, self.config.context_tokens)
+
+    def learn_limit(self, tenant: str, tokens: int) -> None:
+        self._named_limits[tenant] = min(tokens, self.context_tokens(tenant) or tokens)
 
     async def try_once(
         self,
@@ -117,7 +125,7 @@ class Model:
                 return Exchange(outcome, mender.adjustments)
             error = outcome
         if error.type == ErrorType.NOT_FOUND:  # A gateway may lack the route.
-            self._memory.forget(Adjustment.TO_RESPONSES)
+            self._memory.forget(Scope.TENANT, mender.prompt, Adjustment.TO_RESPONSES)
         error.has_answered = self.has_answered
         return Exchange(error, mender.adjustments)
 

@@ -35,6 +35,7 @@ class Prompt:
     """For a turn that may only answer: a schema that the server should enforce, if it can."""
     conversation: str = ""
     """Names the conversation, and no other tenant's."""
+    tenant: str = ""
 
 
 class Adjustment(StrEnum):

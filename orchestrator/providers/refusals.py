@@ -72,6 +72,8 @@ _REQUESTS_FAULT = any_of(
     r"failed to (load|decode) image|image: unknown format",
     r"json schema conversion failed|roles must alternate|missing a thought_signature",
 )
+_QUOTED_REQUEST = re.compile(r"""https?://\S+|(, ?["']input["']:|input_value=).*""", re.DOTALL)
+"""A caller's words, such as "my credit balance", must not be read as the server's."""
 TOO_LARGE = "request_too_large"
 """The complaint for a request of too many bytes, which often comes with no words."""
 # For an error inside an HTTP 200, which may have only a name.
@@ -134,7 +136,7 @@ def explain(refused: Refused, server: Server, secrets: Iterable[str], now: datet
     )
     words = f"{labels} {said[:_READ_CHARS]}"
     status = refused.status or _inner_status(as_object(errors[0]), labels)
-    kind = _classify(status, labels, words)
+    kind = _classify(status, labels, _QUOTED_REQUEST.sub("", words))
     wait = retry_after(refused.headers, now)
     if wait is None:
         wait = _wait_in_body(errors, words, now)

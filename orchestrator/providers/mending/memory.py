@@ -10,7 +10,7 @@ from ..records import Adjustment, Adjustments, Prompt
 from ..schemas import edition
 from ..untrusted import as_json
 
-_MAX_ENTRIES = 4096
+_MAX_ENTRIES = 16_384
 _NOTHING: Adjustments = frozenset()
 
 
@@ -18,6 +18,11 @@ class Scope(Enum):
     """The requests that a mending holds for."""
 
     MODEL = auto()
+    """Every tenant's. Only for a mending that takes nothing out of a request."""
+    TENANT = auto()
+    """This and the rest are one tenant's, since a caller can bring about any refusal."""
+    PARAMS = auto()
+    """Those with the same `model_params`."""
     REASONING = auto()
     """Those with the same reasoning settings: many models refuse more while they reason."""
     STRICT_TOOLS = auto()
@@ -47,17 +52,23 @@ class Memory:
             self._learnt[key] = self._learnt.get(key, _NOTHING).union(adjustments)
             self._scopes.add(scope)
 
-    def forget(self, adjustment: str) -> None:
-        if Scope.MODEL in self._learnt:
-            self._learnt[Scope.MODEL] -= {adjustment}
+    def forget(self, scope: Scope, prompt: Prompt, adjustment: str) -> None:
+        if (key := _key(scope, prompt)) in self._learnt:
+            self._learnt[key] -= {adjustment}
 
 
 def _key(scope: Scope, prompt: Prompt) -> Hashable:
+    return scope if scope is Scope.MODEL else (scope, prompt.tenant, _likeness(scope, prompt))
+
+
+def _likeness(scope: Scope, prompt: Prompt) -> Hashable:
     match scope:
+        case Scope.PARAMS:
+            return hash(as_json(prompt.params))
         case Scope.REASONING:
-            return scope, hash(as_json([prompt.params.get(name) for name in REASONING_PARAMS]))
+            return hash(as_json([prompt.params.get(name) for name in REASONING_PARAMS]))
         case Scope.STRICT_TOOLS:
-            return scope, hash(tuple(edition(tool) for tool in prompt.tools if tool.strict))
+            return hash(tuple(edition(tool) for tool in prompt.tools if tool.strict))
         case Scope.CONVERSATION:
-            return scope, prompt.conversation
-    return scope
+            return prompt.conversation
+    return None

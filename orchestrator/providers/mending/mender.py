@@ -1,5 +1,6 @@
 """Chooses the next request after each refusal of one prompt."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from .memory import Memory, Scope
 from .table import MENDINGS, Mending
 
 _MAX_REQUESTS = 32
+_ID_OR_TIME = re.compile(r"(?<![\w-])(?=[A-Za-z_-]*\d)[\w-]{12,}|\d\d:\d\d:\d\d[.\d]*")
+"""Gateways put these in each refusal, which is still the same one."""
 
 
 class Mender:
@@ -26,7 +29,7 @@ class Mender:
         self._start = start
         self._made: Mapping[Mending, Adjustments] = {}
         self._tried = {start}
-        self._quoted: set[Mending] = set()
+        self._narrowed: dict[Mending, Scope] = {}
         self._words = ""
         self._made_before_words: Mapping[Mending, Adjustments] = {}
 
@@ -36,8 +39,8 @@ class Mender:
 
     def mend(self, complaint: Complaint) -> Mending | None:
         """Change `adjustments` to those of a request that may pass. None if none is left to try."""
-        if complaint.words != self._words:
-            self._words, self._made_before_words = complaint.words, self._made
+        if (words := _ID_OR_TIME.sub("", complaint.words)) != self._words:
+            self._words, self._made_before_words = words, self._made
         if len(self._tried) >= _MAX_REQUESTS:
             return None
         for row in MENDINGS:
@@ -45,15 +48,16 @@ class Mender:
                 if complaint.tool:
                     self.refused_tools.setdefault(complaint.tool.name, complaint.error.detail)
                 if row.scope is not Scope.REQUEST and complaint.may_be_quoting(said[0]):
-                    self._quoted.add(row)
+                    self._narrowed[row] = Scope.CONVERSATION
+                elif row.narrower and (scope := row.narrower(complaint)):
+                    self._narrowed.setdefault(row, scope)
                 return row
         return None
 
     def teach(self, memory: Memory) -> None:
         """For once the server has answered. One caller's words must not change others' requests."""
         for row, adjustments in self._made.items():
-            scope = Scope.CONVERSATION if row in self._quoted else row.scope
-            memory.learn(scope, self.prompt, adjustments)
+            memory.learn(self._narrowed.get(row, row.scope), self.prompt, adjustments)
 
     def _try(self, row: Mending, complaint: Complaint) -> bool:
         # What other rows did since the server first said this has not helped, so it is undone.

@@ -31,6 +31,12 @@ _CAP_REFUSED = any_of(_UNSUPPORTED.pattern, _BOTH.pattern)
 _LACKING = any_of(r"missing|is required|must be passed back")
 _TOOL_CHOICE = any_of(r"tool[_ ]?choice|forced (tool|function)")
 _IMAGE = any_of(r"image|vision|multi-?modal|media[_ ]type|mime")
+_BAD_VALUE = any_of(
+    r"(invalid|unsupported|unexpected|unknown|wrong)[ _](value|type|variant)",
+    r"match pattern|too (long|many)|should be a valid|more than",
+)
+_NO_VALUE_WILL_DO = any_of(r"only the default")
+_ABOUT_THE_INPUT = any_of(r"\b(inputs?|prompt)\W{1,2}(tokens|length)|(input|prompt)_tokens")
 _PIXELS = re.compile(r"(\d{3,5}) ?(?:pixels|px)\b")
 _SMALLEST_CAP = 1000
 _MANY_IMAGES = 20
@@ -62,6 +68,8 @@ class Mending:
     """The later requests that get it too."""
     guesses: bool = False
     """Each try takes the place of the last, where other rows' tries add up."""
+    narrower: Callable[[Complaint], Scope | None] | None = None
+    """The scope in place of `scope`, if the fault may lie with this request and not the server."""
 
 
 def _just(*adjustments: str) -> Callable[[Complaint], Tries]:
@@ -191,8 +199,24 @@ def _if_bad_request(tries: Callable[[Complaint], Tries]) -> Callable[[Complaint]
     return lambda it: tries(it) if it.is_bad_request and not it.tool else iter(())
 
 
+def _if_bad_value(scope: Scope) -> Callable[[Complaint], Scope | None]:
+    return lambda it: (
+        scope if _BAD_VALUE.search(it.words) and not _NO_VALUE_WILL_DO.search(it.words) else None
+    )
+
+
+def _if_input_counts(complaint: Complaint) -> Scope | None:
+    return Scope.REQUEST if _ABOUT_THE_INPUT.search(complaint.words) else None
+
+
+def _if_image_is_misplaced(complaint: Complaint) -> Scope | None:
+    messages = complaint.prompt.messages
+    roles = {messages[image.message].get("role") for image in shown_images(messages, frozenset())}
+    return Scope.CONVERSATION if roles - {"user", "tool"} else None
+
+
 MENDINGS = (
-    Mending("only Responses", ASKS_FOR_RESPONSES, _responses, Scope.MODEL),
+    Mending("only Responses", ASKS_FOR_RESPONSES, _responses, Scope.TENANT),
     # Calls that this model did not write, as after a fallback or a fork.
     Mending(
         "stale reasoning",
@@ -259,20 +283,27 @@ MENDINGS = (
         "a file that is not a PDF",
         any_of(r"file_data|application/pdf|unsupported (mime|file) type|variant .file."),
         _just(Adjustment.FILES_AS_TEXT),
-        Scope.MODEL,
+        Scope.TENANT,
     ),
     # Parameters.
     Mending("a tool choice", _TOOL_CHOICE, _choice, Scope.REASONING),
-    Mending("the cap's name", _CAP_REFUSED, _cap_name, Scope.MODEL, guesses=True),
+    Mending("the cap's name", _CAP_REFUSED, _cap_name, Scope.TENANT, guesses=True),
     Mending(
         "too high a cap",
         any_of(r"max_?(completion|output|new)?_?tokens"),
         _lower_cap,
-        Scope.MODEL,
+        Scope.TENANT,
+        narrower=_if_input_counts,
     ),
-    Mending("two samplers", _BOTH, _one_sampler, Scope.MODEL),
-    Mending("an optional field", _UNSUPPORTED, _fields, Scope.REASONING),
-    Mending("enforcing the answer's schema", _UNSUPPORTED, _format, Scope.MODEL),
+    Mending("two samplers", _BOTH, _one_sampler, Scope.TENANT),
+    Mending(
+        "an optional field",
+        _UNSUPPORTED,
+        _fields,
+        Scope.REASONING,
+        narrower=_if_bad_value(Scope.PARAMS),
+    ),
+    Mending("enforcing the answer's schema", _UNSUPPORTED, _format, Scope.TENANT),
     # Tools.
     Mending(
         "an argument's name",
@@ -287,7 +318,7 @@ MENDINGS = (
         "a pattern without anchors",
         any_of(r"pattern must start with '\^'"),  # llama.cpp
         _just(Adjustment.NO_LOOSE_PATTERNS),
-        Scope.MODEL,
+        Scope.TENANT,
     ),
     Mending(
         "strict tools",
@@ -299,8 +330,8 @@ MENDINGS = (
         _just(Adjustment.NO_STRICT),
         Scope.STRICT_TOOLS,
     ),
-    Mending("a schema's keyword", _ANYTHING, _keywords, Scope.MODEL),
-    Mending("one tool's schema", _ANYTHING, _schema_in_words, Scope.MODEL),
+    Mending("a schema's keyword", _ANYTHING, _keywords, Scope.TENANT),
+    Mending("one tool's schema", _ANYTHING, _schema_in_words, Scope.TENANT),
     # Images.
     Mending(
         "no images at all",
@@ -312,7 +343,8 @@ MENDINGS = (
             r"variant .image_url.|content must be a string",
         ),
         _just(Adjustment.MAX_IMAGES.of(0)),
-        Scope.MODEL,
+        Scope.TENANT,
+        narrower=_if_image_is_misplaced,
     ),
     Mending(
         "large images among many",
@@ -327,19 +359,25 @@ MENDINGS = (
             r"(at most|up to|maximum of|more than|contains|limit of) \d+ image",
         ),
         _fewer_images,
-        Scope.MODEL,
+        Scope.TENANT,
     ),
     Mending(
         "too many pixels",
         any_of(r"(dimension|width|height|side)s?.{0,80}(exceed|max|at most).{0,80}\d ?(pixels|px)"),
         _smaller_images,
-        Scope.MODEL,
+        Scope.TENANT,
     ),
     Mending("too large a request", re.compile(TOO_LARGE), _half_the_images, Scope.CONVERSATION),
     Mending("an image that is named", _IMAGE, _named_image, Scope.CONVERSATION),
     Mending("an image that is not named", _IMAGE, _unnamed_image, Scope.CONVERSATION, guesses=True),
     # Servers have too many ways to say these, so they are tried after any refusal.
-    Mending("a field in the history", _ANYTHING, _message_fields, Scope.MODEL),
+    Mending(
+        "a field in the history",
+        _ANYTHING,
+        _message_fields,
+        Scope.TENANT,
+        narrower=_if_bad_value(Scope.CONVERSATION),
+    ),
     Mending(
         "a value that was meant for another model",
         _ANYTHING,

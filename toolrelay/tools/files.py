@@ -23,7 +23,7 @@ from ..store.media_types import (
     guess_media_type,
     known_by_bytes,
 )
-from ..store.names import is_shown
+from ..store.names import MAX_FILES, is_shown
 from ..store.workspace import Workspace
 
 _COPY_BYTES = 2**20
@@ -194,6 +194,8 @@ class Exchange:
         self.workspace = workspace
         self.taken: dict[str, FileInfo] = {}
         self.returned: dict[File, FileInfo] = {}
+        self.left_out: dict[File, str] = {}
+        """The files of the result that there is no room for, each with the note in its place."""
 
     def __enter__(self) -> None:
         """pydantic validates and writes files inside this block, however deeply they are nested."""
@@ -217,6 +219,25 @@ class Exchange:
             )
         return self.returned[file]
 
+    def describe(self, file: File) -> dict[str, object] | str:
+        if file not in self.returned and (why := self._why_no_room(file)):
+            return self.left_out.setdefault(file, f"[Left out: the file {file.name}, {why}]")
+        return self.add(file).as_result()
+
+    def _why_no_room(self, file: File) -> str | None:
+        workspace, limit = self.workspace, self.workspace.max_file_bytes
+        if len(self.returned) >= MAX_FILES:
+            return f"since a result may have only {MAX_FILES} files"
+        given = workspace.given.get(file._id or "")
+        if given and (is_shown(given.id) or not isinstance(file, Image)):
+            return None  # It is not stored again.
+        if file.size > limit:
+            return f"which is over {limit:,} bytes"
+        new = (info.size for info in self.returned.values() if info.id not in workspace.given)
+        if not workspace.has_store and sum(new) + file.size > limit:
+            return f"since a result's files may have only {limit:,} bytes in all"
+        return None
+
     def copy_returned(self) -> None:
         """Put each new file where the worker will look for it. This blocks."""
         for file, info in self.returned.items():
@@ -228,8 +249,8 @@ class Exchange:
 _current: ContextVar[Exchange] = ContextVar("exchange")
 
 
-def describe(value: object) -> dict[str, object]:
+def describe(value: object) -> dict[str, object] | str:
     """What stands for a file in JSON."""
     if not isinstance(value, File) or (exchange := _current.get(None)) is None:
         raise TypeError(f"A {type(value).__name__} has no JSON form.")
-    return exchange.add(value).as_result()
+    return exchange.describe(value)

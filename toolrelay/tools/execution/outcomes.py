@@ -9,7 +9,6 @@ from ...jsontext import dumps
 from ...records import CallStatus
 from ...records.outcome import Asking, Delegation, Outcome
 from ...redaction import Secrets
-from ...store.names import MAX_FILES
 from ...text import cut_for_model, redact, redactor, shorten
 from ..context import Private, secrets_of
 from ..definition import Tool
@@ -22,6 +21,7 @@ from .results import Presented, encode_result
 MAX_MESSAGE_CHARS = 1_000
 MAX_TRACEBACK_CHARS = 16_000
 _MAX_WHOLE_CHARS = 1_000_000
+_MAX_NOTES = 5
 NO_TEXT = "(no output)"
 """In place of an empty result, since some servers refuse an empty tool message."""
 CUT_OFF = "The tool was cut off before it answered."
@@ -76,8 +76,8 @@ def from_result(
                     return _too_large(limit, workspace.has_store)
     except BaseException as error:
         return _unusable(error_type, "Its result could not be turned into text.", error, context)
-    if refusal := _refuse_files(exchange):
-        return refusal
+    if isinstance(value, File) and exchange.left_out:
+        return _too_large(workspace.max_file_bytes, workspace.has_store)
 
     # Before any cut, which could leave the start of a secret.
     clean = secrets.hide_in_json(result)
@@ -96,6 +96,7 @@ def from_result(
         # `render` or the cut may have left some out, and the model needs their ids.
         if unnamed := [str(file) for file in files if file.id not in text]:
             text += f"\n[Files: {'; '.join(unnamed)}]"
+        text += _of_files_left_out(exchange, text, secrets)
         text = note + (text if text.strip() else NO_TEXT)
     return Outcome(
         status=CallStatus.SUCCEEDED,
@@ -137,16 +138,12 @@ def _as_file(value: object, result: str, secrets: Secrets) -> File:
     return File(result.encode(), "result.json")
 
 
-def _refuse_files(exchange: Exchange) -> Outcome | None:
-    workspace, files = exchange.workspace, exchange.returned.values()
-    if len(files) > MAX_FILES:
-        return _not_kept(f"The result has over {MAX_FILES} files. Return fewer, or a zip of them.")
-    new = [file.size for file in files if file.id not in workspace.given]
-    if workspace.has_store and max(new, default=0) > workspace.max_file_bytes:
-        return _too_large(workspace.max_file_bytes, has_store=True)
-    if not workspace.has_store and sum(new) > workspace.max_file_bytes:
-        return _too_large(workspace.max_file_bytes, has_store=False)
-    return None
+def _of_files_left_out(exchange: Exchange, text: str, secrets: Secrets) -> str:
+    """The notes that `render` or the cut kept from the model."""
+    notes = [note for note in map(secrets.hide, exchange.left_out.values()) if note not in text]
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [f"[Left out: {len(notes) - _MAX_NOTES:,} more files]"]
+    return "".join(f"\n{note}" for note in notes)
 
 
 def _unusable(kind: str, why: str, error: BaseException, context: Private) -> Outcome:

@@ -161,11 +161,13 @@ class LocalJob:
             self._listener.returned()
 
     def _result(self, value: object) -> Outcome | Later:
-        self._note_return()
+        if not steps.has_work_left(value):
+            self._note_return()
         limit, context = self._runtime.max_result_bytes, self._private
         outcome = steps.from_result(
             self._tool, value, context=context, max_bytes=limit, exchange=self._exchange
         )
+        self._note_return()
         if not outcome.files:
             return outcome
         copy = partial(steps.with_files_copied, outcome, self._exchange, context)

@@ -22,7 +22,7 @@ from .protocols import NoForm, contents_of
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 MAX_DEPTH = 64
 _MAX_INT_BITS = 14_000  # JSON parsers refuse more than 4,300 digits.
-# An iterator may have no end, and is read once its tool's timeout no longer applies.
+# An iterator may have no end, and the thread that reads it cannot be stopped.
 _MAX_ITEMS = 1_000_000
 _MAX_READING_SECONDS = 60
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from .plain import COLLECTIONS, MAX_DEPTH, Converter, TooMuch, cells_of, would_b
 
 _CYCLE_CHARS = 200_000
 """A result that contains itself only seems to have no end. It is tried up to this size."""
+_GLANCE = 16
 _ORDINARY = 1e18  # Smaller numbers need no closer look.
 
 
@@ -44,6 +46,12 @@ def encode_result(value: object, max_bytes: int, *, strict: bool = False) -> str
         except TooMuch:
             return None
     return encoded.decode() if len(encoded) <= max_bytes else None
+
+
+def has_work_left(value: object) -> bool:
+    """Whether it is an iterator, or holds one among its first fields: the tool has yet to end."""
+    fields = islice(dict.values(value), _GLANCE) if isinstance(value, dict) else (value,)
+    return any(hasattr(kind, "__next__") for kind in map(type, fields))
 
 
 def _survey(value: object, budget: int) -> _Found:

@@ -24,12 +24,14 @@ from ..parameters.arguments import Arguments
 from ..parameters.canonical import for_keys
 from .outcomes import from_exception, from_result, with_files_copied
 from .repeat_keys import Asker, repeat_keys
+from .results import has_work_left
 
 __all__ = [
     "Arguments",
     "Asker",
     "from_exception",
     "from_result",
+    "has_work_left",
     "invoke",
     "is_async",
     "keys_of",

@@ -1,6 +1,7 @@
 """The races between starting a step and stopping it, which a whole stack cannot be timed to hit."""
 
 import asyncio
+import json
 import threading
 import time
 from queue import SimpleQueue
@@ -31,14 +32,20 @@ def runtime():
         ran.append(True)
         await asyncio.Event().wait()
 
-    runtime = Runtime(Toolbox({"act": act}, {}), max_result_bytes=1024)
+    @tool
+    def lazy(in_dict: bool):
+        """Do the work only as the result is read."""
+        rows = (ran.append(number) for number in range(2))
+        return {"rows": rows} if in_dict else rows
+
+    runtime = Runtime(Toolbox({"act": act, "lazy": lazy}, {}), max_result_bytes=1024)
     runtime.start().result()
     runtime.ran = ran
     yield runtime
     runtime.stop().result()
 
 
-def prepared(runtime):
+def prepared(runtime, name="act", arguments="{}"):
     job, answers = LocalJob(runtime), SimpleQueue()
     assignment = Assignment(
         call_id="run.call",
@@ -54,8 +61,8 @@ def prepared(runtime):
         iteration=1,
         tenant="tenant",
         conversation_id="run",
-        tool="act",
-        arguments="{}",
+        tool=name,
+        arguments=arguments,
         context={},
         revision=0,
         approved=False,
@@ -64,7 +71,8 @@ def prepared(runtime):
         trace=None,
         other_policy=None,
     )
-    job.prepare(assignment, runtime.toolbox.tools["act"].spec, SimpleNamespace(answer=answers.put))
+    listener = SimpleNamespace(answer=answers.put, returned=lambda: runtime.ran.append("returned"))
+    job.prepare(assignment, runtime.toolbox.tools[name].spec, listener)
     assert isinstance(answers.get(timeout=30), Prepared)
     runtime.ran.clear()
     return job, answers
@@ -94,3 +102,11 @@ def test_an_interruption_at_any_moment_gets_one_answer_that_is_true(runtime):
         job.interrupt()
         assert answers.get(timeout=30) is (Halt.INTERRUPTED if runtime.ran else Halt.NEVER_BEGAN)
         assert answers.empty()
+
+
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_the_timeout_runs_until_a_returned_generator_has_been_read(runtime, in_dict):
+    job, answers = prepared(runtime, "lazy", json.dumps({"in_dict": in_dict}))
+    job.invoke(GRANT)
+    assert answers.get(timeout=30).status == "succeeded"
+    assert runtime.ran == [0, 1, "returned"]

@@ -8,7 +8,7 @@ from typing import Any
 from ..text import shorten
 from .budget import TooSlow, seconds_for, time_limit
 from .parsing import parse
-from .patterns import without_foreign_patterns
+from .patterns import is_readable, without_foreign_patterns
 from .rewriting import Schema, UnusableSchema, resolve, walk
 
 _MAX_PROBLEMS = 5
@@ -33,6 +33,10 @@ def flaw_in_schema(schema: Schema) -> str | None:
                     node is not schema and node.keys() & {"$id", "id"}
                 ):
                     return 'It may refer to its own parts only as "$ref": "#/$defs/NAME".'
+                for pattern in (node.get("pattern", ""), *node.get("patternProperties", ())):
+                    if not is_readable(pattern):
+                        quoted = shorten(pattern, 200)
+                        return f"Its pattern {quoted!r} is neither Python's nor JavaScript's."
                 if (reference := node.get("$ref", "#")) not in followed:
                     followed.add(reference)
                     pending.append(resolve(reference, schema))
@@ -81,7 +85,7 @@ def _problems(schema: Schema, value: Any, seconds: float) -> list[str]:
     from .keywords import find_errors
 
     with time_limit(seconds):
-        errors = list(find_errors(without_foreign_patterns(schema), value))
+        errors = list(find_errors(schema, value))
     # A message starts with the value, and a long one would crowd out the reason.
     return [
         shorten(f"at {error.json_path}, {error.message.replace(shown, shorten(shown, 60), 1)}", 300)

@@ -52,7 +52,8 @@ def test_the_readmes_program_gets_one_refund_from_its_tool_and_a_model_that_asks
 
 def test_the_testing_guides_tests_pass(tmp_path):
     (tmp_path / "test_guide.py").write_text("\n".join(python_blocks("docs/testing.md")))
-    assert b"2 passed" in subprocess.check_output([sys.executable, "-m", "pytest"], cwd=tmp_path)
+    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload"]
+    assert b"2 passed" in subprocess.check_output(command, cwd=tmp_path)
 
 
 def test_the_tool_guides_code_runs_as_one_module(tmp_path, monkeypatch):

@@ -52,7 +52,7 @@ def shared_redis(tmp_path_factory):
 
 @pytest.fixture
 def url(shared_redis):
-    with redis.Redis.from_url(shared_redis.url) as client:
+    with redis.Redis.from_url(shared_redis.url, socket_timeout=60) as client:
         client.flushall()
         yield shared_redis.url
         assert keys_without_expiry(client) == []

@@ -171,12 +171,13 @@ def test_an_open_breaker_keeps_calls_from_every_worker(stack, journal):
     journal.call("slow_to_forgive", 2)
     journal.call("slow_to_forgive", fail=True)
     assert not listed(stack, "slow_to_forgive").breaker_open
-    journal.call("slow_to_forgive", fail=True)
+    journal.call("slow_to_forgive", 6, fail=True)  # One on each slot, so no one worker is to blame.
     assert listed(stack, "slow_to_forgive").breaker_open
+    made = len(journal.entries())
 
     refused = journal.call("slow_to_forgive", 12)
     assert {(call.status, call.error.type) for call in refused} == {("failed", "breaker_open")}
-    assert len(journal.entries()) == 4
+    assert len(journal.entries()) == made
 
 
 def test_one_probe_closes_a_breaker(stack, journal):

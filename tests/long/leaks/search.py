@@ -7,6 +7,7 @@ from itertools import product
 from fastapi.routing import iter_route_contexts
 
 from tests.long.leaks.scene import ENDING, TOKEN, key
+from tests.waiting import wait_for
 from toolrelay.orchestrator.http import dashboard
 
 _CALLS = [
@@ -60,6 +61,7 @@ class Search:
             "model": ["fragile"],
             "erasure_id": [erasure.json()["id"]],
             "token": ["none"],
+            "group_id": [group.id for group in wait_for(ops.error_groups)[:3]],
         }
 
     def ask(self, who, method, path):

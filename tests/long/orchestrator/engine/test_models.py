@@ -409,7 +409,8 @@ def test_a_key_and_a_name_are_enough_and_a_deploy_in_mid_run_changes_no_prefix(t
     assert first.raw["tools"] == second.raw["tools"] == third.raw["tools"]
     assert json.dumps(third.raw).count("I follow my script.") == 2
     assert doctor.tools == ["look", "only_new"]
-    assert len(model.requests) == 4 + (variable == "OPENAI")  # Chat Completions is tried once.
+    # Chat Completions is tried once for the tenant, and once for doctor.
+    assert len(model.requests) == 4 + 2 * (variable == "OPENAI")
 
 
 def test_doctor_and_the_runs_error_name_the_tool_that_a_server_refuses():

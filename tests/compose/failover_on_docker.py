@@ -81,7 +81,9 @@ def test_runs_finish_when_the_primarys_container_and_volume_are_removed_under_lo
                 wait_for(lambda: len(runs) > 20 or load.done())
                 assert role(project, "redis") == "master"
                 (primary,) = project.containers("redis")
-                (volume,) = [m["Name"] for m in inspect(primary)["Mounts"] if m["Type"] == "volume"]
+                (volume,) = [
+                    m["Name"] for m in inspect(primary)["Mounts"] if m["Destination"] == "/data"
+                ]
                 docker("rm", "--force", primary)
                 docker("volume", "rm", volume)
                 before = len(runs)

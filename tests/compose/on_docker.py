@@ -19,6 +19,7 @@ from dotenv import dotenv_values
 
 from tests.compose.project import (
     Project,
+    base_images,
     built_project,
     docker,
     documented,
@@ -340,20 +341,21 @@ class TestWithTheExampleEnvFile:
             assert client.run("Hello.", tools=[]).tenant == "shop"
 
 
-def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(project, tmp_path):
+def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(tmp_path):
     """From the last release's default passwords, which the upgrade replaces with random ones."""
     try:
         released = install(RELEASES[-1])
     except NoHistory as absent:
         pytest.skip(str(absent))
-    project.compose("--profile=monitoring", "stop", "--timeout=1")
-    theirs = Project(tmp_path, project.images)
+    theirs = Project(tmp_path, base_images())
     theirs.copy_from(released.source)
     theirs.write(".env", f"TOOLRELAY_API_KEY={KEY}\n")
     theirs.write("mine/billing.py", Path(__file__).with_name("billing.py").read_text())
     theirs.write("mine/inflection.py", "titleize = str.title")  # The plain image lacks it.
     worker = {"command": "toolrelay worker mine/billing.py", "volumes": ["./mine:/app/mine"]}
-    theirs.write("docker-compose.override.yml", json.dumps({"services": {"worker": worker}}))
+    as_in_17 = {"postgres": {"environment": {"PGDATA": "/var/lib/postgresql/data"}}}
+    override = "docker-compose.override.yml"
+    theirs.write(override, json.dumps({"services": {"worker": worker, **as_in_17}}))
     try:
         theirs.compose("build", "orchestrator")
         theirs.up()
@@ -366,6 +368,7 @@ def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(project, tm
             held = start(client, "charge", order="held")
 
             theirs.copy_from(ROOT)
+            theirs.write(override, json.dumps({"services": {"worker": worker}}))
             theirs.compose("build", "orchestrator")
             with ThreadPoolExecutor() as threads:
                 (old,) = theirs.containers("worker")

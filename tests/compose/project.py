@@ -41,6 +41,10 @@ def find_compose():
     return [f"{fetched}/bin/docker-compose"]
 
 
+def base_images():
+    return {} if os.environ.get("IMAGES") == "official" else build_stand_ins()
+
+
 def docker(*arguments):
     return _output(["docker", *arguments])
 
@@ -179,8 +183,7 @@ def own_project(folder, programs=None):
         or subprocess.run(["docker", "ps"], capture_output=True).returncode
     ):
         pytest.exit("These tests need a Docker engine: `docker ps` must work.", 1)
-    images = {} if os.environ.get("IMAGES") == "official" else build_stand_ins()
-    project = Project(folder, images, programs)
+    project = Project(folder, base_images(), programs)
     try:
         yield project
     finally:

@@ -67,7 +67,10 @@ async def list_calls(
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> CallPage:
-    """Newest first. A page may be short: only a null `next` marks the end."""
+    """Newest first. A page may be short: only a null `next` marks the end.
+
+    `since` and `until` bound `created_at`. `worker` and `build` find calls with any attempt there.
+    """
     wanted = CallFilter(
         tool=tool,
         status=status,
@@ -130,7 +133,10 @@ async def cancel_call(request: KeyedRequest, call_id: Segment, body: Reason | No
 
 @router.post("/v1/calls/{call_id}/retry", responses=refusals(409), openapi_extra=needs(Calls.retry))
 async def retry_call(request: KeyedRequest, call_id: Segment, body: Again | None = None) -> Call:
-    """Run an ended call again under its idempotency key. Asking twice gives the same new call."""
+    """Run an ended call again under its idempotency key. Asking twice gives the same new call.
+
+    A call that was `invalid`, or whose thread still runs, cannot be retried.
+    """
     return await request.service.calls.retry(
         request.caller, call_id, secrets=body.secrets if body else None
     )
@@ -140,7 +146,7 @@ async def retry_call(request: KeyedRequest, call_id: Segment, body: Again | None
     "/v1/calls/{call_id}/resolve", responses=refusals(409), openapi_extra=needs(Calls.resolve)
 )
 async def resolve_call(request: KeyedRequest, call_id: Segment, body: Finding) -> Call:
-    """Settle a call in doubt."""
+    """Settle a call in doubt, or one that failed after it had started."""
     return await request.service.calls.resolve(
         request.caller, call_id, happened=body.happened, note=body.note
     )

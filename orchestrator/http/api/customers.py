@@ -74,5 +74,5 @@ async def erase(request: KeyedRequest, response: Response, body: ErasureRequest)
 
 @router.get("/v1/erasures/{erasure_id}", openapi_extra=needs(Customers.erasure))
 async def read_erasure(request: KeyedRequest, erasure_id: Segment) -> Erasure:
-    """How far an erasure has got."""
+    """How far an erasure has got. It is kept for 30 days after it is `completed`."""
     return await request.service.customers.erasure(request.caller, erasure_id)

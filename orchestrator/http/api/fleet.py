@@ -70,5 +70,5 @@ async def list_sessions(
 
 @router.post("/v1/doctor", openapi_extra=needs(Fleet.doctor))
 async def doctor(request: KeyedRequest) -> Checkup:
-    """Check Redis, its durability, the model, and a real round trip through each queue."""
+    """Check the storage, the model, and a real round trip through each queue that has a worker."""
     return Checkup(checks=await request.service.fleet.doctor(request.caller))

@@ -191,7 +191,10 @@ async def fork_run(
     automatic: AutomaticKey = False,
     traceparent: Traceparent = None,
 ) -> Run | Response:
-    """A new run that keeps the earlier turns, and asks again. Tools without dedupe run again."""
+    """A new run that keeps the earlier turns, and asks again.
+
+    A call that succeeded in the first run gets that result, unless its tool is idempotent.
+    """
     run = await request.service.admission.fork(
         request.caller,
         run_id,

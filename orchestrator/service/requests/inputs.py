@@ -163,14 +163,26 @@ class RunRequest(_Start):
         default=None,
         description="As in Chat Completions. A forced choice holds for the first turn only.",
     )
-    max_iterations: int = Field(default=10, ge=1, le=1000, description="Model turns with calls.")
-    max_tool_calls: int | None = Field(default=None, ge=0, le=10**6)
-    max_total_tokens: int | None = Field(default=None, ge=1, le=10**12)
+    max_iterations: int = Field(
+        default=10,
+        ge=1,
+        le=1000,
+        description="Model turns with calls. The model is then asked once more, with no calls "
+        "allowed, for its best answer.",
+    )
+    max_tool_calls: int | None = Field(
+        default=None, ge=0, le=10**6, description="A call past this many is `invalid`."
+    )
+    max_total_tokens: int | None = Field(
+        default=None, ge=1, le=10**12, description="For the whole run, with its sub-agents."
+    )
     on_tool_failure: Literal["report", "fail"] = Field(
         default="report", description="Tell the model of a call that failed, or fail the run."
     )
     model_params: ModelParams = Field(
-        default_factory=dict, description="Passed to the model, such as `temperature`."
+        default_factory=dict,
+        description="Passed to the model, such as `temperature`. Never `model`, `messages`, "
+        "`tools`, `tool_choice`, `functions`, `function_call`, `stream` or `n`.",
     )
     stream: bool = Field(default=False, description="Emit `model.delta` events.")
     output_schema: Annotated[dict[str, Any], _at_most(MAX_SCHEMA_BYTES)] | None = Field(

@@ -73,7 +73,7 @@ def deploy(
 
 
 def scale(
-    queue: Annotated[str, typer.Argument(metavar="QUEUE")],
+    queue: Annotated[str, typer.Argument(metavar="QUEUE", help="A queue's name.")],
     least: Annotated[int, typer.Option("--min", min=0, metavar="N", help="Fewest workers.")] = 1,
     most: Annotated[int, typer.Option("--max", min=1, metavar="N", help="Most workers.")] = 4,
     down_after: Annotated[

@@ -10,7 +10,7 @@ from .options import AsJSON, Customer
 
 
 def upload(
-    path: Annotated[Path, typer.Argument(metavar="FILE")],
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="The file's path.")],
     customer: Customer = None,
     as_json: AsJSON = False,
 ) -> None:

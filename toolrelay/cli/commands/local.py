@@ -36,7 +36,11 @@ def dev(
     modules: Modules,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
 ) -> None:
-    """Run Redis, an orchestrator and a worker for your tools, reloading on change."""
+    """Run Redis, an orchestrator and a worker for your tools, reloading on change.
+
+    It reloads when `.env`, a file of MCP servers or a .py file changes, under this folder or beside
+    a module. Runs and files are kept in .toolrelay/ between starts, whatever storage `.env` names.
+    """
     from ..dev_session import run_dev
 
     unwind_on_signals()

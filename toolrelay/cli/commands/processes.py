@@ -39,7 +39,14 @@ def worker(
     ] = None,
     concurrency: Annotated[
         int | None,
-        typer.Option("--concurrency", "-c", min=1, metavar="N", help="Calls to run at once."),
+        typer.Option(
+            "--concurrency",
+            "-c",
+            min=1,
+            metavar="N",
+            help="Calls to run at once. By default 100, or with prefork one for each CPU and at "
+            "least 2.",
+        ),
     ] = None,
     pool: Annotated[
         Literal["async", "prefork"],
@@ -58,7 +65,13 @@ def worker(
         typer.Option(min=0, metavar="SECONDS", help="Exit with 0 after this long with no work."),
     ] = None,
     name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="What traces call this worker.")
+        str | None,
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="What traces call this worker. No two live workers may share one. By default, "
+            "the host name and a random suffix.",
+        ),
     ] = None,
     build: Annotated[
         str | None,

@@ -94,7 +94,9 @@ def run(
     """Ask a question, and watch the calls and the answer come in.
 
     Exits 0 if the run completed, 1 if it failed, 3 if a limit stopped it, 4 if it needs a
-    person and there is no terminal to ask at, and 5 if it was cancelled. Ctrl-C cancels it.
+    person and there is no terminal to ask at, and 5 if it was cancelled. Ctrl-C cancels it,
+    unless you only attached to it. Without a terminal it prints the commands with which to decide,
+    and the run goes on waiting.
     """
     if (question is None) == (attach is None):
         raise typer.BadParameter("give either a question or --attach RUN.")
@@ -134,7 +136,7 @@ def run(
 
 
 def send(
-    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")],
     message: Annotated[
         str, typer.Argument(metavar="MESSAGE", help="What to say; - reads standard input.")
     ],
@@ -171,7 +173,7 @@ def send(
 
 
 def fork(
-    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")],
     iteration: Annotated[
         int, typer.Argument(metavar="TURN", min=1, help="The turn to ask for again, from 1.")
     ],
@@ -184,8 +186,9 @@ def fork(
 ) -> None:
     """Ask again from one of a run's turns, as a new run.
 
-    The earlier turns and their results are kept, and so is every option that you do not give. If
-    the model calls a tool again, the tool runs again, unless it has dedupe. Exits as `run` does.
+    The earlier turns and their results are kept, and so is every option that you do not give. A
+    call that succeeded in the first run gets that result, unless its tool is idempotent. Exits as
+    `run` does.
     """
     params = read_values(param, "--param")
 

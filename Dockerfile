@@ -1,4 +1,4 @@
-# One image for orchestrators and workers. docs/deploying.md shows how to add your tools to it.
+# One image for orchestrators and workers. docs/guides/deploy.md shows how to add your tools to it.
 
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 

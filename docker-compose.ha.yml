@@ -1,4 +1,4 @@
-# Adds two replicas, three sentinels and a second orchestrator. The guide is docs/failover.md.
+# Adds two replicas, three sentinels and a second orchestrator. The guide is docs/guides/fail-over-redis.md.
 #
 #   docker compose -f docker-compose.yml -f docker-compose.ha.yml up -d --wait
 #

@@ -1,1 +1,1 @@
-"""The benchmarks behind docs/results.md. They use only toolrelay's public names."""
+"""The benchmarks behind benchmarks/results.md. They use only toolrelay's public names."""

@@ -88,9 +88,9 @@ def _parser() -> argparse.ArgumentParser:
         "--python", type=_python, default=TODAY, help="measure the toolrelay that it has installed"
     )
 
-    reporting = commands.add_parser("report", help="Write saved results into the docs.")
+    reporting = commands.add_parser("report", help="Write saved results into results.md.")
     reporting.add_argument("--json", type=Path, default=_RESULTS)
-    reporting.add_argument("--page", type=Path, default=ROOT / "docs" / "results.md")
+    reporting.add_argument("--page", type=Path, default=ROOT / "benchmarks" / "results.md")
     return parser
 
 

@@ -1,4 +1,4 @@
-"""Putting results into the marked region of docs/results.md, and its chart."""
+"""Putting results into the marked region of benchmarks/results.md, and its chart."""
 
 from collections.abc import Iterator
 from pathlib import Path

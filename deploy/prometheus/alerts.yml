@@ -1,6 +1,6 @@
 # Every orchestrator reports its whole fleet, so each rule takes the max over them, never the sum.
 # rate() comes before max: a max of counters falls when the freshest target goes, like a reset.
-# `job` tells fleets apart. docs/alerts.md says what to do about each alert.
+# `job` tells fleets apart. docs/reference/monitoring.md says what to do about each alert.
 #
 # The orchestrators check the conditions, and report a series for each alert that is firing.
 # So these rules need no `for`, and follow each tool's `alert_failure_rate`.

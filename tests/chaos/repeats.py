@@ -1,4 +1,4 @@
-"""The table under "Repeats" in docs/guarantees.md, worked out again from outside.
+"""The table under "Repeats" in docs/reference/guarantees.md, worked out again from outside.
 
 Who asked, in which conversation and after which message, comes from the callers. What took effect
 comes from the tools. From the API comes only how and when each call ended: never what the ledger

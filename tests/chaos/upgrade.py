@@ -1,8 +1,8 @@
 """Replace a release's processes with today's under load, and check the promises.
 
-The orders are those of docs/deploying.md: the new processes start once the old ones have drained,
-or start beside them and wait. Processes of format 1 must be stopped first, since they do not notice
-that the format has changed. Later ones have an archive and a store.
+It tries two orders: the new processes start once the old ones have drained, or start beside them
+and wait. Processes of format 1 must be stopped first, since they do not notice that the format has
+changed. Later ones have an archive and a store.
 
 No process is killed and every drain has time enough, so the checker allows no lost call at all.
 """

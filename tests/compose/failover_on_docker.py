@@ -59,7 +59,7 @@ def test_runs_finish_when_the_primarys_container_and_volume_are_removed_under_lo
         runs = {"0": charge(client, "0")}  # From before there were replicas.
         project.compose("down")
         network = f"HA_NETWORK=172.29.{secrets.randbelow(250)}\n"
-        project.write(".env", documented("In .env", "docs/failover.md") + network)
+        project.write(".env", documented("In .env", "docs/guides/fail-over-redis.md") + network)
         project.up()
         assert len(project.containers("orchestrator")) == 2
         wait_for(lambda: has_two_replicas(client), interval=1)

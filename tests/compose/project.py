@@ -58,7 +58,7 @@ def health(container):
     return inspect(container)["State"].get("Health", {"Status": "healthy"})["Status"]
 
 
-def documented(first_line, path="docs/deploying.md"):
+def documented(first_line, path="docs/guides/deploy.md"):
     """The block of this page that starts with this comment."""
     page = read_page(path)
     (block,) = re.findall(rf"^```\w+\n(# {re.escape(first_line)}\n.*?)^```", page, re.M | re.S)

@@ -9,7 +9,9 @@ from toolrelay.local.storage import storage_in
 from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
 from toolrelay.tools.loading import load_tools
 
-GUIDES = ["examples/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+MANUAL = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))
+GUIDES = ["examples/README.md", "benchmarks/README.md", "CHANGELOG.md", "CONTRIBUTING.md", *MANUAL]
+OTHER_PAGES = ["README.md", "benchmarks/results.md", "examples/research_desk/README.md"]
 
 
 def prose(name):
@@ -21,7 +23,7 @@ def anchors(name):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", *GUIDES])
+@pytest.mark.parametrize("name", [*GUIDES, *OTHER_PAGES])
 def test_every_link_leads_somewhere(name):
     for link in re.findall(r"\]\((?!http)([^)]+)\)", prose(name)):
         path, _, anchor = link.partition("#")
@@ -51,14 +53,16 @@ def test_the_readmes_program_gets_one_refund_from_its_tool_and_a_model_that_asks
 
 
 def test_the_testing_guides_tests_pass(tmp_path):
-    (tmp_path / "test_guide.py").write_text("\n".join(python_blocks("docs/testing.md")))
+    (tmp_path / "test_guide.py").write_text("\n".join(python_blocks("docs/guides/test-tools.md")))
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload"]
     assert b"2 passed" in subprocess.check_output(command, cwd=tmp_path)
 
 
 def test_the_tool_guides_code_runs_as_one_module(tmp_path, monkeypatch):
     module = tmp_path / "tools_guide.py"
-    module.write_text("\n".join(python_blocks("docs/tools.md") + python_blocks("docs/workers.md")))
+    blocks = python_blocks("docs/guides/write-a-tool.md")
+    blocks += python_blocks("docs/guides/stop-and-resume-long-calls.md")
+    module.write_text("\n".join(blocks))
     monkeypatch.syspath_prepend(tmp_path)
     tools = load_tools([str(module)]).tools.keys()
     assert {"search_notes", "get_product", "resize_image", "count_rows"} < tools
@@ -76,7 +80,7 @@ def test_the_guide_to_files_numbers_a_files_lines(tmp_path):
         file_id = re.search(r"file_\w+", request.question)[0]
         return "Done." if request.turn else ToolCall("number_lines", {"document": file_id})
 
-    tool, program = python_blocks("docs/files.md")
+    tool, program = python_blocks("docs/guides/pass-files.md")
     (tmp_path / "lines.py").write_text(tool)
     (tmp_path / "notes.txt").write_text("a\nb\n")
     with LocalStack(tmp_path / "lines.py", model=ScriptedModel(script)) as stack:
@@ -87,7 +91,7 @@ def test_the_guide_to_files_numbers_a_files_lines(tmp_path):
 
 
 def test_the_guide_to_customers_passes_a_secret_and_prints_their_usage(tmp_path):
-    program, tool = python_blocks("docs/customers.md")
+    program, tool = python_blocks("docs/guides/serve-many-customers.md")
     (tmp_path / "mail.py").write_text(tool)
     model = ScriptedModel([ToolCall("search_mail", {"query": "tax"}), "Done."])
     with LocalStack(tmp_path / "mail.py", model=model, env=storage_in(tmp_path)) as stack:
@@ -105,7 +109,8 @@ def test_the_guide_to_sub_agents_gets_an_answer_from_a_person(tmp_path):
         is_top = request.question == "Hi"
         return ToolCall("treasurer", {"task": "Pay"}) if is_top else ToolCall("choose_account")
 
-    (tmp_path / "bank.py").write_text("\n".join(python_blocks("docs/jobs-questions-sub-agents.md")))
+    blocks = python_blocks("docs/guides/wait-for-jobs-and-people.md")
+    (tmp_path / "bank.py").write_text("\n".join(blocks))
     program = "from bank import *; print(ask(Client(), 'Hi'))"
     with LocalStack(tmp_path / "bank.py", model=ScriptedModel(script)) as stack:
         printed = subprocess.check_output(

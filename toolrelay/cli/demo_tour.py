@@ -189,7 +189,10 @@ def _say(console: Console, speaker: str, colour: str, words: str) -> None:
 
 
 def _stage_incidents(fleet: Fleet, client: Client) -> None:
-    """One worker lacks a module, and a new build fails every call. docs/operating.md has both."""
+    """One worker lacks a module, and a new build fails every call.
+
+    docs/guides/find-why-a-tool-fails.md walks through both.
+    """
     module = incidents.__name__
     with fleet.starting():
         for number, fault in enumerate(("", "", "no-pillow"), 1):

@@ -14,7 +14,7 @@ from toolrelay import APIError, ToolrelayError
 from toolrelay.demo.script import script as demo_script
 from toolrelay.testing import LocalStack, ScriptedModel
 
-GUIDE = python_blocks("docs/client.md")
+GUIDE = python_blocks("docs/guides/call-from-python.md")
 ADD = ("add", {"a": 1, "b": 2})
 REFUND = ("refund", {"order": "A", "amount": 5})
 

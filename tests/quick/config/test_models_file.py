@@ -120,7 +120,8 @@ def test_a_long_prompt_has_its_own_prices_for_the_whole_request(load, usage, cos
 
 def test_the_example_in_the_manual_is_a_models_file(load, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
-    [example] = re.findall(r"```toml\n(.*?)```", read_page("docs/models.md"), re.DOTALL)
+    page = read_page("docs/guides/connect-a-model.md")
+    [example] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     assert load(example, ANTHROPIC_API_KEY="unused")["smart"].fallback == ("backup",)
 
 

@@ -132,7 +132,7 @@ def test_a_named_file_must_exist_but_dotenv_need_not_be_a_file(load, monkeypatch
 
 
 def test_the_docs_list_every_setting_with_its_default(load):
-    page = read_page("docs/settings.md")
+    page = read_page("docs/reference/settings.md")
     rows = dict(re.findall(r"^\| `([A-Z_]+)` \| (?:`(.*?)`|none) \|", page, re.MULTILINE))
     assert rows.keys() == VARIABLES.keys()
     documented = load("".join(f"{name}={default}\n" for name, default in rows.items()))

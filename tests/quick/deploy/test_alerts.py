@@ -33,5 +33,6 @@ def test_each_condition_has_a_rule_that_repeats_it_with_its_labels_and_severity(
 
 
 def test_every_alert_is_in_the_guide():
-    listed = re.findall(r"^\| `(Toolrelay\w+)` \|", read_page("docs/alerts.md"), re.MULTILINE)
+    page = read_page("docs/reference/monitoring.md")
+    listed = re.findall(r"^\| `(Toolrelay\w+)` \|", page, re.MULTILINE)
     assert sorted(listed) == sorted(read_rules())

@@ -51,7 +51,7 @@ def test_calls_run_without_the_dangerous_commands(redis_server, grants):
 
 
 def test_the_manual_gives_the_grants_that_are_tested():
-    assert ACL in (ROOT / "docs/deploying.md").read_text()
+    assert ACL in (ROOT / "docs/guides/set-up-storage.md").read_text()
 
 
 def test_a_wrong_password_is_not_waited_out(redis_server):

@@ -128,7 +128,7 @@ def test_a_tool_without_a_session_is_told_how_to_get_one():
 
 
 def test_the_guides_tool_runs_on_its_sessions_thread_or_with_a_given_value():
-    exec(python_blocks("docs/sessions.md")[0], guide := {})
+    exec(python_blocks("docs/guides/keep-state-in-a-session.md")[0], guide := {})
     assert [call_tool(guide["save_note"], {"text": "Hi"}).result for _ in range(2)] == [1, 1]
     mine = sqlite3.connect(":memory:", check_same_thread=False)
     results = [call_tool(guide["save_note"], {"text": "Hi"}, session=mine).result for _ in range(2)]

@@ -1,5 +1,5 @@
 -- Is this call a repeat of one that happened, or may have? Every such decision is made here.
--- docs/guarantees.md shows the rules as a table. remembering.lua writes what they read.
+-- docs/reference/guarantees.md shows the rules as a table. remembering.lua writes what they read.
 
 local Answers = require('repeat_answers')
 local Batch = require('batch')

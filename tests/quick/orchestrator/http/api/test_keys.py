@@ -127,7 +127,7 @@ def test_with_no_key_setting_there_are_no_keys(load):
 
 
 def test_the_example_in_the_docs_is_a_keys_file(load):
-    page = read_page("docs/security.md")
+    page = read_page("docs/guides/secure-a-fleet.md")
     [example] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     with pytest.raises(ToolrelayError, match="table 1: `key` is a placeholder"):
         load(example)

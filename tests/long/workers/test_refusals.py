@@ -26,7 +26,8 @@ def store(stack):
 
 @pytest.fixture(scope="module")
 def worker(stack):
-    return stack.start_worker(concurrency=1)
+    """Under prefork, Celery's consumer takes the messages."""
+    return stack.start_worker(concurrency=1, pool="prefork")
 
 
 def pops_refused(store):
@@ -76,3 +77,21 @@ def test_a_pop_that_keeps_failing_gives_its_reason_and_no_traceback(worker, benc
     lines = log_lines(worker)[before:]
     assert [line for line in lines if "exception" in line] == []
     assert any("no permissions" in line.get("error", "") for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("refusing", "reason"), [(as_a_replica, "replica"), (short_of_replicas, "good replicas")]
+)
+def test_the_async_pool_gives_the_reason_once_and_goes_on(
+    stack, worker, bench, store, refusing, reason
+):
+    worker.stop()
+    own = stack.start_worker(concurrency=1)
+    with refusing(store):
+        wait_for_tries(store)
+    assert bench.call("echo", value=4).result == 4
+    own.stop()
+    assert [line for line in log_lines(own) if "exception" in line] == []
+    reasons = [line["error"] for line in log_lines(own, "worker.refused")]
+    assert reason in reasons[-1]
+    assert len(reasons) == len(set(reasons))

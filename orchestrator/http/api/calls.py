@@ -152,7 +152,7 @@ async def resolve_call(request: KeyedRequest, call_id: Segment, body: Finding) -
     )
 
 
-@router.post("/v1/retries", openapi_extra=needs(Calls.retry_failed))
+@router.post("/v1/retries", responses=refusals(404), openapi_extra=needs(Calls.retry_failed))
 async def retry_failed_calls(request: KeyedRequest, body: RetryRequest) -> Retried:
     """Retry up to 200 of a tool's failed calls, apart from those that may have had their effect."""
     return await request.service.calls.retry_failed(request.caller, body)

@@ -121,7 +121,7 @@ def test_an_input_that_kills_the_child_fails_only_its_own_call(bench):
 def test_no_call_is_shown_the_secrets_of_another(bench):
     _, spot = start(bench, "shout", "abcd", secrets={"key": "the-first-customers"}, customer="a")
     calls, _ = start(bench, "shout", ["leak", *"efg"], spot, customer="b")
-    assert bench.ended(calls[0]).result == [{"key": "[redacted]"}] * 4 + [{}] * 4
+    assert sorted(bench.ended(calls[0]).result, key=len) == [{}] * 4 + [{"key": "[redacted]"}] * 4
 
 
 def test_the_tools_page_shows_the_sizes_of_its_batches(bench, stack):

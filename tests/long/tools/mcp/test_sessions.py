@@ -24,8 +24,14 @@ panel = mcp_tools(command={command!r}, name="panel", prefix="panel_", overrides=
 """
 
 
+@pytest.fixture(scope="module", params=["async", "prefork"])
+def pool(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def stack(tmp_path_factory, pool):
+    """One for each pool, or its conversations would be told of the other's lost sessions."""
     folder = tmp_path_factory.mktemp("sessions")
     program = {"command": sys.executable, "args": ["-S", BROWSER, str(folder)]}
     servers = {
@@ -47,9 +53,9 @@ def stack(tmp_path_factory):
         yield stack
 
 
-@pytest.fixture(scope="module", params=["async", "prefork"])
-def worker(stack, request):
-    worker = stack.start_worker(pool=request.param, concurrency=2, drain_timeout=1)
+@pytest.fixture(scope="module")
+def worker(stack, pool):
+    worker = stack.start_worker(pool=pool, concurrency=2, drain_timeout=1)
     yield worker
     worker.stop(30)
 

@@ -51,7 +51,7 @@ def read_surface(installation, modules, folder):
         run = api.act("/v1/runs", input=question(["crash", {}], 500), tools=["*"])
         api.ended_run(run["id"])
         served = surface.of_routes(api.read("/openapi.json"))
-        served |= surface.of_metrics(api.get("/metrics").text)
+        served |= surface.of_metrics(api.get("/metrics").text, may_be_empty=installation == TODAY)
     return served | introspect(installation, modules, folder)
 
 

@@ -46,12 +46,15 @@ def _still_holds(fact, before, after):
     return set(after) <= set(before) if fact == "gives" else before == after
 
 
-def of_metrics(text):
+def of_metrics(text, *, may_be_empty=False):
+    """A new metric may have no sample. If an old one has none, its labels count as gone."""
     surface = {}
     for family in text_string_to_metric_families(text):
         path = f"metrics{STEP}{family.name}"
         labels = sorted({label for sample in family.samples for label in sample.labels})
-        assert family.samples, f"{family.name} has no sample that could show its labels."
+        assert family.samples or may_be_empty, (
+            f"{family.name} has no sample that could show its labels."
+        )
         surface[path] = {"type": family.type}
         surface |= {f"{path}{STEP}{label}": {} for label in labels}
         bounds = {sample.labels.get("le") for sample in family.samples} - {None}
@@ -106,8 +109,9 @@ class _Schemas:
             limited = [form for form in forms if form.get("type") != "null"]
             for bound in (*_UPPER_BOUNDS, *_LOWER_BOUNDS):
                 facts[bound] = next((form[bound] for form in limited if bound in form), None)
-            if all("enum" in form for form in limited):
-                facts["choices"] = [choice for form in limited for choice in form["enum"]]
+            if all("enum" in form or "const" in form for form in limited):
+                choices = (form.get("enum") or [form["const"]] for form in limited)
+                facts["choices"] = [choice for some in choices for choice in some]
         else:
             facts = {"gives": sorted(types), "always": required or None}
         yield path, facts

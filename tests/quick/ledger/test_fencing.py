@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.quick.ledger.desk import CRASHED, DONE, REFUSED, spec
+from tests.quick.ledger.desk import CRASHED, DONE, REFUSED, Blocking, spec
 from toolrelay.ledger import turns
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Lease
@@ -206,3 +206,21 @@ def test_a_stale_worker_cannot_free_the_slot_or_the_permit_of_a_later_attempt(de
     desk.claim(id)
     desk.attempts.free_slot(id, stale, DONE)
     assert desk.claim(other).waiting_for == "limit"
+
+
+def test_an_earlier_attempt_cannot_replace_a_later_ones_checkpoint(desk):
+    (id,) = desk.start(spec(idempotent=True))
+    desk.claim(id)
+    stale = desk.tokens[id]
+    desk.fire("call", id)
+    desk.claim(id)
+    desk.attempts.checkpoint(id, desk.tokens[id], '"current"')
+    desk.attempts.checkpoint(id, stale, '"stale"')
+    desk.fire("call", id)
+    assert desk.claim(id).checkpoint == '"current"'
+
+
+def test_a_check_of_the_alerts_is_not_stored_over_a_later_one(desk):
+    alerts = Blocking(desk.ledger.alerts, desk.wait)
+    turn = alerts.claim_check("one", [], hold=60)
+    assert [alerts.save_check(turn, [], {}) for _ in range(2)] == [True, False]

@@ -431,7 +431,7 @@ def unarchived_runs(evidence):
 
 @rule("usage totals that differ from the runs")
 def wrong_usage(evidence):
-    counted, reported = Counter(), Counter()
+    counted, reported, rounding = Counter(), Counter(), Counter()
     for run in evidence.runs if evidence.usage is not None else ():
         counted[run.customer, None, "runs"] += 1
         if not run.parent_run_id:  # A run's usage has that of its sub-agents.
@@ -440,14 +440,17 @@ def wrong_usage(evidence):
             counted[run.customer, call.tool, "calls"] += 1
             for attempt in call.attempts:
                 took = (attempt.ended_at or attempt.started_at) - attempt.started_at
-                counted[run.customer, call.tool, "ms"] += round(took.total_seconds() * 1000)
+                key, shared_by = (run.customer, call.tool, "ms"), attempt.batch_size or 1
+                counted[key] += round(took.total_seconds() * 1000 / shared_by)
+                rounding[key] += shared_by > 1  # A share of a batch is in whole milliseconds.
     for totals, rows in ((reported, evidence.usage or ()), (counted, evidence.earlier_usage)):
         for row in rows:
             for name in ("runs", "total_tokens", "calls"):
                 totals[row.customer, row.tool, name] += getattr(row, name)
             totals[row.customer, row.tool, "ms"] += round(row.tool_seconds * 1000)
     for key in (counted - reported) + (reported - counted):
-        yield f"{key} is {reported[key]}, and the runs have {counted[key]}"
+        if abs(reported[key] - counted[key]) > rounding[key]:
+            yield f"{key} is {reported[key]}, and the runs have {counted[key]}"
 
 
 @rule("keys of ended runs without an expiry")

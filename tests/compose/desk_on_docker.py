@@ -52,7 +52,7 @@ def test_a_long_claim_gets_a_second_worker(project):
 
 
 def test_the_failing_tool_is_mended_by_a_deploy_and_a_retry(project):
-    project.shell(shown('$ toolrelay run "What does this claim', "console").splitlines()[0][2:])
+    project.shell(re.search(r"^\$ (toolrelay run .* language=deu)$", PAGE, re.M)[1])
     add_to_dockerfile(project, shown("RUN apt-get install", "dockerfile"))
     with project.started(shown("toolrelay deploy")) as deploy:
         on_trial = next(line for line in deploy.stdout if "is on trial" in line)

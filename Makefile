@@ -17,7 +17,7 @@ help:
 demo: $(VENV)/.local ## Run the whole system on the example tools (ARGS=--keep stays up)
 	@$(BIN)/toolrelay demo $(ARGS)
 
-test: $(VENV)/.dev ## Run the quick tests, in about three minutes (ARGS go to pytest)
+test: $(VENV)/.dev ## Run the quick tests, in about seven minutes (ARGS go to pytest)
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 test-mutants: $(VENV)/.dev ## Cut each token and revision check out of the Lua, and see a test fail

@@ -10,6 +10,7 @@ from toolrelay.ledger.work import Grant
 from toolrelay.records.ids import new_token
 from toolrelay.records.outcome import Asking
 from toolrelay.records.policy import CachePolicy
+from toolrelay.testing import RedisServer
 
 
 def cached(seconds=600, per_customer=True, **policy):
@@ -213,14 +214,13 @@ def test_a_full_cache_drops_what_was_used_longest_ago(url):
         assert sum(map(desk.redis.memory_usage, desk.redis.keys("tr:cache:*"))) < 35_000
 
 
-def test_the_cache_takes_at_most_a_tenth_of_redis(desk):
-    desk.redis.config_set("maxmemory", 30_000_000)
-    try:
+def test_the_cache_takes_at_most_a_tenth_of_redis(tmp_path):
+    """On a Redis of its own, since earlier tests leave the shared one using more memory."""
+    config = {"appendfsync": "no", "maxmemory": "30000000"}
+    with RedisServer(tmp_path, config) as server, Desk(server.url) as desk:
         for number in range(5):
             ask(desk, outcome=text(900_000), arguments=str(number))
-    finally:
-        desk.redis.config_set("maxmemory", 0)
-    assert desk.redis.zcard("tr:cache-order") == 3
+        assert desk.redis.zcard("tr:cache-order") == 3
 
 
 @pytest.mark.parametrize("archived", [False, True])

@@ -218,6 +218,7 @@ def test_the_cache_takes_at_most_a_tenth_of_redis(tmp_path):
     """On a Redis of its own, since earlier tests leave the shared one using more memory."""
     config = {"appendfsync": "no", "maxmemory": "30000000"}
     with RedisServer(tmp_path, config) as server, Desk(server.url) as desk:
+        listed(desk)
         for number in range(5):
             ask(desk, outcome=text(900_000), arguments=str(number))
         assert desk.redis.zcard("tr:cache-order") == 3

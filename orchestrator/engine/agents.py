@@ -5,7 +5,8 @@ from itertools import chain
 
 from toolrelay.jsontext import dumps
 from toolrelay.ledger.snapshot import Snapshot
-from toolrelay.ledger.transcripts.messages import Plan, Transcript
+from toolrelay.ledger.transcripts.messages import Transcript
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.records import CallStatus, RunStatus
 from toolrelay.records.outcome import Outcome

@@ -6,7 +6,7 @@ from typing import Any
 
 from toolrelay.ledger.codec import Turn
 from toolrelay.ledger.snapshot import Snapshot
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.turns import ClaimedRun, Ending
 from toolrelay.records import ErrorInfo, RunStatus, ToolSpec
 from toolrelay.records.transcript import CORRECTION

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
-from toolrelay.ledger.transcripts.messages import Cut, Transcript
+from toolrelay.ledger.transcripts.messages import Transcript
+from toolrelay.ledger.transcripts.plan import Cut
 from toolrelay.ledger.turns import Trimming
 
 from ..offload import offload

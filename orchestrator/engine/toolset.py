@@ -14,7 +14,7 @@ from toolrelay.errors import InvalidArguments
 from toolrelay.ledger.codec import NewCall
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.toolsets import Toolset
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.records import CallStatus, Format, ToolSpec, tool_definition
 from toolrelay.records.outcome import Outcome
 from toolrelay.schemas.checking import screen_arguments

@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from toolrelay.ledger.transcripts.messages import Cut, Transcript
+from toolrelay.ledger.transcripts.messages import Transcript
+from toolrelay.ledger.transcripts.plan import Cut
 from toolrelay.records import Message, tool_definition
 from toolrelay.records.ids import call_key
 from toolrelay.records.transcript import CORRECTION, READ_RESULT

@@ -11,7 +11,7 @@ from toolrelay.errors import ToolrelayError
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.codec import NewCall, Turn
 from toolrelay.ledger.new_run import NewRun
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.work import PROBE
 from toolrelay.records import (
     BuildInfo,

@@ -15,7 +15,7 @@ from ..store.names import MAX_FILES, folder_of
 from ..store.values import Values
 from ..store.workspace import Workspace
 from .codec import decode_files
-from .transcripts.messages import ParentAgents, Plan
+from .transcripts.plan import ParentAgents, Plan
 from .transcripts.reader import load_transcript
 
 _NOT_STARTED = Outcome(

@@ -9,7 +9,7 @@ from ..jsontext import digest
 from ..records import FileInfo
 from ..redis.scripts import ms, present
 from .codec import Turn
-from .transcripts.messages import Plan
+from .transcripts.plan import Plan
 
 # The standard for the Idempotency-Key header has the key in quotes, and most clients send none.
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])+)"')

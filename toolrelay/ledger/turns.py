@@ -25,7 +25,8 @@ from .toolsets import Toolset, Toolsets
 from .transcripts.cache import KeptTranscripts
 from .transcripts.earlier import EarlierMessages
 from .transcripts.histories import answer_digest
-from .transcripts.messages import Cut, Transcript
+from .transcripts.messages import Transcript
+from .transcripts.plan import Cut
 from .transcripts.reader import load_transcript, read_fields
 
 _NO_TRIES = Tries()

@@ -11,7 +11,7 @@ from toolrelay.jsontext import digest
 from toolrelay.ledger.codec import Turn
 from toolrelay.ledger.new_run import NewRun, Webhook
 from toolrelay.ledger.snapshot import Snapshot
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.records import Format, Message, ToolSpec
 from toolrelay.records.ids import new_run_id
 from toolrelay.records.runs import title_of

@@ -13,7 +13,7 @@ from toolrelay.history.erasures import ErasureFilter
 from toolrelay.ledger import Ledger
 from toolrelay.ledger.codec import NewCall, Turn
 from toolrelay.ledger.new_run import NewRun
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import BROKER_PREFIX, Claim, Grant, Lease, worker_queue
 from toolrelay.orchestrator.engine.archiver import Archiver

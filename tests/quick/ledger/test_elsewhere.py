@@ -6,7 +6,7 @@ import pytest
 
 from tests.quick.ledger.desk import CRASHED, DONE, RETRY, TIMED_OUT, spec
 from toolrelay.history.erasures import ErasureFilter
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Grant
 from toolrelay.records import RunStatus, Usage

@@ -7,7 +7,8 @@ import pytest
 from tests.quick.ledger.desk import DONE, REFUSED, Desk, spec
 from toolrelay.ledger.transcripts import cache as kept_transcripts
 from toolrelay.ledger.transcripts.cache import KeptTranscripts
-from toolrelay.ledger.transcripts.messages import Plan, Transcript
+from toolrelay.ledger.transcripts.messages import Transcript
+from toolrelay.ledger.transcripts.plan import Plan
 
 TOOL = spec()
 

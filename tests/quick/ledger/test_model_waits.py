@@ -9,7 +9,7 @@ from tests.quick.ledger.desk import spec
 from toolrelay.config.models import ModelConfig
 from toolrelay.ledger.model_waits import Failure, ModelPolicy
 from toolrelay.ledger.toolsets import Toolset
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.turns import Ending, Response, SentRequest
 from toolrelay.records import ErrorInfo, RunStatus, Usage
 

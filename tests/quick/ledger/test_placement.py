@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.quick.ledger.desk import CRASHED, RETRY, TIMED_OUT, spec
 from tests.quick.ledger.fleet import Fleet
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.work import PROBE, Grant, Lease, Load
 
 WORK, OLD, NEW = spec(), spec(version="old"), spec(version="new")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.quick.ledger.desk import CRASHED, DONE, RETRY, spec
 from tests.quick.ledger.fleet import Fleet
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.work import Grant
 from toolrelay.orchestrator.engine.sessions import with_expected_sessions
 from toolrelay.records import CallStatus

@@ -9,7 +9,7 @@ from benchmarks.link import slow_link
 from tests.quick.ledger.desk import DONE, spec
 from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.ledger.work import Lease
 from toolrelay.records import RunStatus

@@ -10,7 +10,7 @@ import pytest
 
 from tests.quick.ledger.desk import DONE, Desk, spec
 from toolrelay.errors import ToolrelayError
-from toolrelay.ledger.transcripts.messages import Plan
+from toolrelay.ledger.transcripts.plan import Plan
 from toolrelay.ledger.turns import Ending
 from toolrelay.records import FileInfo, RunStatus
 from toolrelay.records.files import safe_name

@@ -12,7 +12,8 @@ from cachetools import LRUCache
 from ...history.finder import History
 from ...redis.errors import NotFound
 from ...store.values import Values
-from .messages import Earlier, Link, Plan, Transcript
+from .messages import Earlier, Transcript
+from .plan import Link, Plan
 from .reader import load_transcript, read_fields
 
 _CACHED_CHARS = 64 * 2**20

@@ -1,4 +1,9 @@
-"""A worker's time limits, in seconds. Most follow from TOOLRELAY_LEASE_SECONDS."""
+"""A worker's time limits, in seconds. Most follow from TOOLRELAY_LEASE_SECONDS.
+
+A worker that gives up because its event loop is blocked, or because its prefork children cannot be
+replaced, gives its calls 30 seconds, or `--drain-timeout`. The companion kills a worker in which no
+thread has run for 60 seconds, unless a tool is still within its timeout.
+"""
 
 from dataclasses import dataclass
 

@@ -28,6 +28,7 @@ from .api import (
     tools,
 )
 from .auth.keys import Keyring
+from .document import OVERVIEW
 from .middleware import RequestGuard
 from .problems import answer_with_problem
 
@@ -59,6 +60,7 @@ def create_app(settings: Settings, service: Service, keyring: Keyring) -> FastAP
     app = FastAPI(
         title="toolrelay",
         summary="Run a language model's tool calls on a fleet of Celery workers.",
+        description=OVERVIEW,
         version=version("toolrelay"),
         openapi_url=None,
         generate_unique_id_function=lambda route: route.name,

@@ -6,6 +6,15 @@ from .auth.access import SCHEME
 from .openai_errors import OpenAIErrorBody, openai_status, speaks_openai
 from .problems import MEDIA_TYPE, Problem
 
+OVERVIEW = """\
+A body is UTF-8 JSON, with or without a byte order mark, and nested at most 64 deep. `NaN`,
+`Infinity`, numbers too large for a double and lone surrogates are refused.
+
+The URL and the headers may have 128 KiB, in up to 256 headers, and must arrive within
+`TOOLRELAY_HEADER_TIMEOUT_SECONDS`. The body must then come at 1 kB a second or more. At
+`TOOLRELAY_MAX_CONNECTIONS`, the connection that has been idle longest is closed.
+"""
+
 _MEANINGS = {
     401: "No key, or an unknown one.",
     403: "The key lacks the scope or the tool, or the peer, Host or Origin is a foreign one.",

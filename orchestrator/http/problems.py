@@ -32,7 +32,21 @@ class FieldError(BaseModel):
 
 
 class Problem(BaseModel):
-    """Why a request was refused."""
+    """Why a request was refused.
+
+    Its `type`, by status:
+
+    - 401: `unauthorized`.
+    - 403: `forbidden`. Without keys, also `foreign_peer`, `foreign_host` or `foreign_origin`.
+    - 404: `not_found`, also for another tenant's record.
+    - 405, 408, 409: `method_not_allowed`, `too_slow`, `conflict`.
+    - 413, 416, 431: `too_large`, `bad_range`, `headers_too_large`.
+    - 415: `not_json`, or `not_a_file` for an upload that was sent as a form.
+    - 422: `invalid_request`, also for an unknown field or parameter; `idempotency_key_reused`.
+    - 429: `backlogged`, at `TOOLRELAY_MAX_BACKLOG`.
+    - 500: `internal_error`.
+    - 503: `full`, when Redis is past 80% of its `maxmemory`; otherwise `unavailable`.
+    """
 
     type: str = Field(description="A stable name for the kind of problem, such as `not_found`.")
     title: str

@@ -1,4 +1,13 @@
-"""The rules that hold for a reply from any API: how it ended, and which of its calls count."""
+"""The rules that hold for a reply from any API: how it ended, and which of its calls count.
+
+- A turn that is cut off by length, or has an unknown finish reason, runs none of its calls, and
+  leaves the run `incomplete`. A stream that breaks off is dropped whole, and asked for again.
+- A call in the old `function_call` field is never run.
+- Of more calls than `TOOLRELAY_MAX_CALLS_PER_TURN`, the first ones run, and the model is told.
+- Calls under `tool_choice: "none"` are dropped. After three such replies with no text, the run ends
+  with no `output`.
+- A refusal's text is the answer, and is also the run's `refusal`.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,6 +1,10 @@
 """What follows a request that failed: another model, a wait, or the end of the run.
 
 Nothing waits here. The ledger parks the run until its time has come.
+
+The wait doubles from 0.5 to 30 seconds, unless the server says how long to wait. A 5xx, 408, 409 or
+425 is a `model_server_error`. A 429 for a request that alone is over the account's limit is not
+tried again.
 """
 
 import math

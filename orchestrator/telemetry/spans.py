@@ -1,4 +1,7 @@
-"""The orchestrator's spans, after OpenTelemetry's conventions for generative AI."""
+"""The orchestrator's spans, after OpenTelemetry's conventions for generative AI.
+
+`gen_ai.provider.name` follows from the server's host. An unknown host is named after its API.
+"""
 
 import asyncio
 from collections.abc import Awaitable

@@ -6,6 +6,7 @@ import pytest
 
 from tests.docs import ROOT, python_blocks, read_page
 from toolrelay.local.storage import storage_in
+from toolrelay.records.events import Event, EventType
 from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
 from toolrelay.tools.loading import load_tools
 
@@ -66,6 +67,11 @@ def test_the_tool_guides_code_runs_as_one_module(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     tools = load_tools([str(module)]).tools.keys()
     assert {"search_notes", "get_product", "resize_image", "count_rows"} < tools
+
+
+def test_the_openapi_document_describes_every_type_of_event():
+    description = Event.model_json_schema()["description"]
+    assert [kind for kind in EventType if f"`{kind}`" not in description] == []
 
 
 def test_every_file_that_the_architecture_names_exists():

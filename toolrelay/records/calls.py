@@ -52,6 +52,65 @@ CUT_OFF = frozenset({CallStatus.TIMED_OUT, CallStatus.LOST, CallStatus.CANCELLED
 
 
 class ErrorInfo(BaseModel):
+    """Why a call or a run did not succeed.
+
+    A call's `type` is the class name of what its tool raised, or else one of these.
+
+    It was not run:
+
+    - `invalid_arguments`, `unknown_tool`: the model's call was not fit to run.
+    - `limit`: the run had used up `max_tool_calls`.
+    - `denied`, `approval_timeout`: a person said no, or nobody decided.
+    - `queue_timeout`, `never_claimed`: no worker started it in time, or each one that took it
+      vanished first.
+    - `already_done`: it repeats an earlier call.
+    - `history_unavailable`: the database or the store was down, so a `dedupe` call could not be
+      checked against its conversation.
+    - `breaker_open`: the tool's breaker refused it.
+    - `missing_context`: the context lacks a value that `Dedupe` names.
+    - `hook_timeout`: a validator or an approval hook hung.
+    - `session_lost`: its session had gone. That is a failure only if the worker was lost.
+    - `session_not_started`: under `prefork`, its session's process could not start, or
+      `lifespan()` raised there.
+    - `missing_conversation`: the tool has a session, and the request named no conversation.
+    - `deadlock`: sub-agents were waiting for each other.
+    - `limit_stalled`: its tool's `max_concurrency` let no call start for a week.
+    - `store_unavailable`: the store stopped answering while its files were fetched. Up to 10 such
+      attempts do not count towards `max_attempts`.
+    - `file_gone`, `file_not_fetched`: a file is no longer in the store, or did not fit on the
+      worker's disk.
+
+    Its HTTP service or MCP server did nothing:
+
+    - `unauthorized`, `forbidden`: it answered 401 or 407; or 403.
+    - `missing_secret`, `invalid_secret`: the run has no secret for the MCP server, or one that was
+      not accepted.
+    - `mcp_invalid_params`, `mcp_refused`: the MCP server refused the arguments, or the request.
+
+    It may have run:
+
+    - `cancelled`: the call or its run was cancelled.
+    - `timeout`: it ran past its `timeout`.
+    - `worker_lost`, `lease_revoked`: its worker died, or stalled for a whole lease.
+    - `worker_shutdown`: its worker's drain time ran out, or it moved with a checkpoint.
+    - `process_died`: its prefork child died.
+    - `redis_restored`: Redis had lost writes, and the call may have been made in that time.
+    - `damaged_record`: its record was damaged, or that of an earlier call that it may repeat.
+    - `connection_lost`: its service or MCP server hung up after the request was sent, or a gateway
+      answered 502.
+    - `mcp_tool_error`, `mcp_error`, `mcp_unreadable`: an MCP server reported an error, or its
+      answer could not be read.
+    - `job_failed`, `completion_timeout`: its job failed, or did not report in time.
+    - `too_many_agents`, `run_timeout`, or a run's own error type: its sub-agent could not start,
+      or did not answer.
+
+    It ran:
+
+    - `answer_timeout`: nobody answered its question.
+    - `result_too_large`, `result_not_serializable`, `render_failed`, `file_not_kept`: its result
+      could not be kept.
+    """
+
     type: str
     message: str
 

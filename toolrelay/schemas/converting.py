@@ -1,4 +1,9 @@
-"""Converting a model's arguments to what the schema asks for, where that loses nothing."""
+"""Converting a model's arguments to what the schema asks for, where that loses nothing.
+
+Text is converted only where the schema allows no string. `true` is no number, and NaN and Infinity
+are invalid. So is "20270315" for a date or a time, which would be read as seconds, though a Unix
+time of 9 to 13 digits is taken. A `Decimal` keeps all its digits.
+"""
 
 import re
 from decimal import Decimal

@@ -1,4 +1,9 @@
-"""Where a tool's failures are concentrated, in one sentence. These are pure functions on counts."""
+"""Where a tool's failures are concentrated, in one sentence. These are pure functions on counts.
+
+A worker, build or customer is named if it fails at least twice as often as the rest, by more than
+chance explains, and has a third of the failures. The sentence's "since" looks back 15 minutes at
+most, and customers are compared on the last 2,000 calls.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,9 @@
-"""What makes two failures the same error, and what the archive tells of failures."""
+"""What makes two failures the same error, and what the archive tells of failures.
+
+Two failures are in one group if they have the same tool and error type, the same five innermost
+functions and last line, and the same `message_pattern`. One place in the code makes up to 20
+groups, and past 200 a tool's new errors go into `OTHER`.
+"""
 
 import re
 from collections import Counter

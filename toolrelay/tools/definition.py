@@ -116,6 +116,9 @@ def tool(
 ) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
     """Make a function or method a tool. Use it bare, with options, or as a plain call.
 
+    A tool that is made from another inherits no options, and must be given `approval` and `dedupe`
+    again.
+
     Args:
         name: By default, the function's.
         description: By default, from the docstring.

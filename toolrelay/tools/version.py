@@ -1,4 +1,8 @@
-"""A tool's version: a digest that must not change when toolrelay is upgraded."""
+"""A tool's version: a digest that must not change when toolrelay is upgraded.
+
+A run keeps the version of its first turn. Calls from `call_tools` or `/mcp` go to an older version
+only if its parameters are the same.
+"""
 
 from ..jsontext import digest
 from ..records import ToolSpec

@@ -72,7 +72,11 @@ async def start_run(
     automatic: AutomaticKey = False,
     traceparent: Traceparent = None,
 ) -> Run | Response:
-    """Ask the model, run the tools that it calls, and go on until it answers."""
+    """Ask the model, run the tools that it calls, and go on until it answers.
+
+    A continuation, like a fork, stays in the earlier run's tenant, and gets only the tools that
+    your key may use. You get 403 if your key sets a context value that the earlier run lacks.
+    """
     run = await request.service.admission.start(
         request.caller,
         body,

@@ -1,4 +1,7 @@
-"""Finds the tool that makes a server refuse a request, when the server does not say which."""
+"""Finds the tool that makes a server refuse a request, when the server does not say which.
+
+These requests are not in the run's `usage`.
+"""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence

@@ -2,6 +2,10 @@
 
 The index gives the runs of the same caller that were asked the same, and their messages then
 decide. A request joins a conversation only if no other could be the one that it goes on from.
+
+A history may have another system prompt or an edited later message. It may lack the oldest
+messages, if three earlier user messages are left. In a new conversation `dedupe` starts afresh, but
+a doubt still stops its repeat.
 """
 
 import asyncio

@@ -234,7 +234,9 @@ def test_the_page_gives_the_mix(fleet):
 def test_the_guide_lists_every_metric(fleet):
     served = re.findall(r"^# TYPE (\w+)", scrape(fleet.urls[0]), re.M)
     guide = read_page("docs/reference/monitoring.md")
-    listed = re.findall(r"^\| `(\w+)` \| (?:counter|gauge|histogram) ", guide, re.M)
+    table = guide.partition("| Labels | Metrics |")[2].partition("\n\n")[0]
+    cells = re.findall(r"([^|]+)\|$", table, re.M)
+    listed = re.findall(r"`(\w+)`", " ".join(cells))
     assert sorted(served) == sorted(f"toolrelay_{name}" for name in listed)
 
 

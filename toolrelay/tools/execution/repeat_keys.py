@@ -1,4 +1,9 @@
-"""What makes two calls the same. The ledger stores these digests, so none of them may change."""
+"""What makes two calls the same. The ledger stores these digests, so none of them may change.
+
+On `/mcp` and in `call_tools`, a request that names no conversation is given one. If later requests
+name that conversation, the first request's `dedupe` calls stop their repeats for an hour, and its
+doubts until they are resolved.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

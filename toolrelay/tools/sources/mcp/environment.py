@@ -1,6 +1,13 @@
 """A server's variables as people write them in a file, in the habits of shells and of editors.
 
 Each becomes the `${NAME}` of `variables`, or its value.
+
+- `${NAME}` and `${env:NAME}` also find the server's own `env` and `envFile`.
+- A value that is all `%NAME%` is that variable.
+- `${input:api-key}` is `INPUT_API_KEY`, or else that input's `default`.
+- `~` and `${userHome}` are the home folder, and `${workspaceFolder}` is the worker's.
+- `envFile` is relative to the file, or to the project if the file is in `.vscode` or `.cursor`. Its
+  `TOOLRELAY_` settings are not passed on.
 """
 
 import os

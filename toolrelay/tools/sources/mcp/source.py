@@ -123,6 +123,12 @@ def mcp_tools(
 ) -> McpTools:
     """The tools of an MCP server, for a variable in a worker's module. Give `url` or `command`.
 
+    A character that models do not accept in a tool's name becomes `_`. A name that is then too long
+    or taken ends with a short hash. A rule of a schema that cannot be mended goes to the model in
+    words, and only the server enforces it. A tool that a server adds to only one customer's
+    connection is not offered. A server that is silent for 60 seconds after a call was cut off is
+    closed.
+
     Args:
         url: Of a server that speaks streamable HTTP.
         headers: May hold `${VARIABLE}` and `${secrets.NAME}`, as `env` may.

@@ -24,6 +24,11 @@ def inert(text: str) -> str:
     return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def count(number: float, noun: str = "") -> str:
+    """`1,204`, or with a noun `1,204 calls`."""
+    return f"{number:,.0f} {noun}{'s' * (number != 1)}" if noun else f"{number:,.0f}"
+
+
 def percentage(share: float) -> str:
     """Never rounded to 0% or 100%, which mean none and all."""
     if 0 < share < 0.001:

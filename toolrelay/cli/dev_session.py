@@ -13,6 +13,7 @@ from watchfiles import Change, DefaultFilter, watch
 from ..config.envfile import variables_for_tools
 from ..config.models import has_model_server
 from ..config.settings import load_settings
+from ..display import count
 from ..errors import ToolrelayError
 from ..local.fleet import Fleet, OrchestratorProcess
 from ..local.process import Process, describe_exit
@@ -21,7 +22,7 @@ from ..local.storage import storage_in
 from ..records import ToolSpec
 from .render.log_lines import LogTail, in_order, readable, reason_to_exit
 from .render.next_steps import curl_for, print_next_steps
-from .render.text import block, count, make_console
+from .render.text import block, make_console
 
 _DATA = Path(".toolrelay")
 _DRAIN_SECONDS = 30

@@ -51,7 +51,3 @@ class Fleet:
 
     def staying(self, service: str) -> list[Member]:
         return [member for member in self.members(service) if not member.is_leaving]
-
-
-def workers(count: int) -> str:
-    return f"{count} worker{'' if count == 1 else 's'}"

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from ..display import count
 from ..errors import ToolrelayError
 from ..jsontext import digest
 from .docker import Container, docker, image_id, last_lines, sole_command
-from .fleet import Fleet, Member, Say, workers
+from .fleet import Fleet, Member, Say
 
 _EVERY_SECONDS = 1
 # An outage can withdraw a build for a moment. This also gives its alert the time to be sent.
@@ -98,9 +99,10 @@ class Rollout:
         for service in self._services:
             members = self._fleet.staying(service.name)
             new = sum(self._is_new(member.container) for member in members)
-            if (count := max(len(members) - new, 1) - new) > 0:
-                self._say(f"Starting {workers(count)} of build {self._build} in {service.name}.")
-                self._compose.add(service.name, count)
+            if (missing := max(len(members) - new, 1) - new) > 0:
+                workers = count(missing, "worker")
+                self._say(f"Starting {workers} of build {self._build} in {service.name}.")
+                self._compose.add(service.name, missing)
         give_up_at = time.monotonic() + self._start_seconds
         for _ in _ticks():
             starting = [member for member in self._new_members() if not member.worker]
@@ -157,7 +159,8 @@ class Rollout:
             if not left:
                 return
             calls = sum(member.worker.running for member in left if member.worker)
-            self._progress(f"Draining {workers(len(left))}. Calls still running there: {calls}.")
+            workers = count(len(left), "worker")
+            self._progress(f"Draining {workers}. Calls still running there: {calls}.")
 
     def _containers(self) -> list[Container]:
         every = (self._compose.containers(service.name) for service in self._services)

@@ -5,9 +5,10 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
+from ..display import count
 from ..errors import ToolrelayError
 from .docker import WorkerService, sole_command
-from .fleet import Fleet, Member, Say, workers
+from .fleet import Fleet, Member, Say
 
 _EVERY_SECONDS = 2
 
@@ -25,7 +26,7 @@ class Sizer:
         self._needs.append((now, needed))
         while self._needs[0][0] < now - self._patience:
             self._needs.popleft()
-        lately = max(count for _, count in self._needs)
+        lately = max(need for _, need in self._needs)
         return max(self._least, min(self._most, max(needed, min(present, lately))))
 
 
@@ -79,16 +80,16 @@ class Scaler:
 
         if size > len(staying):
             self._fleet.compose.add(self.service.name, size - len(staying))
-            return f"Demand is {demand}: going up from {len(staying)} to {workers(size)}."
+            return f"Demand is {demand}: going up from {len(staying)} to {count(size, 'worker')}."
         if size < len(staying):
             for member in idle_first(staying)[: len(staying) - size]:
                 self._fleet.compose.stop(member.container)
-            return f"Demand is {demand}: going down from {len(staying)} to {workers(size)}."
+            return f"Demand is {demand}: going down from {len(staying)} to {count(size, 'worker')}."
         starting, draining = sum(not each.worker for each in staying), len(members) - len(staying)
         states = [
             f"{n} {state}" for n, state in ((starting, "starting"), (draining, "draining")) if n
         ]
-        return ", ".join([workers(size - starting), *states]) + "."
+        return ", ".join([count(size - starting, "worker"), *states]) + "."
 
     def _service_of(self, queue: str) -> WorkerService:
         services = self._fleet.compose.worker_services()

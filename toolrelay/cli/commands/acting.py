@@ -166,7 +166,8 @@ def retry(
     it shows how many there are and asks first. It skips calls that had their effect or may have,
     and those that were already retried or asked for again.
     """
-    from ..render.text import count, print_hint, print_json
+    from ...display import count
+    from ..render.text import print_hint, print_json
 
     filters = (tool, failed, since, until, customer, error_type, error_group, include_uncertain)
     if call_id and not any(filters):

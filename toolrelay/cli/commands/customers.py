@@ -111,8 +111,8 @@ def erase(
     It works within your key's tenant. It cancels what is under way, also deletes forks and
     continuations, and waits until it is complete.
     """
-    from ...display import inert
-    from ..render.text import count, print_hint, print_json, span
+    from ...display import count, inert
+    from ..render.text import print_hint, print_json, span
 
     asked = {
         f"all the runs and files of the customer {customer}": customer,

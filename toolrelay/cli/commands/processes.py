@@ -117,10 +117,10 @@ def publish(modules: Modules) -> None:
     import asyncio
 
     from ...config.settings import load_settings
+    from ...display import count
     from ...ledger import Ledger
     from ...telemetry.logs import configure_logging
     from ...tools.loading import load_tools
-    from ..render.text import count
 
     settings = load_settings()
     configure_logging(settings)

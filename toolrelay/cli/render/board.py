@@ -10,8 +10,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from ...display import count
 from ...records import Call, CallStatus, Event, EventType
-from .text import arguments, block, colour, count, line, mark, running_time, span, verdict
+from .text import arguments, block, colour, line, mark, running_time, span, verdict
 
 _MOST_CALLS = 12
 _BAR = 10

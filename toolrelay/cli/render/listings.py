@@ -7,7 +7,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ...display import FAILING_RATE, percentage
+from ...display import FAILING_RATE, count, percentage
 from ...records import (
     CallPage,
     CallStatus,
@@ -25,7 +25,6 @@ from .text import (
     badge,
     block,
     colour,
-    count,
     duration,
     line,
     mark,

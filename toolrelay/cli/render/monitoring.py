@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.padding import Padding
 
+from ...display import count
 from ...records import Alert, ErrorGroup
-from .text import age, block, count, line, mark, print_hint, print_line, span
+from .text import age, block, line, mark, print_hint, print_line, span
 
 _ENDED_SHOWN = 10
 

@@ -151,7 +151,3 @@ def span(seconds: float, *, exact: bool = False) -> str:
 
 def age(moment: datetime) -> str:
     return span((datetime.now(UTC) - moment).total_seconds())
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

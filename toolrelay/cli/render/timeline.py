@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.text import Text
 
+from ...display import count
 from ...records import Call, CallStatus, Event, EventType, Run
 from ...records.timeline import Children, Phase, Row, Span, build_timeline
 from .text import (
@@ -16,7 +17,6 @@ from .text import (
     badge,
     block,
     colour,
-    count,
     decider,
     duration,
     line,

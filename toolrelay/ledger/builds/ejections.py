@@ -5,6 +5,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from ...display import count
 from ...records import Ejection
 from ...redis.replies import Script
 from ...redis.rows import decode_readable
@@ -27,11 +28,11 @@ class _Out(BaseModel):
         error = f", last with {self.error_type}" if self.error_type else ""
         others = "calls of it went on running"
         if self.successes:
-            others = f"{_count(self.successes, 'attempt')} succeeded"
+            others = f"{count(self.successes, 'attempt')} succeeded"
         said = f"It failed {self.tool} {self.failures} times in a row{error}."
         said += f" On other workers, {others}."
         if self.failed_probes:
-            said += f" It has failed {_count(self.failed_probes, 'probe')} since."
+            said += f" It has failed {count(self.failed_probes, 'probe')} since."
         return said
 
 
@@ -42,7 +43,3 @@ async def read_ejections(scripts: Scripts) -> dict[str, list[Ejection]]:
     for out in sorted(entries, key=lambda out: out.tool):
         found[out.worker].append(Ejection(tool=out.tool, since=out.at, reason=out.reason))
     return found
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

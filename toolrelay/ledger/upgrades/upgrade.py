@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import structlog
 
+from ...display import count
 from ...redis.durability import refuse_flaws
 from ...redis.errors import NotUpgraded, Unavailable, Unfit
 from ...redis.library import FORMAT
@@ -139,7 +140,7 @@ class Upgrade:
                 break
         if workers := frozenset(ledger.listed or holders):
             self._quiet_since = time.monotonic()
-            some = f"{len(workers)} old worker{'s' * (len(workers) > 1)}"
+            some = count(len(workers), "old worker")
             return _Wait(f"{some} to {'stop' if ledger.listed else 'finish draining'}", workers)
 
         quiet = time.monotonic() - self._quiet_since

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
+from toolrelay.display import count
 from toolrelay.records import SUCCESSES, Deploy, ToolStats
 from toolrelay.text import shorten
 
@@ -107,7 +108,7 @@ def outcomes(points: Sequence[Point]) -> Chart:
     ]
     if any(point.stats.cached for point in points):
         series.append(Series("From the cache", "good", lambda stats: stats.cached))
-    return _chart("Calls", points, series, words.count, least=2, stacked=True)
+    return _chart("Calls", points, series, count, least=2, stacked=True)
 
 
 def trend(points: Sequence[Point]) -> Chart:

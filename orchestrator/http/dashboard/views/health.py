@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from toolrelay.display import FAILING_RATE
+from toolrelay.display import FAILING_RATE, count
 from toolrelay.records import SUCCESSES, QueueInfo, ToolInfo, ToolStats
 
 from ....service.tools import Point
@@ -104,7 +104,7 @@ def trouble(points: Sequence[Point]) -> Trouble | None:
 
 
 def judge_queue(queue: QueueInfo) -> Verdict:
-    waiting = f"{words.count(queue.depth, 'call')} waiting"
+    waiting = f"{count(queue.depth, 'call')} waiting"
     oldest = f"the oldest for {words.seconds(queue.oldest_seconds)}"
     if not queue.workers:
         if queue.depth:
@@ -112,7 +112,7 @@ def judge_queue(queue: QueueInfo) -> Verdict:
         return Verdict("quiet", "Scaled to zero")
     if queue.stuck:
         advice = (
-            f"Tools that would not stop hold {words.count(queue.stuck, 'slot')}, which leaves "
+            f"Tools that would not stop hold {count(queue.stuck, 'slot')}, which leaves "
             f"{queue.capacity:,}. A slot is freed when its tool returns or its worker exits."
         )
         if queue.depth:
@@ -120,7 +120,7 @@ def judge_queue(queue: QueueInfo) -> Verdict:
         return Verdict("warn" if queue.capacity else "bad", "Slots stuck", advice)
     if queue.depth and queue.oldest_seconds >= _BACKLOG_SECONDS:
         if queue.demand > queue.capacity:
-            slots = words.count(queue.capacity, "slot")
+            slots = count(queue.capacity, "slot")
             advice = f"{waiting}, {oldest}. Demand is {queue.demand:,} for {slots}: add workers."
             return Verdict("warn", "Needs workers", advice)
         advice = f"{waiting}, {oldest}. Its workers are busy with other queues, or not responding."

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from toolrelay.display import percentage
+from toolrelay.display import count, percentage
 from toolrelay.records import FAILURES, Call, WaitReason
 
 Tone = Literal["good", "bad", "warn", "busy", "quiet"]
@@ -39,11 +39,6 @@ def tone(status: str | None) -> Tone:
 
 def label(name: str) -> str:
     return name.replace("_", " ").capitalize()
-
-
-def count(number: float, noun: str = "") -> str:
-    """`1,204`, or with a noun `1,204 calls`."""
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}" if noun else f"{number:,.0f}"
 
 
 def percent(share: float | None) -> str:
@@ -100,7 +95,7 @@ def brief(value: Any) -> str:
 
 
 def doing(call: Call) -> str:
-    """What a call that has not ended is about."""
+    """What a call that has not ended is doing, or is waiting for."""
     if call.status == "running":
         return call.progress.message if call.progress else "Running"
     return _WAITS.get(call.waiting_for or "", f"Waiting for a worker on {call.queue}")

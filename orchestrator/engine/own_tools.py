@@ -1,4 +1,9 @@
-"""toolrelay's own tools for the model. They join a run's tools when it first needs them."""
+"""toolrelay's own tools for the model. They join a run's tools when it first needs them.
+
+`toolrelay_read_result` also reads on in a result that was cut at `max_result_chars`: up to a
+million characters if `render` made it or it became a file, and not past the cut in an error or a
+repeated call's result.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,10 @@
-"""What the model is asked in a run's next turn. It depends only on what is stored with the run."""
+"""What the model is asked in a run's next turn. It depends only on what is stored with the run.
+
+An `output_schema` goes in the system message, because some servers stop calling tools when they get
+a `response_format`. A model that has tools usually gets it only after its first reply, or a small
+one would fill it in with a guess. A strict `response_format` is sent as it was given, and its
+answer is checked in the same way. `return_direct` has no effect in a run with a schema.
+"""
 
 import re
 from collections.abc import Mapping

@@ -2,6 +2,10 @@
 
 A cut frees most of the context at once, and is stored with the run. So the requests between two
 cuts share their start, which keeps the provider's cache, and each can be built again.
+
+The oldest results are cleared first, and then the oldest turns are left out. If the newest results
+do not fit by themselves, they are shortened. If the latest message alone is too long, the run fails
+with `model_context_length`.
 """
 
 import re

@@ -7,7 +7,7 @@ import pytest
 from tests.docs import ROOT, python_blocks, read_page
 from toolrelay.local.storage import storage_in
 from toolrelay.records.events import Event, EventType
-from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
+from toolrelay.testing import LocalStack, ScriptedModel, ToolCall, call_tool
 from toolrelay.tools.loading import load_tools
 
 MANUAL = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))
@@ -65,8 +65,13 @@ def test_the_tool_guides_code_runs_as_one_module(tmp_path, monkeypatch):
     blocks += python_blocks("docs/guides/stop-and-resume-long-calls.md")
     module.write_text("\n".join(blocks))
     monkeypatch.syspath_prepend(tmp_path)
-    tools = load_tools([str(module)]).tools.keys()
-    assert {"search_notes", "get_product", "resize_image", "count_rows"} < tools
+    tools = load_tools([str(module)]).tools
+    assert {"search_notes", "get_product", "resize_image", "count_rows"} < tools.keys()
+
+    assert call_tool(tools["check_stock"], '{"item": "lamp"}').result["count"] == 3
+    arguments = {"order_id": "ORD-1002", "cents": 9900}
+    call = call_tool(tools["refund"], arguments, customer="C-1", approve=False)
+    assert (call.status, call.preview) == ("awaiting_approval", "Refund $99.00")
 
 
 def test_the_openapi_document_describes_every_type_of_event():

@@ -125,9 +125,9 @@ def fork(
 ) -> Operation[Run]:
     """Start a run that keeps this one's turns before `iteration`, and return it as `run` does.
 
-    What is left out is as in that run. A call that succeeded in that run gets that result,
-    unless its tool is `idempotent`. A run with over 10,000 such calls, or over 2,000 sub-agents,
-    cannot be forked.
+    What is left out is as in that run, and its limits start from zero. A call that succeeded in
+    that run gets that result, unless its tool is `idempotent`. A run with over 10,000 such calls,
+    or over 2,000 sub-agents, cannot be forked.
     """
     body = {
         "iteration": iteration,

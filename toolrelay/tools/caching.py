@@ -18,6 +18,16 @@ _RULED_OUT = {
 class Cache:
     """Give a successful call's result to equal calls, for a while.
 
+    A hit has `call.cached`, and counts in no failure rate or latency. Approval and a pause apply to
+    it, but limits and the breaker do not. Of equal calls that come at once, one runs and the others
+    wait. After two failures, all the rest run.
+
+    A person's answer is not cached, nor is the result of arguments that a person edited. Customers
+    never share a file, or a result over 32 KiB that is in the store.
+
+    All tools share TOOLRELAY_CACHE_BYTES, up to a tenth of Redis's `maxmemory`. The least recently
+    used result goes first, and none outlives its run.
+
     Args:
         seconds: How long a result is given out.
         per_customer: Whether the run's customer, context and secrets must match too. Say False

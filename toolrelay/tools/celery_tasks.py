@@ -1,4 +1,8 @@
-"""The limits of a user's Celery task, which hold for a tool that is made of it."""
+"""The limits of a user's Celery task, which hold for a tool that is made of it.
+
+The lower of its time limits becomes `timeout`. `.delay()` on other tasks still goes to the user's
+own broker.
+"""
 
 import functools
 import inspect

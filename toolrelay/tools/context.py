@@ -107,7 +107,11 @@ class ToolContext:
 
     @property
     def cancelled(self) -> bool:
-        """Whether to stop: the call was cancelled, timed out, or is no longer this worker's."""
+        """Whether to stop: the call was cancelled, timed out, or is no longer this worker's.
+
+        The tool then has one second. What it returns or raises in that time is its outcome if it
+        was cancelled. After a timeout, that is kept in the trace as `call.late_result`.
+        """
         return self._cancel is not None and self._cancel.is_set()
 
     @property
@@ -142,6 +146,10 @@ class ToolContext:
         """Save how far an idempotent tool has come, as JSON of up to 64 KiB, for its next attempt.
 
         Call it from any thread, as often as you like. It does not wait for the value to be stored.
+
+        It is not redacted, so it may hold a token. To move the call off a draining worker, an async
+        tool is stopped at its next `await`. A plain one is stopped at its next checkpoint, or under
+        `prefork` killed after a second.
 
         Raises:
             asyncio.CancelledError: Once, after saving, to stop a thread whose call must stop.

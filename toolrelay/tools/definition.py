@@ -122,8 +122,10 @@ def tool(
     Args:
         name: By default, the function's.
         description: By default, from the docstring.
-        parameters: A JSON Schema, in place of one made from the annotations. The function gets
-            the arguments as keywords.
+        parameters: A JSON Schema, in place of one made from the annotations. The function gets the
+            arguments as keywords. Defaults are not filled in, `format` is not checked, and a `$ref`
+            must point inside the schema. An argument that `properties` lacks is invalid unless the
+            schema sets `additionalProperties`.
         session: A generator under `@session`, whose value the tool gets as `ctx.session`.
         strict: Ask the provider to hold the model to the schema.
         queue: Which workers run it.

@@ -34,6 +34,10 @@ class File:
 
     The model is told its id and name, and passes the id to other tools.
 
+    Its name is made safe, and cut to 200 bytes. One call's arguments, or one result, may have 100
+    files, and a run inherits the newest 1,000. Validators and approval hooks run before a
+    parameter's file is fetched, so they cannot read it.
+
     Args:
         content: Its bytes, or a `Path`. The path is opened at once, so it may then be deleted.
         name: By default the path's name.
@@ -167,7 +171,11 @@ class File:
 
 
 class Image(File):
-    """A `File` that the model is shown, if it is a PNG, JPEG, GIF or WebP image."""
+    """A `File` that the model is shown, if it is a PNG, JPEG, GIF or WebP image.
+
+    One request to a model has the newest 20, each up to 3.75 MB, and 16 MB in all. The model is
+    told of the others.
+    """
 
     def __init__(
         self,

@@ -56,6 +56,9 @@ def load_tools(modules: Sequence[str]) -> Toolbox:
     """Import each module, a dotted name or a file, and gather the tools that it holds.
 
     A `.json` file in place of a module lists MCP servers.
+
+    It looks at a module's own names, inside its lists, tuples and dicts, and at the methods and
+    attributes of its instances. It looks no deeper, so `self.tools = [...]` is not found.
     """
     if not modules:
         raise ToolrelayError("Name at least one module of tools, as a dotted name or a .py file.")

@@ -34,6 +34,8 @@ from .sessions import Session
 class Approval:
     """Ask a person before the tool runs. Both hooks may be `async`.
 
+    A hook can run more than once for a call, and its `ctx.idempotency_key` is not the tool's.
+
     Args:
         when: Given the validated arguments and the context, says if this call needs approval.
         preview: Given the same, writes what the person confirms, or raises `ToolError`.
@@ -53,6 +55,9 @@ class Approval:
 @dataclass(frozen=True, kw_only=True)
 class Dedupe:
     """Run once for the same values, across all the conversations of a tenant.
+
+    Values are compared after validation, and leaving an argument out equals sending its default. A
+    default that comes from a factory, such as `uuid4`, is not compared.
 
     Args:
         arguments: The arguments that make two calls the same.
@@ -99,6 +104,9 @@ class Breaker:
 @dataclass(frozen=True)
 class Limit:
     """One limit for all the tools that are given it, across the fleet.
+
+    One worker cannot have two definitions of it. Where workers disagree, as during a deploy, the
+    lowest values hold.
 
     Args:
         name: Tools in other modules and on other workers share it if they give the same name.

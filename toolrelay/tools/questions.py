@@ -15,6 +15,8 @@ MAX_CHOICE_CHARS = 200
 class Question:
     """Return this from a tool, and a person's answer becomes its result.
 
+    It may have 4,000 characters and 100 choices, and an answer 20,000 characters.
+
     Args:
         choices: The only answers that are accepted. By default, any text is.
         timeout: Seconds after which the call is `denied`.

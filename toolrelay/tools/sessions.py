@@ -60,6 +60,19 @@ def session(
     Each conversation gets its own, on one worker. What the generator yields is `ctx.session`. It
     may take a `ToolContext`, which is that of the call that opens it.
 
+    Across the fleet it goes by its function's name. If the generator raises, the call is tried
+    again. Approval hooks and validators run earlier, and have no session.
+
+    It closes when it is idle, to make room, when its worker stops or lacks the tool that is called,
+    and at an erasure. The code after `yield` has 10 seconds. Every call that the model asked for
+    before it learnt of that ends as `session_lost`, even an idempotent one. On `/mcp` and in
+    `call_tools`, the loss is remembered only for TOOLRELAY_RETENTION_SECONDS.
+
+    It lives in the worker's process. Under `prefork` it has a process of its own, which is killed
+    if a tool will not stop, and to which `--max-tasks-per-child` and `--max-memory-per-child` do
+    not apply. The programs that it starts end with the worker. A worker with a session is not idle
+    for `--exit-when-idle`.
+
     Args:
         idle: Seconds without a call, after which it is closed.
         per_worker: How many a worker may have open.

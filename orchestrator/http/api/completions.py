@@ -60,6 +60,10 @@ async def complete_by_token(request: Request, token: Segment) -> None:
     """A deferred call's `ctx.completion_url`. It needs no key.
 
     The whole body is the result: JSON, a form, text or a file.
+
+    A form becomes an object of its fields. A body that is broken, compressed or too large gets 422
+    or 413, and the call goes on waiting. The first report wins, and up to nine others are kept in
+    the trace.
     """
     service: Service = request.app.state.service
     await service.completions.complete_by_token(token, partial(read_report, request))

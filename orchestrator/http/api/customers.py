@@ -28,7 +28,12 @@ async def read_usage(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
     cursor: Cursor = None,
 ) -> UsagePage:
-    """Exact totals for whole days in UTC. They outlive the runs, and need a database."""
+    """Exact totals for whole days in UTC. They outlive the runs, and need a database.
+
+    A run counts when it starts, a call when it ends, and tokens when the model answers. Tokens
+    count for the model that answered, and the rest for the model that the run asked for. A batch's
+    time is divided between its calls. A period stops before the day of `until`.
+    """
     return await request.service.customers.usage(
         request.caller,
         group_by=group_by.replace(",", " ").split(),

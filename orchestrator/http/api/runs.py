@@ -198,6 +198,8 @@ async def fork_run(
     """A new run that keeps the earlier turns, and asks again.
 
     A call that succeeded in the first run gets that result, unless its tool is idempotent.
+
+    You get 409 until the calls that were detached at that turn have ended.
     """
     run = await request.service.admission.fork(
         request.caller,
@@ -230,7 +232,16 @@ async def send_message(
     automatic: AutomaticKey = False,
     traceparent: Traceparent = None,
 ) -> Run | Response:
-    """Gives the run that will answer: this one, its newest continuation, or a new continuation."""
+    """Gives the run that will answer: this one, its newest continuation, or a new continuation.
+
+    The message detaches the run's open calls. A run that reaches `max_iterations` or
+    `max_tool_calls` still waits for those, and any failure cancels them. A detached call's result
+    goes to the model, even with `return_direct`. A direct result is only a reply if the run has
+    more to do.
+
+    You get 409 for a sub-agent that is under way, and for a run with no model. A key that fixes a
+    context or limits the tools can write only to runs that it could have started.
+    """
     run = await request.service.messages.send(
         request.caller,
         run_id,

@@ -73,7 +73,28 @@ async def complete_chat(
     key: IdempotencyKey = None,
     traceparent: Traceparent = None,
 ) -> Response:
-    """A run with every tool that the key may use, for an unchanged OpenAI client."""
+    """A run with every tool that the key may use, for an unchanged OpenAI client.
+
+    A run that any limit stopped has `finish_reason: "length"`, and `logprobs` is always null. Send
+    back the server's own fields of an answer, such as `reasoning_content`. A stream also carries
+    what the model says before its calls, unless you ask for a `response_format`.
+
+    The model keeps the earlier tools' results if the request names a customer, a context or a
+    `user`. The request may have a new system message, or lack the oldest messages. If it has
+    changed any other, the model gets only what was sent.
+
+    An error's `code`, by status:
+
+    - 400, 404: `context_length_exceeded`, `content_filter`, `model_bad_request` or
+      `model_not_found`. The model refused the request.
+    - 409: `run_cancelled`. Or `already_answered`, for an SDK's automatic retry of a request that
+      was answered. Retries are matched for the client's timeout plus 300 seconds.
+    - 424, 503: `orchestrator_stopping`. The run goes on. After a 503, a retry joins it. After a
+      424, asking anew may repeat what its tools did.
+    - 502: the run's `error.type`, if it failed in any other way.
+    - In a stream: `stream_interrupted`. The model was cut off, and its next try began differently.
+      The run goes on, and has the answer.
+    """
     asked = as_run(body, read_context(context), conversation_id, customer, read_tools(tools))
     retries = None if key else await RetryMatcher.of(request)
     if retries:

@@ -25,7 +25,11 @@ def describe(spec: ToolSpec) -> types.Tool:
 
 
 def result_of(run: Run, images: Sequence[types.ImageContent]) -> types.CallToolResult:
-    """The text is what a run's own model would be told, a doubt included."""
+    """The text is what a run's own model would be told, a doubt included.
+
+    It has `isError` unless the call succeeded or went to the background, and `structuredContent` if
+    the result is an object that was not cut.
+    """
     assert run.messages is not None
     call, text = _call_of(run), run.messages[0]["content"]
     if call.status == CallStatus.INVALID and call.error and call.error.type == "unknown_tool":

@@ -1,4 +1,7 @@
-"""The handlers that the SDK calls. They keep nothing, so any orchestrator will do."""
+"""The handlers that the SDK calls. They keep nothing, so any orchestrator will do.
+
+A call's `_meta` may hold a `traceparent`, which wins over the header.
+"""
 
 import json
 import logging

@@ -1,4 +1,11 @@
-"""MCP's tasks extension. A task is only a view of its call's run, and has the same id."""
+"""MCP's tasks extension. A task is only a view of its call's run, and has the same id.
+
+- It is `working` while the call is under way or waits for approval.
+- It is `input_required` for a `Question`, with a form of one field, `answer`. Declining cancels the
+  call that asked.
+- It is `completed` once the call has ended, even for a failure, which has `isError`.
+- It is `cancelled` with its run, and `statusMessage` says if the call may still take effect.
+"""
 
 import re
 from contextlib import suppress

@@ -40,6 +40,9 @@ def usage(
 
     It counts whole days in UTC: from the day of --since, and up to but not including the day of
     --until.
+
+    In a CSV, a name that a spreadsheet would take for a formula, a number or a date starts with an
+    apostrophe.
     """
     from ... import spreadsheets
     from ...records import UsageRow
@@ -110,6 +113,12 @@ def erase(
 
     It works within your key's tenant. It cancels what is under way, also deletes forks and
     continuations, and waits until it is complete.
+
+    An upload stays if it also belongs to a run that is not erased. `dedupe` still works, but a
+    repeat is told only that it was done.
+
+    --older-than cancels nothing. It spares newer continuations, the runs that they refer to, and
+    runs with a call in doubt.
     """
     from ...display import count, inert
     from ..render.text import print_hint, print_json, span

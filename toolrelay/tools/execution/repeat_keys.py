@@ -3,6 +3,10 @@
 On `/mcp` and in `call_tools`, a request that names no conversation is given one. If later requests
 name that conversation, the first request's `dedupe` calls stop their repeats for an hour, and its
 doubts until they are resolved.
+
+With `dedupe`, a call that was made with no customer matches every customer's, so that nothing is
+repeated on the day that an application starts to name them. Its result is never shown to them.
+Without a customer, calls with different contexts count as different people's.
 """
 
 from collections.abc import Mapping, Sequence

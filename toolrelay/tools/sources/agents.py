@@ -53,6 +53,16 @@ def agent_tool(
 ) -> Tool[..., Any]:
     """A tool that hands a task to a sub-agent, and whose result is that agent's answer.
 
+    - It inherits the tenant, customer, priority, context, secrets, conversation, metadata,
+      `webhook_url` and the key's limits on tools.
+    - It gets the files that its parent was given or that the task names. The parent gets those that
+      the answer names.
+    - Its usage counts in its parent's `usage` and `max_total_tokens`. It is cancelled when its
+      parent is cancelled or times out.
+    - It cannot call itself or an agent above it, and one top run has at most 1,000 runs under way.
+    - Its call keeps its place under `max_concurrency`, and its `dedupe` key, until its run ends. If
+      agents therefore wait for each other, one call fails as `deadlock`.
+
     Args:
         description: What the calling model is told of it.
         instructions: The sub-agent's system message.

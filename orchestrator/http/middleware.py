@@ -27,7 +27,13 @@ class ResponseInterrupted(Exception):
 
 
 class RequestGuard:
-    """Refuses requests from strangers, limits bodies, and turns bugs into 500."""
+    """Refuses requests from strangers, limits bodies, and turns bugs into 500.
+
+    Without keys, a stranger is a request from another machine, also one that a local proxy marks
+    with `X-Forwarded-For`. So is a `Host` other than `localhost` or a loopback address, and an
+    `Origin` other than the orchestrator's own. TOOLRELAY_ALLOW_ANONYMOUS lets in other machines,
+    and any IP address as `Host`. `/mcp` refuses a foreign `Origin` with keys too.
+    """
 
     def __init__(self, app: ASGIApp, *, settings: Settings, keyless: bool) -> None:
         self._app = app

@@ -1,4 +1,7 @@
-"""Whether this Redis can forget a write. Start-up, `doctor` and the alert share this one rule."""
+"""Whether this Redis can forget a write. Start-up, `doctor` and the alert share this one rule.
+
+A setting that Redis hides, as managed services hide `appendfsync`, is not held against it.
+"""
 
 import asyncio
 from dataclasses import dataclass

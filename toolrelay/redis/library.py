@@ -7,6 +7,9 @@ of an earlier format, and those in `startup/` leave such a ledger as it is.
 
 A script sent with EVAL would define all its helpers anew on every call, which took half of Redis's
 time. A library defines them once.
+
+Redis refuses to load a library while it is at `maxmemory`. The libraries of earlier releases stay.
+`FUNCTION FLUSH` clears them, and running processes load theirs again.
 """
 
 import hashlib

@@ -18,9 +18,21 @@ _Wait = Annotated[float, Field(ge=0, le=60, description="a number of seconds fro
 class Batch:
     """Run calls together. Each parameter is a list with one item for each call, as is the result.
 
+    Constraints and defaults are one call's: `top: list[Annotated[int, Field(default=5, ge=1)]]`.
+
+    - An exception in a call's place in the result ends that call as if it had raised it.
+    - If the function raises, or returns the wrong number of results, it is called again with each
+      half, within the same `timeout`. The calls that are not at fault lose no attempt.
+    - If it raises `Retry`, every call is tried again later.
+    - After a timeout or a crash, each call is tried again in a batch of half the size. Only an
+      attempt that ran alone counts.
+    - A call that is cancelled ends at once. The function is stopped only when all its calls are.
+    - A batch counts once for `max_concurrency`, `rate_limit` and `limit`. The limits for each
+      customer count each call.
+
     Args:
-        max_size: The most calls that the function gets at once.
-        max_wait: Seconds that a call may wait for others to join it.
+        max_size: The most calls that the function gets at once, up to 1,000.
+        max_wait: Seconds that a call may wait for others to join it, up to 60.
     """
 
     max_size: _Size = 64

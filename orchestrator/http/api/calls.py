@@ -154,5 +154,18 @@ async def resolve_call(request: KeyedRequest, call_id: Segment, body: Finding) -
 
 @router.post("/v1/retries", responses=refusals(404), openapi_extra=needs(Calls.retry_failed))
 async def retry_failed_calls(request: KeyedRequest, body: RetryRequest) -> Retried:
-    """Retry up to 200 of a tool's failed calls, apart from those that may have had their effect."""
+    """Retry up to 200 of a tool's failed calls, apart from those that may have had their effect.
+
+    `skipped` counts the others, by reason:
+
+    - `uncertain`: it failed after it had started, and is not idempotent. Resolve it, or send
+      `include_uncertain`.
+    - `in_doubt`: resolve it first.
+    - `happened`: its tool returned, or someone has said that it had its effect.
+    - `asked_again`: its conversation has asked for it again. Only the latest try is retried, and
+      only if it failed.
+    - `already_retried`: it has a retry already.
+    - `repeat`: it was not run, because it might repeat another call.
+    - `without_secrets`: it needs secrets that are gone.
+    """
     return await request.service.calls.retry_failed(request.caller, body)

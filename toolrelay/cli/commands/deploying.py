@@ -84,6 +84,9 @@ def scale(
     """Keep as many workers for a queue as its demand needs, until stopped.
 
     A worker finishes its calls before it is removed, and idle ones go first.
+
+    It keeps the workers that have sessions. It changes nothing while a deploy is on trial, or the
+    orchestrator does not answer.
     """
     from ...deployment.fleet import Fleet
     from ...deployment.scaling import Scaler, Sizer

@@ -1,6 +1,9 @@
 """Telling the credentials in a service's headers, environment, arguments and URL from its settings.
 
 A setting, such as a region or a media type, must stay in the results that mention it.
+
+A credential is a value whose name says so, or a URL's password. Outside the arguments, so is
+anything that looks like a random token.
 """
 
 import re

@@ -1,7 +1,10 @@
 """Schemas as one model's server takes them. Arguments are still checked against the original."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from threading import Lock
+from typing import Any, TypeVar
+
+from cachetools import LRUCache, cached
 
 from toolrelay.records import ToolSpec, tool_definition
 from toolrelay.schemas.providers import describe, portable
@@ -11,33 +14,32 @@ from toolrelay.schemas.strict import strict_form
 
 from .records import Adjustment, Adjustments
 
-_MAX_CACHED = 8192
-_SCALARS = ("string", "integer", "number", "boolean")
+_Made = TypeVar("_Made")
 
-# Both are by the identity of a tool, which each entry keeps alive. A run's turns share its tools.
-_functions: dict[tuple[object, ...], tuple[ToolSpec, dict[str, Any]]] = {}
-_renamings: dict[int, tuple[ToolSpec, Renaming | None]] = {}
+_MAX_CACHED = 16_384
+_SCALARS = ("string", "integer", "number", "boolean")
 
 
 def function_of(
     tool: ToolSpec, strip: frozenset[str], adjustments: Adjustments, *, anthropic: bool = False
 ) -> dict[str, Any]:
     """The tool's name, description and parameters, and `strict` if it is."""
-    key = id(tool), strip, adjustments, anthropic
-    if key not in _functions:
-        if len(_functions) >= _MAX_CACHED:
-            _functions.clear()
-        _functions[key] = tool, _function_of(tool, strip, adjustments, anthropic)
-    return _functions[key][1].copy()
+    return _cached(tool, _function_of, strip, adjustments, anthropic)[1].copy()
 
 
 def renaming_of(tool: ToolSpec) -> Renaming | None:
     """None if every provider takes the names of this tool's arguments."""
-    if id(tool) not in _renamings:
-        if len(_renamings) >= _MAX_CACHED:
-            _renamings.clear()
-        _renamings[id(tool)] = tool, Renaming(portable(tool.parameters)) or None
-    return _renamings[id(tool)][1]
+    return _cached(tool, _renaming_of)[1]
+
+
+@cached(LRUCache(_MAX_CACHED), key=lambda tool, *rest: (id(tool), *rest), lock=Lock())
+def _cached(tool: ToolSpec, make: Callable[..., _Made], *options: object) -> tuple[ToolSpec, _Made]:
+    """A run's turns share its tools. An entry keeps its tool alive, so no other gets that id."""
+    return tool, make(tool, *options)
+
+
+def _renaming_of(tool: ToolSpec) -> Renaming | None:
+    return Renaming(portable(tool.parameters)) or None
 
 
 def edition(tool: ToolSpec) -> str:

@@ -100,7 +100,7 @@ class Stepper:
             failure = await self._judge(run, model, outcome)
             # The run's work is done by now, and the want of a last word should not fail it.
             if not (failure.is_final and outcome.reply and prompt.tool_choice == "none"):
-                return await self._commit_failure(run, request, failure, outcome.reply)
+                return await self._commit_failure(run, request, failure, outcome)
             outcome = outcome.reply
         response = Response(
             duration_ms=round((time.monotonic() - started) * 1000),
@@ -165,15 +165,15 @@ class Stepper:
         return failure
 
     async def _commit_failure(
-        self, run: ClaimedRun, request: SentRequest, failure: Failure, unusable: Reply | None
+        self, run: ClaimedRun, request: SentRequest, failure: Failure, error: ModelError
     ) -> None:
         ending = Ending(status=RunStatus.FAILED, error=failure.error) if failure.is_final else None
-        usage = unusable and unusable.usage
+        unusable = error.reply
         await self._commit(
             run,
             request=request,
             failure=failure,
-            usage=usage,
+            usage=unusable.usage if unusable else error.usage,
             estimated_tokens=unusable.estimated_tokens if unusable else 0,
             ending=ending,
         )

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pydantic_core import to_json
 
 from toolrelay.errors import ToolrelayError
+from toolrelay.records import Usage
 
 from .records import Reply
 from .untrusted import as_object
@@ -63,6 +64,8 @@ class ModelError(ToolrelayError):
         """The status, and a short quote of what the server said."""
         self.reply: Reply | None = None
         """For an empty reply: the reply, whose tokens count."""
+        self.usage: Usage | None = None
+        """For a reply that the server spoilt or withheld: its tokens, which are paid for too."""
 
 
 class UnusableCall(ModelError):

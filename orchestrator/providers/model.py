@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from toolrelay.config.models import ModelConfig
 from toolrelay.jsontext import to_bytes
-from toolrelay.records import ToolSpec
+from toolrelay.records import ToolSpec, Usage
 
 from .apis import APIS
 from .calls import with_real_names
@@ -147,6 +147,7 @@ class Model:
             reply = await self._send(request, prompt, on_delta, seconds)
             return _require_substance(reply, prompt, adjustments)
         except ModelError as error:
+            error.usage = error.usage and self._priced(error.usage)
             return error
 
     def _allows_parallel_calls(self, prompt: Prompt) -> bool:
@@ -169,19 +170,22 @@ class Model:
                 read=partial(api.read_reply, prompt=prompt, request=request),
                 on_delta=on_delta if prompt.stream else None,  # Some servers stream unasked.
             )
-        except UnusableCall:
+        except UnusableCall as error:
             if prompt.tool_choice != "none":
                 raise
             # We would have dropped the call anyway, which leaves an empty reply.
-            reply = Reply(message={"role": "assistant", "content": ""})
+            reply = Reply(
+                message={"role": "assistant", "content": ""}, usage=error.usage or Usage()
+            )
         self.has_answered = True
         raise_if_prompt_was_cut(prompt, reply, self.endpoint.port)
         if request.renamings and reply.calls:
             reply = with_real_names(reply, request.renamings)
-        if price := self.config.price:
-            cost = f"{price.cost(reply.usage):f}"
-            return replace(reply, usage=reply.usage.model_copy(update={"cost": cost}))
-        return reply
+        return replace(reply, usage=self._priced(reply.usage)) if self.config.price else reply
+
+    def _priced(self, usage: Usage) -> Usage:
+        price = self.config.price
+        return usage.model_copy(update={"cost": f"{price.cost(usage):f}"}) if price else usage
 
 
 def _encode_body(request: Request) -> bytes:

@@ -25,6 +25,9 @@ from .records import Adjustment, Prompt, Reply, Request
 from .untrusted import as_count, as_object, as_str, excerpt, flaw, well_formed
 
 _MAX_LABEL_CHARS = 200
+# OpenAI's names come first. Gateways pass on those of the provider behind them.
+_READ_FROM_CACHE = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+_WRITTEN_TO_CACHE = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
 
 
 class Finish(IntEnum):
@@ -82,7 +85,9 @@ def make_reply(
 ) -> Reply:
     """The neutral form of a reply. `calls` are in the form of Chat Completions."""
     finish = meaning(reason)
-    _raise_if_failed(finish, reason)
+    if error := _failure(finish, reason):
+        error.usage = usage
+        raise error
     asked = [] if prompt.tool_choice == "none" else calls
     # Some servers report such a reply as whole, or give no reason at all.
     if (asked or not reason) and reached_cap(usage, request):
@@ -139,35 +144,41 @@ def as_chat_call(call_id: object, name: object, arguments: object) -> dict[str, 
 def read_usage(usage: dict[str, Any], *, read: str, written: str) -> Usage:
     """Usage in either of OpenAI's forms, which differ in what they call the two counts."""
     prompt, completion = as_count(usage.get(read)), as_count(usage.get(written))
-    of_prompt = as_object(usage.get(f"{read}_details"))
+    of_cache = usage | as_object(usage.get(f"{read}_details"))
     of_completion = as_object(usage.get(f"{written}_details"))
     return Usage(
         prompt_tokens=prompt,
         completion_tokens=completion,
         total_tokens=max(as_count(usage.get("total_tokens")), prompt + completion),
-        cached_tokens=as_count(
-            of_prompt.get("cached_tokens", usage.get("prompt_cache_hit_tokens"))
-        ),
-        cache_write_tokens=as_count(of_prompt.get("cache_write_tokens")),
+        cached_tokens=_first_count(of_cache, _READ_FROM_CACHE),
+        cache_write_tokens=_first_count(of_cache, _WRITTEN_TO_CACHE),
         reasoning_tokens=as_count(of_completion.get("reasoning_tokens")),
     )
 
 
-def _raise_if_failed(finish: Finish, reason: str) -> None:
+def _first_count(counts: dict[str, Any], names: Sequence[str]) -> int:
+    for name in names:
+        if counts.get(name):
+            return as_count(counts[name])
+    return 0
+
+
+def _failure(finish: Finish, reason: str) -> ModelError | None:
     if finish is Finish.GAVE_UP:
-        raise ModelError(ErrorType.SERVER_ERROR, f"The model gave up mid-reply ({reason}).")
+        return ModelError(ErrorType.SERVER_ERROR, f"The model gave up mid-reply ({reason}).")
     if finish is Finish.BAD_CALL:
-        raise UnusableCall(
+        return UnusableCall(
             ErrorType.BAD_REPLY,
             f"The model's server could not use what the model wrote ({reason}): "
             "try a simpler schema or another model.",
         )
     if finish is Finish.FILTERED:
-        raise ModelError(
+        return ModelError(
             ErrorType.CONTENT_FILTER,
             f"The provider's content filter stopped the reply ({reason}): "
             "change the input, or the filter.",
         )
+    return None
 
 
 def _cap_note(asked: int, kept: int) -> str | None:

@@ -214,6 +214,16 @@ def test_the_tokens_of_empty_replies_are_counted(loop):
     assert (run.output, run.usage.total_tokens) == ("A", 22)
 
 
+@pytest.mark.parametrize(
+    ("finish", "tokens"), [("MALFORMED_FUNCTION_CALL", 22), ("error", 22), ("content_filter", 11)]
+)
+def test_the_tokens_of_a_reply_that_the_server_spoilt_are_counted(loop, finish, tokens):
+    usage = {"prompt_tokens": 10, "completion_tokens": 1}
+    spoilt, answer = completion(finish=finish, usage=usage), completion(content="A", usage=usage)
+    run, _ = loop.run(RawReply(spoilt), RawReply(answer))
+    assert run.usage.total_tokens == tokens
+
+
 def test_a_server_that_refuses_its_own_call_in_the_closing_turn_leaves_the_run_incomplete(loop):
     error = {"error": {"message": "Tool choice is none, but model called a tool"}}
     run, _ = loop.run(ToolCall("find"), *[RawReply(error, status=400)] * 3, max_iterations=1)

@@ -254,6 +254,24 @@ def test_usage_is_counted_as_far_as_it_makes_sense(sent, counts):
     assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == counts
 
 
+CACHE_COUNTS = {
+    "OpenAI": ({"prompt_tokens_details": {"cached_tokens": 5, "cache_write_tokens": 2}}, (5, 2)),
+    "DeepSeek": ({"prompt_cache_hit_tokens": 5, "prompt_tokens_details": None}, (5, 0)),
+    "beside the other counts": ({"cached_tokens": 5}, (5, 0)),
+    "Anthropic's names": ({"cache_read_input_tokens": 5, "cache_creation_input_tokens": 2}, (5, 2)),
+    "LiteLLM": (
+        {"prompt_tokens_details": {"cached_tokens": 5, "cache_creation_tokens": 2}},
+        (5, 2),
+    ),
+}
+
+
+@pytest.mark.parametrize(("sent", "counts"), **rows(CACHE_COUNTS))
+def test_the_cache_is_counted_under_each_of_its_names(sent, counts):
+    usage = read(completion(content="A", usage={"prompt_tokens": 9, **sent})).usage
+    assert (usage.prompt_tokens, usage.cached_tokens, usage.cache_write_tokens) == (9, *counts)
+
+
 TEXT = st.text(st.sampled_from('a{}":1 \ud83d\ude00\x00'), max_size=6)
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | TEXT,

@@ -23,6 +23,9 @@ from toolrelay.errors import ToolrelayError
 from toolrelay.orchestrator.providers import ModelError, Models
 from toolrelay.testing.scripted import RawReply, ScriptedModel
 
+IDLE = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE
+BETWEEN = socket.TCP_KEEPINTVL
+
 BARE = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 FUNCTION = {
     "name": "find",
@@ -141,27 +144,33 @@ def test_256_requests_are_in_flight_at_once():
         assert asyncio.run(ask_all(server.url)) == [str(n) for n in range(256)]
 
 
-@pytest.mark.parametrize("through_proxy", [False, True])
-def test_a_connection_is_kept_alive_while_the_model_is_silent(monkeypatch, through_proxy):
-    def clients_socket(port):
-        [found] = (c for c in psutil.Process().net_connections() if c.laddr.port == port)
-        return socket.fromfd(found.fd, socket.AF_INET, socket.SOCK_STREAM)
+@pytest.mark.parametrize(
+    "route", ["direct", "through a proxy", "past a proxy", "after a redirect", "to Messages"]
+)
+def test_a_connection_is_kept_alive_while_the_model_is_silent(monkeypatch, route):
+    options = []
 
-    async def report(request):
-        with clients_socket(request.transport.get_extra_info("peername")[1]) as client:
-            is_on = client.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
-            seconds = client.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL)
-        return web.json_response(completion(content=f"{bool(is_on)} {seconds}"))
+    async def note_options(request):
+        port = request.transport.get_extra_info("peername")[1]
+        [found] = (c for c in psutil.Process().net_connections() if c.laddr.port == port)
+        with socket.fromfd(found.fd, socket.AF_INET, socket.SOCK_STREAM) as client:
+            options.append(bool(client.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)))
+            options.extend(client.getsockopt(socket.IPPROTO_TCP, each) for each in (IDLE, BETWEEN))
+        return web.Response(status=401)
 
     async def exchange():
-        async with RawTestServer(report) as server:
-            url = f"http://127.0.0.1:{server.port}"
-            if through_proxy:
-                monkeypatch.setenv("http_proxy", url)
-                url = "http://model.invalid"
-            return await ask_with(settings(url))
+        async def redirect(request):
+            return web.Response(status=307, headers={"Location": str(server.make_url("/v1"))})
 
-    assert asyncio.run(exchange()).reply.text == "True 60"
+        async with RawTestServer(note_options) as server, RawTestServer(redirect) as other:
+            url = f"http://127.0.0.1:{(other if route == 'after a redirect' else server).port}"
+            if "proxy" in route:
+                monkeypatch.setenv("http_proxy", url)
+            url = "http://model.invalid" if route == "through a proxy" else url
+            await ask_with(settings(url, model_api="anthropic" if "Messages" in route else "chat"))
+
+    asyncio.run(exchange())
+    assert options == [True, 60, 60]
 
 
 def check(url, **changes):
@@ -173,6 +182,21 @@ def check(url, **changes):
             await model.close()
 
     asyncio.run(run())
+
+
+@pytest.mark.parametrize("choice", [None, "none"])
+@pytest.mark.parametrize("finish", ["stop", "MALFORMED_FUNCTION_CALL", "content_filter"])
+def test_a_reply_is_priced_though_it_is_of_no_use(tmp_path, finish, choice):
+    async def ask_once(url):
+        (file := tmp_path / "models.toml").write_text("[models.m]\nprice = {input=2, output=8}")
+        models = Models(settings(url, models_file=file))
+        error, _ = await models.get("m").try_once(question(tool_choice=choice))
+        await models.close()
+        return (error.reply or error).usage
+
+    usage = {"prompt_tokens": 1000, "completion_tokens": 10}
+    with ScriptedModel(lambda _: RawReply(completion(finish=finish, usage=usage))) as server:
+        assert asyncio.run(ask_once(server.url)).cost == "0.00208"
 
 
 def test_the_check_asks_the_default_model_once():

@@ -1,4 +1,11 @@
-"""Whether a build is withdrawn, becomes active, or stays as it is. Pure functions on counts."""
+"""Whether a build is withdrawn, becomes active, or stays as it is. Pure functions on counts.
+
+The test is a one-sided likelihood ratio, tool by tool and over all tools. The difference must also
+hold between attempts of the same moment, and of the same customer. If the older builds start to
+fail within their next 30 attempts, the new one had only met an outage first, and goes back on
+trial. Where the new build changes a tool's version, it is new runs that are shared out, and not
+calls.
+"""
 
 import math
 from collections.abc import Sequence

@@ -3,6 +3,8 @@
 That happens when Redis is restored from a backup, loses writes, or is replaced. Until it has been
 compared, no call starts that is not idempotent: see lua/restarts/restarts.lua. Every step here can
 be repeated, so any orchestrator can do it, and any can die.
+
+A mark reaches the replicas before the database, so a clean failover never looks like a loss.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""Looks callers' idempotency keys up in the archive, many in one query."""
+"""Looks callers' idempotency keys up in the archive, many in one query.
+
+A request with its own key asks Redis, then the archive, and only then creates its run. A key stays
+in Redis for an hour after the archive has it, so none can slip between the two.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence

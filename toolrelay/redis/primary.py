@@ -1,4 +1,8 @@
-"""Where the primary is. The ledger, the signals and Celery's transport all ask here."""
+"""Where the primary is. The ledger, the signals and Celery's transport all ask here.
+
+Every sentinel is asked all the time, because a primary that is cut off from the sentinels never
+tells its clients that it has been replaced.
+"""
 
 import asyncio
 import os

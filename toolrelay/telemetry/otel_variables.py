@@ -2,6 +2,10 @@
 
 As OpenTelemetry's specification has it, names are read in any case, an empty variable is unset, and
 a name that is not known is ignored with a warning.
+
+The SDK reads every other variable. Its own configurator is not used, since it is private, defaults
+to gRPC, ignores an endpoint that comes without an exporter's name, and raises for a name that it
+does not know.
 """
 
 import os

@@ -124,12 +124,21 @@ def default_server(settings: Settings, api: ModelApi) -> Server:
     return Server(url, secret, f"{prefix}_BASE_URL", f"{prefix}_API_KEY")
 
 
+def default_api(settings: Settings) -> ModelApi:
+    only_anthropic = _is_given(settings, "anthropic") and not _is_given(settings, "chat")
+    return settings.model_api or ("anthropic" if only_anthropic else "chat")
+
+
+def _is_given(settings: Settings, api: ModelApi) -> bool:
+    if api == "anthropic":
+        return bool(settings.anthropic_base_url or settings.anthropic_api_key)
+    return bool(settings.openai_base_url or settings.openai_api_key)
+
+
 def model_from_environment(settings: Settings) -> ModelConfig | None:
     """What every model is like without a models file. None if no key or address is given."""
-    for_openai = settings.openai_base_url or settings.openai_api_key
-    for_anthropic = settings.anthropic_base_url or settings.anthropic_api_key
-    api = settings.model_api or ("anthropic" if for_anthropic and not for_openai else "chat")
-    if not (for_anthropic if api == "anthropic" else for_openai):
+    api = default_api(settings)
+    if not _is_given(settings, api):
         return None
     return ModelConfig(
         name=settings.model or "",

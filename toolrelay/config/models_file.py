@@ -12,13 +12,24 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 from ..errors import ToolrelayError
 from ..spelling import nearest
 from .envfile import read_env_file
-from .models import ANTHROPIC_URL, OPENAI_URL, ModelConfig, Price, Server, default_server
+from .models import (
+    ANTHROPIC_URL,
+    OPENAI_URL,
+    ModelConfig,
+    Price,
+    Server,
+    default_api,
+    default_server,
+)
 from .settings import ModelApi, Settings
 from .toml_files import quote_name, read_section, validate_table
 
 _FORM = "give each model a table such as [models.smart]"
 _MAX_NAME_CHARS = 256
-_CACHE_WRITE_FACTOR = Decimal("1.25")  # What both OpenAI and Anthropic charge.
+# Both OpenAI and Anthropic charge a quarter more for a write to the cache.
+_USUAL_SHARES = Price(
+    input=Decimal(1), cached_input=Decimal(1), cache_write=Decimal("1.25"), output=Decimal(0)
+)
 _SET_BY_RUNS = ("model", "messages", "input", "tools", "tool_choice", "stream", "n")
 # Some keys would pass for a variable's name, and must not be quoted.
 _PLAINLY_A_NAME = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,15})+")
@@ -110,7 +121,9 @@ def read_models_file(path: Path, settings: Settings) -> dict[str, ModelConfig]:
         if not set(entry.fallback) <= tables.keys() - {name}:
             others = ", ".join(other for other in tables if other != name) or "there are none"
             raise ToolrelayError(f"{where}: `fallback` must name the other models ({others}).")
-        models[name] = _config(name, entry, _server(name, entry, settings, where), settings)
+        api = _api(entry, settings)
+        server = _server(name, entry, default_server(settings, api), where)
+        models[name] = _config(name, entry, api, server, settings)
     if settings.model and settings.model not in models:
         raise ToolrelayError(
             f"TOOLRELAY_MODEL is not a model of {source}: set it to one of {', '.join(models)}."
@@ -130,8 +143,20 @@ def _tables(path: Path, source: str) -> dict[str, dict[str, Any]]:
     return tables
 
 
-def _server(name: str, entry: _Entry, settings: Settings, where: str) -> Server:
-    server = default_server(settings, entry.api or "chat")
+def _api(entry: _Entry, settings: Settings) -> ModelApi:
+    """As without a file, but the entry's own server and key count before the environment's."""
+    if chosen := entry.api or settings.model_api:
+        return chosen
+    if entry.base_url:
+        return "anthropic" if _root(entry.base_url) == ANTHROPIC_URL else "chat"
+    if entry.api_key_env:
+        is_anthropics = "ANTHROPIC" in entry.api_key_env.upper() and not settings.openai_base_url
+        return "anthropic" if is_anthropics else "chat"
+    return default_api(settings)
+
+
+def _server(name: str, entry: _Entry, server: Server, where: str) -> Server:
+    """`server` is the one that the environment names."""
     if entry.base_url:
         if _root(entry.base_url) != _root(server.url):  # A key must not go to another server.
             server = replace(server, key="", key_source=f"`api_key_env` in [models.{name}]")
@@ -144,6 +169,11 @@ def _server(name: str, entry: _Entry, settings: Settings, where: str) -> Server:
                 f"{where}: `api_key_env` names {shown}, which is not set: "
                 "set it in the environment or in .env."
             )
+        if _is_the_other_providers(key.strip(), variable, server.url):
+            raise ToolrelayError(
+                f"{where}: the key in `api_key_env` is another provider's, and would be sent to "
+                f"{_root(server.url)}: correct `api`, or give a `base_url`."
+            )
         return replace(server, key=key, key_source=variable)
     if not server.key and _root(server.url) in (_root(OPENAI_URL), ANTHROPIC_URL):
         raise ToolrelayError(
@@ -151,6 +181,13 @@ def _server(name: str, entry: _Entry, settings: Settings, where: str) -> Server:
             "or give the `base_url` of another server."
         )
     return server
+
+
+def _is_the_other_providers(key: str, variable: str, url: str) -> bool:
+    if _root(url) == _root(OPENAI_URL):
+        return key.startswith("sk-ant-") or variable == "ANTHROPIC_API_KEY"
+    is_openais = variable == "OPENAI_API_KEY" or key.startswith("sk-proj-")
+    return _root(url) == ANTHROPIC_URL and is_openais and not key.startswith("sk-ant-")
 
 
 def _root(url: str) -> str:
@@ -164,13 +201,15 @@ def _read_variable(name: str) -> str:
     return found[name.upper()].value if found else ""
 
 
-def _config(name: str, entry: _Entry, server: Server, settings: Settings) -> ModelConfig:
+def _config(
+    name: str, entry: _Entry, api: ModelApi, server: Server, settings: Settings
+) -> ModelConfig:
     return ModelConfig(
         name=name,
         model=entry.model or name,
         server=server,
-        api=entry.api or "chat",
-        api_chosen=entry.api is not None,
+        api=api,
+        api_chosen=bool(entry.api or settings.model_api),
         model_params=entry.model_params,
         strip_fields=frozenset(settings.strip_fields),
         fallback=tuple(dict.fromkeys(entry.fallback)),
@@ -182,19 +221,24 @@ def _config(name: str, entry: _Entry, server: Server, settings: Settings) -> Mod
     )
 
 
-def _price(given: _Rates) -> Price:
-    unless_given: dict[str, Any]
-    unless_given = {"cached_input": given.input, "cache_write": given.input * _CACHE_WRITE_FACTOR}
-    fields = unless_given | given.model_dump(exclude_none=True)
+def _price(given: _Rates, usual: Price = _USUAL_SHARES) -> Price:
+    """A price for the cache that is not given is the same share of `input` as in `usual`."""
+    unless_given: dict[str, Any] = {
+        "cached_input": given.input * usual.cached_input / usual.input,
+        "cache_write": given.input * usual.cache_write / usual.input,
+    }
+    price = Price(**unless_given | given.model_dump(exclude_none=True, exclude={"long_prompt"}))
     if isinstance(given, _Price) and given.long_prompt:
-        fields["long_prompt"] = _price(given.long_prompt)
-    return Price(**fields)
+        long_prompt = _price(given.long_prompt, price if price.input else usual)
+        return replace(price, long_prompt=long_prompt)
+    return price
 
 
 def _check_undotted(name: str, table: dict[str, Any], where: str) -> None:
     """TOML reads [models.gpt-4.1] as a table `1` inside the model `gpt-4`."""
     for field, value in table.items():
-        if isinstance(value, dict) and not nearest(field, _Entry.model_fields):
+        is_unknown = isinstance(value, dict) and not nearest(field, _Entry.model_fields)
+        if is_unknown and (field[:1].isdigit() or value.keys() <= _Entry.model_fields.keys()):
             raise ToolrelayError(
                 f"{where}: a dot in a name makes another table: quote the name, as in "
                 f'[models."{name}.1"].'

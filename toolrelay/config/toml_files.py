@@ -25,6 +25,9 @@ def read_section(path: Path, source: str, section: str, form: str) -> Any:
         document = tomli.loads(read_text(path, source))
     except tomli.TOMLDecodeError as error:
         why = f" ({error.msg})" if error.msg.startswith("Expected") else ""  # Others may quote.
+        found = error.doc[error.pos : error.pos + 1]
+        if not (found.isprintable() or found.isascii()):  # Such as a web page's no-break space.
+            why = f" (remove the invisible character U+{ord(found):04X})"
         raise ToolrelayError(
             f"{source}, line {error.lineno}, column {error.colno}: not valid TOML{why}. Write "
             'each table and each field once, with text in straight quotes, as in name = "text".'

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.docs import read_page
-from toolrelay.config.models import model_from_environment
+from toolrelay.config.models import ANTHROPIC_URL, OPENAI_URL, model_from_environment
 from toolrelay.config.models_file import read_models_file
 from toolrelay.config.settings import Settings
 from toolrelay.errors import ToolrelayError
@@ -79,6 +79,11 @@ def test_it_reads_the_same_however_it_was_saved(load, content):
         ('"SMART_KEY"', '"OTHER_KEY"', "OTHER_KEY, which is not set"),
         ("[models.backup]", "[models.smart]", "line 10"),
         ("[models.smart]", "[models.gpt-5.6]", "quote the name"),
+        ("[models.smart]", "[models.openai.gpt]", "quote the name"),
+        ("fallback =", 'headers = { X-Team = "a" }\nfallback =', "`headers` is unknown"),
+        ("fallback =", "model_params = { top_p = nan }\nfallback =", "`model_params` must be"),
+        ("input = 2.0", "input = true", r"`price` must be .*\(see `input`\)"),
+        ("api =", "api\u00a0=", r"line 2.*invisible character U\+00A0"),
         (FILE, "", "names no model"),
     ],
 )
@@ -116,6 +121,67 @@ def test_a_cost_is_exact(load):
 def test_a_long_prompt_has_its_own_prices_for_the_whole_request(load, usage, cost):
     tier = ", long_prompt = { above = 1000, input = 4, cached_input = 0.4, output = 12 } }"
     assert f"{load(FILE.replace(' }', tier))['smart'].price.cost(usage):f}" == cost
+
+
+@pytest.mark.parametrize(
+    ("short", "rates"),
+    [
+        ("input = 2, cached_input = 0.2", ("0.4", "5")),
+        ("input = 2, cache_write = 2", ("4", "4")),
+        ("input = 2", ("4", "5")),
+        ("input = 0", ("4", "5")),
+    ],
+)
+def test_the_cache_keeps_its_share_of_the_price_in_a_long_prompt(load, short, rates):
+    tier = "long_prompt = { above = 1000, input = 4, output = 12 }"
+    file = f"[models.m]\nprice = {{ {short}, output = 8, {tier} }}"
+    price = load(file, OPENAI_API_KEY="k")["m"].price
+    million = 10**6
+    read = price.cost(Usage(prompt_tokens=million, cached_tokens=million))
+    written = price.cost(Usage(prompt_tokens=million, cache_write_tokens=million))
+    assert (f"{read:f}", f"{written:f}") == rates
+
+
+LOCAL = "http://127.0.0.1:9/v1"
+OPENAI, ANTHROPIC = {"OPENAI_API_KEY": "k"}, {"ANTHROPIC_API_KEY": "k"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "given", "api", "url"),
+    [
+        ("", OPENAI, "chat", OPENAI_URL),
+        ("", ANTHROPIC, "anthropic", ANTHROPIC_URL),
+        ("", OPENAI | {"model_api": "responses"}, "responses", OPENAI_URL),
+        ('api = "chat"', OPENAI | {"model_api": "responses"}, "chat", OPENAI_URL),
+        ('api_key_env = "TEAM_ANTHROPIC_KEY"', OPENAI, "anthropic", ANTHROPIC_URL),
+        ('api_key_env = "TEAM_ANTHROPIC_KEY"', {"OPENAI_BASE_URL": LOCAL}, "chat", LOCAL),
+        ('api_key_env = "SMART_KEY"', ANTHROPIC, "chat", OPENAI_URL),
+        (f'base_url = "{ANTHROPIC_URL}"', OPENAI | ANTHROPIC, "anthropic", ANTHROPIC_URL),
+        (f'base_url = "{LOCAL}"', ANTHROPIC, "chat", LOCAL),
+    ],
+)
+def test_an_entry_with_no_api_gets_it_as_without_a_file(load, monkeypatch, entry, given, api, url):
+    monkeypatch.setenv("TEAM_ANTHROPIC_KEY", "k")
+    model = load(f"[models.m]\n{entry}", **given)["m"]
+    assert (model.api, model.server.url) == (api, url)
+
+
+@pytest.mark.parametrize(
+    ("api", "variable", "key"),
+    [
+        ("chat", "CLAUDE_KEY", "sk-ant-s3cret"),
+        ("responses", "ANTHROPIC_API_KEY", "s3cret"),
+        ("anthropic", "OPENAI_API_KEY", "s3cret"),
+        ("anthropic", "GPT_KEY", "sk-proj-s3cret"),
+    ],
+)
+def test_one_providers_key_is_not_sent_to_the_other(load, monkeypatch, api, variable, key):
+    monkeypatch.setenv(variable, key)
+    file = f'[models.m]\napi = "{api}"\napi_key_env = "{variable}"\n'
+    with pytest.raises(ToolrelayError, match="another provider's") as mistake:
+        load(file)
+    assert "s3cret" not in str(mistake.value)
+    assert load(f'{file}base_url = "{LOCAL}"')["m"].server.key == key
 
 
 def test_the_example_in_the_manual_is_a_models_file(load, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any
 from toolrelay.config.models import Server
 from toolrelay.net.retry_after import read_retry_after
 
+from .estimates import limit_named_in
 from .failures import MAX_RETRY_AFTER, ErrorType, ModelError, Refused, UnusableCall
 from .untrusted import as_json, as_list, as_object, as_str, excerpt
 
@@ -76,6 +77,9 @@ _QUOTED_REQUEST = re.compile(r"""https?://\S+|(, ?["']input["']:|input_value=).*
 """A caller's words, such as "my credit balance", must not be read as the server's."""
 TOO_LARGE = "request_too_large"
 """The complaint for a request of too many bytes, which often comes with no words."""
+CONTEXT_WITH_REPLY = "context_with_reply"
+"""With a number, the complaint for a context of that size, against which the cap counts too."""
+_COUNTS_THE_CAP = any_of(r"completion|output|max_(new_)?tokens")
 # For an error inside an HTTP 200, which may have only a name.
 _STATUS_BY_LABEL = {
     "rate_limit": 429,
@@ -168,6 +172,9 @@ def explain(refused: Refused, server: Server, secrets: Iterable[str], now: datet
         error.complaint = _hidden(f"{named}{said[:_READ_CHARS]} {labels}", secrets)
     elif kind is ErrorType.CONTEXT_LENGTH and status == 413:
         error.complaint = TOO_LARGE
+    elif kind is ErrorType.CONTEXT_LENGTH and _COUNTS_THE_CAP.search(words):
+        limit = limit_named_in(words)
+        error.complaint = f"{CONTEXT_WITH_REPLY} {limit}" if limit else ""
     error.waiting_may_help &= not never_fits
     return error
 

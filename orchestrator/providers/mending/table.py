@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..params import token_cap
 from ..records import Adjustment
-from ..refusals import ASKS_FOR_RESPONSES, TOO_LARGE, any_of
+from ..refusals import ASKS_FOR_RESPONSES, CONTEXT_WITH_REPLY, TOO_LARGE, any_of
 from ..schemas import edition
 from ..untrusted import as_count, as_json, as_object
 from .complaints import Complaint
@@ -102,6 +102,15 @@ def _lower_cap(complaint: Complaint) -> Tries:
         yield [Adjustment.MAX_TOKENS.of(limit - 1)]
     elif limit := complaint.limit_below(sent, _SMALLEST_CAP):
         yield [Adjustment.MAX_TOKENS.of(limit)]
+
+
+def _context_size(complaint: Complaint) -> int:
+    return int(complaint.words.removeprefix(CONTEXT_WITH_REPLY))
+
+
+def _half_the_context(complaint: Complaint) -> Tries:
+    """A long prompt is trimmed to the other half."""
+    yield [Adjustment.MAX_TOKENS.of(_context_size(complaint) // 2)]
 
 
 def _one_sampler(complaint: Complaint) -> Tries:
@@ -209,6 +218,11 @@ def _if_input_counts(complaint: Complaint) -> Scope | None:
     return Scope.REQUEST if _ABOUT_THE_INPUT.search(complaint.words) else None
 
 
+def _if_a_shorter_prompt_fits(complaint: Complaint) -> Scope | None:
+    cap = as_count(token_cap(complaint.request.body))
+    return Scope.REQUEST if cap < _context_size(complaint) else None
+
+
 def _if_image_is_misplaced(complaint: Complaint) -> Scope | None:
     messages = complaint.prompt.messages
     roles = {messages[image.message].get("role") for image in shown_images(messages, frozenset())}
@@ -294,6 +308,13 @@ MENDINGS = (
         _lower_cap,
         Scope.TENANT,
         narrower=_if_input_counts,
+    ),
+    Mending(
+        "a cap that fills the context",
+        re.compile(rf"\A{CONTEXT_WITH_REPLY} \d{{4,12}}\Z"),
+        _half_the_context,
+        Scope.PARAMS,
+        narrower=_if_a_shorter_prompt_fits,
     ),
     Mending("two samplers", _BOTH, _one_sampler, Scope.TENANT),
     Mending(

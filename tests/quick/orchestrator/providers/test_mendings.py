@@ -530,6 +530,37 @@ CASES = [
             ),
         )
     ),
+    *(
+        Case(
+            "a cap that fills the context",
+            said,
+            lambda body: body["max_tokens"] > 5000,
+            prompt,
+            lambda body: body["max_tokens"] == 4096,
+            api=api,
+            remembered=prompt.params.get("max_tokens") != 8000,
+        )
+        for said, prompt, api in (
+            (
+                "'max_tokens' or 'max_completion_tokens' is too large: 16384. This model's maximum "
+                "context length is 8192 tokens and your request has 20 input tokens.",
+                question(),
+                "anthropic",
+            ),
+            (
+                "This endpoint's maximum context length is 8192 tokens. However, you requested "
+                "about 9020 tokens (20 of text input, 9000 in the output).",
+                with_params(max_tokens=9000),
+                "chat",
+            ),
+            (
+                "This model's maximum context length is 8192 tokens. However, you requested 11000 "
+                "tokens (3000 in the messages, 8000 in the completion).",
+                with_params(max_tokens=8000),
+                "chat",
+            ),
+        )
+    ),
     Case(
         "a value that was meant for another model",
         "temperature: range: 0..1",
@@ -548,6 +579,13 @@ CASES = [
         "any image", "Request contains an invalid argument.", images_in, showing(SMALL[0]), shows()
     ),
 ]
+
+
+@pytest.mark.parametrize("params", [{}, {"max_tokens": 4096}])
+def test_a_prompt_that_is_too_long_beside_a_modest_cap_is_left_to_be_trimmed(params):
+    said = "The maximum context length is 8192 tokens. Reduce the messages or the completion."
+    [(error, refusals)] = Picky(lambda _: said).ask(showing(SMALL[0], params=params))
+    assert (error.type, refusals) == ("model_context_length", 1)
 
 
 def test_every_row_has_a_case():

@@ -22,6 +22,7 @@ _MAX_NAME_CHARS = 200
 _QUOTED_CHARS = 200
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _STAND_IN_NAME = "unknown_tool"
+_ARGUMENT_FIELDS = ("arguments", "input", "parameters", "args")
 
 
 class Disputed(str):
@@ -42,19 +43,27 @@ def read_calls(
 
         function = as_object(sent.get("function"))
         name = excerpt(as_str(function.get("name")), _MAX_NAME_CHARS)
-        arguments, problem = _read_arguments(function.get("arguments"))
+        arguments, problem = _read_arguments(arguments_in(function, sent))
         replayed = {
             "id": call_id,
             "type": "function",
             "function": {
                 "name": name if _LEGAL_NAME.fullmatch(name) else _STAND_IN_NAME,
                 "arguments": "{}" if problem else arguments,
-                **echoed(function, but=("name", "arguments")),
+                **echoed(function, but=("name", *_ARGUMENT_FIELDS)),
             },
-            **echoed(sent, but=("id", "type", "function", "index")),
+            **echoed(sent, but=("id", "type", "function", "index", *_ARGUMENT_FIELDS)),
         }
         read.append((RequestedCall(call_id, name, arguments, problem), replayed))
     return read
+
+
+def arguments_in(*parts: dict[str, Any], usual: str = "arguments") -> object:
+    """Some servers use another API's field, or the model's own. The call must not run without."""
+    if (given := parts[0].get(usual)) is not None:
+        return given
+    found = (part.get(name) for part in parts for name in _ARGUMENT_FIELDS)
+    return next((each for each in found if each is not None), None)
 
 
 def with_aliases(message: Message, renamings: Mapping[str, Renaming]) -> Message:

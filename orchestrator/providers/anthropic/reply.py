@@ -4,6 +4,7 @@ from typing import Any
 
 from toolrelay.records import Usage
 
+from ..calls import arguments_in
 from ..failures import raise_if_error, unreadable
 from ..history import text_of
 from ..records import Prompt, Reply, Request
@@ -17,7 +18,12 @@ def read_reply(body: object, prompt: Prompt, request: Request) -> Reply:
     message = as_object(body)
     if not isinstance(message.get("content"), list):
         raise unreadable("is not a message of Anthropic's API")
-    blocks = [as_object(block) for block in as_list(message["content"])]
+    blocks = [
+        block | {"input": arguments_in(block, usual="input")}
+        if block.get("type") == "tool_use"
+        else block
+        for block in map(as_object, as_list(message["content"]))
+    ]
     uses = [block for block in blocks if block.get("type") == "tool_use"]
     calls = [as_chat_call(use.get("id"), use.get("name"), use.get("input")) for use in uses]
     reply = make_reply(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..calls import arguments_in
 from ..failures import raise_if_error
 from ..history import Item
 from ..streamed_calls import StreamedCall, as_text, in_place_of_calls, reconcile
@@ -42,7 +43,7 @@ class _Block:
 
 
 def _describe(call: StreamedCall, block: Item) -> StreamedCall:
-    call.describe(block, block.get("id"), block.get("name"), block.get("input"))
+    call.describe(block, block.get("id"), block.get("name"), arguments_in(block, usual="input"))
     return call
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from toolrelay.records import Message
 
+from ..calls import arguments_in
 from ..failures import raise_if_error, unreadable
 from ..history import Native, has_refusal, text_of
 from ..records import Adjustment, Prompt, Reply, Request
 from ..replies import Finish, finish_reason, make_reply, meaning, read_usage
-from ..streamed_calls import StreamedCall
+from ..streamed_calls import StreamedCall, reconcile
 from ..untrusted import as_list, as_object, as_str, echoed, flaw
 from .body import standard_fields
 
@@ -25,7 +26,9 @@ def read_reply(body: object, prompt: Prompt, request: Request) -> Reply:
         prompt,
         request,
         text=text_of(message.get("content")) or as_str(message.get("refusal")),
-        calls=listed_calls(message),
+        calls=[*map(as_listed, whole_calls(message))]
+        if old_call(message)
+        else listed_calls(message),
         reason=worst_reason(choices),
         usage=read_usage(usage, read="prompt_tokens", written="completion_tokens"),
     )
@@ -67,13 +70,23 @@ def listed_calls(message: dict[str, Any]) -> list[Any]:
     return [calls] if calls and isinstance(calls, dict) else as_list(calls)
 
 
+def old_call(message: dict[str, Any]) -> dict[str, Any] | None:
+    """The call in the field that came before `tool_calls`. Some servers always send a blank one."""
+    function = as_object(message.get("function_call"))
+    return function if function and (function.get("name") or arguments_in(function)) else None
+
+
 def whole_calls(message: dict[str, Any]) -> list[StreamedCall]:
-    calls = []
-    for sent in map(as_object, listed_calls(message)):
-        function = as_object(sent.get("function"))
-        calls.append(call := StreamedCall())
-        call.describe(sent, sent.get("id"), function.get("name"), function.get("arguments"))
-    return calls
+    """The old field may hold a call of its own, or a copy of one in `tool_calls`."""
+    calls = [_whole_call(as_object(sent)) for sent in listed_calls(message)]
+    old = old_call(message)
+    return reconcile(calls, [_whole_call({"function": old})]) if old else calls
+
+
+def _whole_call(sent: dict[str, Any]) -> StreamedCall:
+    call, function = StreamedCall(), as_object(sent.get("function"))
+    call.describe(sent, sent.get("id"), function.get("name"), arguments_in(function, sent))
+    return call
 
 
 def as_listed(call: StreamedCall) -> dict[str, Any]:
@@ -98,7 +111,7 @@ def _one_message(messages: list[dict[str, Any]]) -> dict[str, Any]:
             else:
                 calls.append(call)
         earlier |= {call.id: call for call in added if call.id and call.id not in earlier}
-    return {**merged, "tool_calls": [as_listed(call) for call in calls]}
+    return {**merged, "function_call": None, "tool_calls": [as_listed(call) for call in calls]}
 
 
 def _with_own_fields(neutral: Message, sent: dict[str, Any]) -> Message:

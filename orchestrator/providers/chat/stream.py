@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..calls import arguments_in
 from ..history import parts_of, text_of
 from ..streamed_calls import StreamedCall, as_text, reconcile
 from ..streams import SizeLimit, ended_early
 from ..untrusted import as_list, as_object, as_str, joined
 from .blocks import BlockJoiner
-from .reply import as_listed, choices_in, listed_calls, whole_calls, worst_reason
+from .reply import as_listed, choices_in, listed_calls, old_call, whole_calls, worst_reason
 
 # Any other text field, such as `role`, is repeated whole in each chunk.
 _SENT_IN_PIECES = ("refusal", "reasoning", "thinking")
@@ -26,6 +27,12 @@ class _Call:
     arguments: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
 
+    def add(self, name: str, arguments: str) -> None:
+        if name != self.name:
+            self.name += name
+        if arguments:
+            self.arguments.append(arguments)
+
 
 class CompletionJoiner:
     def __init__(self) -> None:
@@ -35,6 +42,8 @@ class CompletionJoiner:
         self._blocks: dict[str, BlockJoiner] = {}
         self._fields: dict[str, Any] = {}
         self._calls: list[_Call] = []
+        self._old_call: _Call | None = None
+        self._text_so_far = ""
         self._listed: dict[tuple[str, int], StreamedCall] = {}
         self._by_id: dict[tuple[str, int | None], _Call] = {}
         self._by_index: dict[int | None, _Call] = {}
@@ -51,6 +60,8 @@ class CompletionJoiner:
         messages = [as_object(choice.get("message")) for choice in choices]
         if listed := [call for message in messages for call in whole_calls(message)]:
             self._list(listed)
+        for message in messages:
+            self._text_so_far = as_str(message.get("content")) or self._text_so_far
         return "".join(self._add_delta(as_object(choice.get("delta"))) for choice in choices)
 
     def whole(self) -> dict[str, Any]:
@@ -58,21 +69,25 @@ class CompletionJoiner:
             raise ended_early()
         message = self._fields | {name: joined(pieces) for name, pieces in self._texts.items()}
         message |= {name: blocks.whole() for name, blocks in self._blocks.items()}
-        streamed = [
-            StreamedCall(
-                id=call.id,
-                name=call.name,
-                fields=call.extras,
-                pieces=call.arguments,
-                # With no finish reason, arguments that are missing may have been cut off.
-                ended=bool(self._finish_reason or call.arguments),
-            )
-            for call in self._calls
-        ]
+        if self._text_so_far and not message.get("content"):
+            message["content"] = self._text_so_far
+        streamed = [self._joined(call) for call in self._calls]
+        if self._old_call:
+            streamed = reconcile(streamed, [self._joined(self._old_call)])
         calls = reconcile(streamed, [*self._listed.values()])
         message["tool_calls"] = [as_listed(call) for call in calls]
         choice = {"message": message, "finish_reason": self._finish_reason}
         return {**self._head, "choices": [choice]}
+
+    def _joined(self, call: _Call) -> StreamedCall:
+        return StreamedCall(
+            id=call.id,
+            name=call.name,
+            fields=call.extras,
+            pieces=call.arguments,
+            # With no finish reason, arguments that are missing may have been cut off.
+            ended=bool(self._finish_reason or call.arguments),
+        )
 
     def _list(self, calls: list[StreamedCall]) -> None:
         seen: Counter[str] = Counter()
@@ -93,10 +108,12 @@ class CompletionJoiner:
         for piece in listed_calls(delta):
             if piece := as_object(piece):
                 self._add_to_call(piece)
+        if "function_call" in delta:
+            self._add_to_old_call(delta)
         for name, value in delta.items():
             if name == "content" and isinstance(value, str | list):
                 self._add_content(value)
-            elif name != "tool_calls":
+            elif name not in ("tool_calls", "function_call"):
                 self._add_to_field(name, value)
         return text_of(delta.get("content")) or as_str(delta.get("refusal"))
 
@@ -129,7 +146,7 @@ class CompletionJoiner:
         index = piece["index"] if isinstance(piece.get("index"), int) else None
         call_id = as_str(piece.get("id"))
         function = as_object(piece.get("function"))
-        name, arguments = as_str(function.get("name")), as_text(function.get("arguments"))
+        name, arguments = as_str(function.get("name")), as_text(arguments_in(function, piece))
 
         call = self._continued(index, call_id, name, arguments)
         if call is None:
@@ -137,11 +154,14 @@ class CompletionJoiner:
         call.id = call.id or call_id
         self._by_id[call.id, call.index] = self._by_id[call.id, None] = call
         self._by_index[call.index] = self._by_index[None] = call
-        if name != call.name:
-            call.name += name
-        if arguments:
-            call.arguments.append(arguments)
+        call.add(name, arguments)
         call.extras |= {k: v for k, v in piece.items() if v is not None and k != "function"}
+
+    def _add_to_old_call(self, delta: dict[str, Any]) -> None:
+        copied = [as_object(piece).get("function") for piece in listed_calls(delta)]
+        if (function := old_call(delta)) and function not in copied:
+            self._old_call = self._old_call or _Call(None, "", self._chunks)
+            self._old_call.add(as_str(function.get("name")), as_text(arguments_in(function)))
 
     def _continued(self, index: int | None, call_id: str, name: str, text: str) -> _Call | None:
         """The call that this piece belongs to, or None if it begins one.

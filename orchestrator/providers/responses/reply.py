@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from ..calls import arguments_in
 from ..failures import raise_if_error, unreadable
 from ..history import Item, has_refusal, text_of
 from ..records import Prompt, Reply, Request
 from ..replies import as_chat_call, finish_reason, make_reply, reached_cap, read_usage, with_native
-from ..untrusted import as_list, as_object
+from ..untrusted import as_list, as_object, as_str
 
 BETWEEN_MESSAGES = "\n\n"
 
@@ -23,9 +24,9 @@ def read_reply(body: object, prompt: Prompt, request: Request) -> Reply:
         for item in as_list(response["output"])
     ]
     calls = [
-        as_chat_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+        as_chat_call(item.get("call_id"), item.get("name"), arguments_in(item))
         for item in items
-        if item.get("type") == "function_call"
+        if item.get("type") == "function_call" or _is_other_call(item)
     ]
     acts = bool(calls) and prompt.tool_choice != "none"
     texts = [
@@ -62,8 +63,14 @@ def _reason(response: dict[str, Any], items: list[Item]) -> str:
     return reason
 
 
+def _is_other_call(item: Item) -> bool:
+    """Such as a `custom_tool_call`. A call that the server makes by itself has no `call_id`."""
+    kind = as_str(item.get("type"))
+    return kind != "function_call" and kind.endswith("_call") and "call_id" in item
+
+
 def _can_be_sent_back(item: Item) -> bool:
     """The server stores nothing, so it cannot look up reasoning that is only an id."""
     if item.get("type") == "reasoning":
         return bool(item.get("encrypted_content") or item.get("content"))
-    return "type" in item
+    return "type" in item and not _is_other_call(item)  # Its result would not be of its kind.

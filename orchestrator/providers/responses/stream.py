@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..calls import arguments_in
 from ..failures import raise_if_error
 from ..history import Item, text_of
 from ..streamed_calls import StreamedCall, as_text, in_place_of_calls, reconcile
@@ -51,7 +52,7 @@ class _Calls:
 
 
 def _describe(call: StreamedCall, item: Item) -> StreamedCall:
-    call.describe(item, item.get("call_id"), item.get("name"), item.get("arguments"))
+    call.describe(item, item.get("call_id"), item.get("name"), arguments_in(item))
     call.item_id = as_str(item.get("id")) or call.item_id
     return call
 

@@ -74,15 +74,35 @@ def test_the_check_against_the_types_can_fail():
 def test_responses_are_not_stored_and_both_new_apis_ask_for_caching():
     body = build_request(question(), config("responses")).body
     assert (body["store"], body["tools"][0]["strict"]) == (False, False)
-    later = question(messages=[USER, {"role": "assistant", "content": "Hi"}, USER])
-    keys = [
-        build_request(prompt, config("responses")).body["prompt_cache_key"]
-        for prompt in (later, question(conversation="another"))
-    ]
-    assert [key == body["prompt_cache_key"] for key in keys] == [True, False]
     assert build_request(question(), config("anthropic")).body["cache_control"] == {
         "type": "ephemeral"
     }
+
+
+def cache_key(model="m", **changes):
+    prompt = question(**{"conversation": "shop:ana"} | changes)
+    return build_request(prompt, config("responses", model=model)).body["prompt_cache_key"]
+
+
+CACHE_KEYS = {
+    "a later turn": ({"messages": [USER, {"role": "assistant", "content": "Hi"}, USER]}, True),
+    "other tools and parameters": ({"tools": [], "params": {"temperature": 0}}, True),
+    "another conversation": ({"conversation": "shop:bo"}, False),
+    "another tenant's of the same name": ({"conversation": "bank:ana"}, False),
+    "another model": ({"model": "other"}, False),
+}
+
+
+@pytest.mark.parametrize(("changes", "is_same"), **rows(CACHE_KEYS))
+def test_each_conversation_has_its_own_cache_key(changes, is_same):
+    assert (cache_key(**changes) == cache_key()) is is_same
+
+
+def test_a_cache_key_is_short_and_names_nobody_unless_the_caller_gives_it():
+    key = cache_key(conversation="shop:" + "Zoë@example.com" * 20)
+    assert len(key) <= 64
+    assert key.isalnum()
+    assert cache_key(params={"prompt_cache_key": "mine"}) == "mine"
 
 
 def encoded(content, head="data:text/plain;base64,"):

@@ -192,7 +192,7 @@ ANSWERS = {
     "an empty list of calls": ({"content": "A", "tool_calls": []}, "A", "A"),
     "calls of the wrong type": ({"content": "A", "tool_calls": "find"}, "A", "A"),
     "a call as prose": ({"content": PROSE}, PROSE, PROSE),
-    "a legacy function_call": ({"content": "A", "function_call": {"name": "find"}}, "A", "A"),
+    "a blank function_call": ({"content": "A", "function_call": {"name": ""}}, "A", "A"),
     "a list of parts": ({"content": PARTS}, "A", PARTS),
     "a list with junk in it": ({"content": [*PARTS, 7]}, "A", "A"),
     "a refusal": ({"refusal": "I can't."}, "I can't.", "I can't."),
@@ -287,7 +287,13 @@ def roughly(**fields):
 CALL = roughly(
     id=TEXT, index=st.integers(0, 1), function=roughly(name=TEXT, arguments=TEXT), x=TEXT
 )
-MESSAGE = roughly(content=TEXT, refusal=TEXT, reasoning=TEXT, tool_calls=st.lists(CALL, max_size=3))
+MESSAGE = roughly(
+    function_call=roughly(name=TEXT, arguments=TEXT),
+    content=TEXT,
+    refusal=TEXT,
+    reasoning=TEXT,
+    tool_calls=st.lists(CALL, max_size=3),
+)
 
 
 @settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))

@@ -385,7 +385,8 @@ def test_up_over_a_running_release_loses_nothing_and_repeats_nothing(tmp_path):
             ]
             assert [len(call_of(client, id).attempts) for id in (running, held)] == [1, 1]
             assert client.get_run(ended.id) == ended
-            assert "belongs with the database" in theirs.shell(documented("Take them up."))
+            migrate = documented("Under Docker Compose", "docs/guides/set-up-storage.md")
+            assert "belongs with the database" in theirs.shell(migrate)
             assert [effects(theirs, order) for order in ("ended", "running", "held")] == [1, 1, 1]
     finally:
         theirs.remove()

@@ -197,4 +197,4 @@ def test_each_example_in_the_guide_runs(number, stack, model, monkeypatch, capsy
     monkeypatch.setenv("OPENAI_BASE_URL", model.url)
     monkeypatch.setenv("OPENAI_API_KEY", "none")
     exec(GUIDE[number], {})
-    assert re.search(r"Paris is \d+|= 391|ORD-1002 is cancelled", capsys.readouterr().out)
+    assert re.search(r"Paris is \d+|= 391", capsys.readouterr().out)

@@ -37,7 +37,7 @@ for number, line in enumerate(sys.stdin):
         reply = {"result": pages[int(params.get("cursor", 0))]}
     elif method == "tools/call":
         said = params["arguments"]["say"].replace("ID", str(asked["id"]))
-        sys.stdout.buffer.write(said.encode("latin-1") + b"\n")
+        sys.stdout.buffer.write(said.encode("latin-1") + habits.get("end", "\n").encode())
         sys.stdout.flush()
         continue
     if method and "id" in asked:

@@ -9,6 +9,7 @@ import pytest
 from tests.quick.tools.mcp.serving import call_that_gave, listing_of, scripted, with_tools
 from toolrelay import ToolContext
 from toolrelay.tools.execution.outcomes import from_exception
+from toolrelay.tools.sources.mcp.over_stdio import _Output
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -25,14 +26,14 @@ def text(said):
     return {"type": "text", "text": said}
 
 
-def answers(folder, *outputs):
+def answers(folder, *outputs, **habits):
     """What each call returns or raises, when the server writes this for it."""
 
     async def use(tools):
         calls = [asyncio.wait_for(tools["say"](ToolContext(), say=say), 20) for say in outputs]
         return [(await asyncio.gather(call, return_exceptions=True))[0] for call in calls], tools
 
-    given, tools = with_tools(scripted(folder), use)
+    given, tools = with_tools(scripted(folder, **habits), use)
     assert (folder / "requests").read_text().count("tools/call") == len(outputs)
     return given, tools["say"]
 
@@ -54,6 +55,7 @@ def call_with(folder, output):
         (reply(json.dumps(json.loads(PAID), indent=2)), "Paid"),
         (f"[{reply(PAID)}]", "Paid"),
         (reply(PAID + ',"error":null'), "Paid"),
+        (reply(PAID + ',"error":{}'), "Paid"),
         (reply({"content": [text("Paid \ud83d")]}), "Paid \ufffd"),
         (reply({"content": [text("\ude00 \U0001f600")]}), "\ufffd \U0001f600"),
         (reply(PAID.replace("Paid", "Pay\xe9")), "Pay\ufffd"),
@@ -75,6 +77,37 @@ def call_with(folder, output):
 def test_an_odd_reply_is_read(tmp_path, output, content):
     call = call_with(tmp_path, output)
     assert (call.status, call.content) == ("succeeded", content)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        reply(PAID),
+        reply(PAID) + "\r",
+        "Loading... " + reply(PAID),
+        "Content-Length: 79\r\n\r\n" + reply(PAID),
+        '{"jsonrpc":"2.0","method":"notifications/x"}' + reply(PAID),
+        reply(json.dumps(json.loads(PAID), indent=2)),
+    ],
+    ids=range(6),
+)
+def test_a_reply_with_no_line_end_is_read(tmp_path, output):
+    given, _ = answers(tmp_path, output, output, end="")
+    assert [each.text for each in given] == ["Paid", "Paid"]
+
+
+def test_a_reply_that_pauses_after_an_inner_message_is_not_taken_for_that():
+    start = b'{"jsonrpc":"2.0","id":2,"result":{"node":{"jsonrpc":"2.0","id":1,"result":"0x1"}'
+    output = _Output(print)
+    assert output.feed(start) + output.release() == []
+    assert output.seconds_to_wait() is None
+    assert [each.id for each in output.feed(b"}}\n")] == [2]
+
+
+@pytest.mark.parametrize("fields", ['"error":{}', '"error":""', '"result":null,"error":{}'])
+def test_an_empty_error_is_no_success(tmp_path, fields):
+    call = call_with(tmp_path, f'{{"jsonrpc":"2.0","id":ID,{fields}}}')
+    assert (call.status, call.error.type) == ("failed", "mcp_error")
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,17 @@ def read_messages(text: str, *, reply_to: int | str | None = None) -> list[types
     return [message for value in values if (message := _message(value, reply_to))]
 
 
+def ends_in_message(text: str) -> bool:
+    """Whether nothing is missing from it but a line end."""
+    at = 0
+    while start := _START.search(text, at):
+        try:
+            _, at = _decode(text, start.start())
+        except (ValueError, RecursionError):
+            return False
+    return at > 0 and not text[at:].strip()
+
+
 def unreadable_reply(text: str, request_id: int | str | None = None) -> types.JSONRPCError | None:
     """For text that holds no message: the error that ends the request which it tried to answer."""
     if not _ANSWERS.search(text):
@@ -98,8 +109,10 @@ def _message(value: object, reply_to: int | str | None) -> types.JSONRPCMessage 
     if not isinstance(value, dict) or ("jsonrpc" not in value and reply_to is None):
         return None
     envelope = {"jsonrpc": "2.0", "id": value.get("id") if reply_to is None else reply_to}
-    if value.get("error"):
-        value = envelope | {"error": _error(value["error"])}
+    error = value.get("error")
+    # JavaScript writes an `Error` as {}, and Go writes an empty error beside a result.
+    if error or (error in ({}, "") and value.get("result") is None):
+        value = envelope | {"error": _error(error or "It gave no reason.")}
     elif "result" in value:
         result = value["result"]
         value = envelope | {"result": result if isinstance(result, dict) else {"content": result}}

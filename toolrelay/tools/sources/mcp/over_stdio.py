@@ -20,7 +20,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
 from .address import Address
-from .messages import read_messages, unreadable_reply
+from .messages import ends_in_message, read_messages, unreadable_reply
 
 _CHUNK_BYTES = 2**16
 _EXIT_SECONDS = 2
@@ -73,7 +73,8 @@ class _Output:
     """Finds the messages in a program's output.
 
     A line with none is held until the output pauses. It may be a part of a message that has several
-    lines, or a log's shortened copy of the reply that follows.
+    lines, or a log's shortened copy of the reply that follows. A message with no line end is also
+    read at a pause.
     """
 
     def __init__(self, on_text: Callable[[str, str], None]) -> None:
@@ -81,14 +82,18 @@ class _Output:
         self._partial = bytearray()
         self._held: list[str] = []
         self._held_since = 0.0
+        self._may_be_whole = False
 
     def seconds_to_wait(self) -> float | None:
         """After this long with no more output, `release` is due."""
         left = self._held_since + _MAX_HOLD_SECONDS - time.monotonic()
-        return min(_QUIET_SECONDS, left) if self._held else None
+        if self._held:
+            return min(_QUIET_SECONDS, left)
+        return _QUIET_SECONDS if self._may_be_whole else None
 
     def feed(self, chunk: bytes) -> list[types.JSONRPCMessage]:
         self._partial += chunk
+        self._may_be_whole = self._partial[-16:].rstrip(b" \t\r").endswith(b"}")
         if b"\n" not in chunk:
             return []
         *lines, self._partial = self._partial.split(b"\n")
@@ -102,6 +107,19 @@ class _Output:
         return messages
 
     def release(self) -> list[types.JSONRPCMessage]:
+        may_be_whole, self._may_be_whole = self._may_be_whole, False
+        if may_be_whole:
+            rest = self._partial.decode(errors="replace")
+            if ends_in_message(rest) or ends_in_message("\n".join([*self._held, rest])):
+                return [*self.feed(b"\n"), *self._release_lines()]
+        return self._release_lines()
+
+    def finish(self) -> list[types.JSONRPCMessage]:
+        """A reply that breaks off here is not unreadable: it was lost with its process."""
+        messages = self.release()
+        return [*read_messages(self._partial.decode(errors="replace")), *messages]
+
+    def _release_lines(self) -> list[types.JSONRPCMessage]:
         lines, self._held = self._held, []
         if messages := read_messages("\n".join(lines)):
             lines = lines if len(lines) > 1 else []
@@ -111,10 +129,6 @@ class _Output:
             for line in lines[-_MAX_LOGGED_LINES:]:
                 self._on_text("stdout", line)
         return [*messages, *filter(None, replies)]
-
-    def finish(self) -> list[types.JSONRPCMessage]:
-        """A reply that breaks off here is not unreadable: it was lost with its process."""
-        return [*read_messages(self._partial.decode(errors="replace")), *self.release()]
 
 
 async def _read(

@@ -61,12 +61,14 @@ def test_the_file_reads_however_it_was_saved(load, content):
         (FILE.replace('"sh",', '"sh" s3cret'), "line 5, column 23: not JSON"),
         (FILE.replace('"off"', '"git"'), 'Duplicate key "git"'),
         (FILE.encode("utf-16"), "line 1: not UTF-8"),
+        (FILE.replace("--port", r"s3cret\d+"), "line 5, column 40: write this backslash twice"),
+        (FILE.replace('"sh"', r"'C:\Programs'"), "line 5, column 21: write this backslash"),
         ("", "must list its servers"),
         ("[" * 5000, "nested too deeply"),
         (FILE + " " * 2_000_000, "is over 200,000 characters"),
         ('{"mcpServers": {}}', "no server that is enabled"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_read_says_where(load, content, said):
     with pytest.raises(ToolrelayError, match=said) as raised:
@@ -161,6 +163,21 @@ def test_arguments_are_filled_in_but_for_a_scripts_own_variables(load, monkeypat
     }
     [server] = load(document({"args": list(filled), "env": {"AUTH": "Bearer $MY_TOKEN"}}))
     assert list(server.address.command[1:]) == list(filled.values())
+
+
+def test_arguments_reach_the_server_as_they_are_written(load):
+    [server] = load(
+        r"""{"mcpServers": {"a": { // Ana's, from C:\Users
+            "command": "sh", "args": [3.10, 1700000000.123450, 1e3, "\\d+\/\u00e9\"", "http://a"],
+            /* "\d" */ "toolrelay": {"timeout": 2.50}}}}"""
+    )
+    written = ("3.10", "1700000000.123450", "1e3", r'\d+/é"', "http://a")
+    assert (server.address.command[1:], server.options["timeout"]) == (written, 2.5)
+
+
+def test_of_two_urls_that_for_streamable_http_is_used(load):
+    entry = {"command": None, "url": "http://127.0.0.1:1/sse", "httpUrl": "http://127.0.0.1:1/mcp"}
+    assert load(document(entry))[0].address.url == entry["httpUrl"]
 
 
 def test_an_env_file_gives_variables_but_none_of_toolrelays_settings(load, tmp_path):

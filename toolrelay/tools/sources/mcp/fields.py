@@ -16,7 +16,8 @@ from ...options import Options
 log = structlog.get_logger()
 
 SECTIONS = ("mcpServers", "servers")
-URLS = ("url", "serverUrl", "httpUrl")
+URLS = ("httpUrl", "url", "serverUrl")
+"""In order of preference. Beside `httpUrl`, Gemini CLI's `url` is for the older SSE transport."""
 _READ = (
     *("command", "args", "env", "envFile", "cwd"),
     *("headers", "type", "disabled", "enabled", "toolrelay"),

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,16 @@ _CLASSES = {
     "limit": Limit,
     "cache": Cache,
 }
+_STRING_OR_COMMENT = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|(?P<quote>["'])(?:\\.|[^\\])*?(?P=quote)""", re.DOTALL
+)
+_ESCAPE = re.compile(r"""\\(?:["'\\/bfnrtu\n]|(?P<unknown>.))""")
+
+
+class _Written(float):
+    """A number that Python would write another way, such as the version 3.10."""
+
+    text: str
 
 
 def read_servers(path: Path) -> tuple[list[McpTools], list[str]]:
@@ -65,18 +75,42 @@ def _parse(path: Path) -> dict[str, Any]:
         )
     try:
         # Editors allow comments and trailing commas in this file.
-        document, mistake, at = json5.parse(text or "{}", object_pairs_hook=_without_repeats)
+        document, mistake, at = json5.parse(
+            text or "{}", object_pairs_hook=_without_repeats, parse_float=_read_float
+        )
     except RecursionError:
         raise ToolrelayError(f"{path} is nested too deeply.") from None
     except ToolrelayError as error:
         raise ToolrelayError(f"{path}: {error}") from None
     if mistake:  # The parser's own message quotes the text, which may be part of a token.
-        line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
         raise ToolrelayError(
-            f"{path}, line {line}, column {column}: not JSON. Look there for a missing comma, "
-            "quote or bracket."
+            f"{path}, {_place(text, at)}: not JSON. Look there for a missing comma, quote or "
+            "bracket."
         )
+    for at in _lone_backslashes(text):
+        raise ToolrelayError(f"{path}, {_place(text, at)}: write this backslash twice, as \\\\.")
     return document if isinstance(document, dict) else {}
+
+
+def _place(text: str, at: int) -> str:
+    line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
+    return f"line {line}, column {column}"
+
+
+def _lone_backslashes(text: str) -> Iterator[int]:
+    """JSON refuses them, and the parser would drop them from a pattern, a path or a password."""
+    for found in _STRING_OR_COMMENT.finditer(text):
+        if found["quote"]:
+            escapes = _ESCAPE.finditer(text, *found.span())
+            yield from (each.start() for each in escapes if each["unknown"])
+
+
+def _read_float(text: str) -> float:
+    if repr(number := float(text)) == text:
+        return number
+    written = _Written(number)
+    written.text = text
+    return written
 
 
 def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -170,4 +204,6 @@ def _list(entry: Mapping[str, Any], field: str) -> list[Any]:
 
 def _as_text(value: object) -> object:
     """People write a port or a flag without quotes."""
+    if isinstance(value, _Written):
+        return value.text
     return json.dumps(value) if isinstance(value, int | float) else value

@@ -20,7 +20,7 @@ HANG_UP = None
 
 
 class Bank(BaseHTTPRequestHandler):
-    """Answers each poll with the next of `polls`: a task, an error's code, a status, or nothing."""
+    """Answers each poll with the next of `polls`: a task, JSON text, a code or nothing."""
 
     def do_POST(self):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -47,6 +47,8 @@ class Bank(BaseHTTPRequestHandler):
                 match bank.polls.pop(0) if bank.polls else WORKING:
                     case dict(task):
                         reply["result"] |= task
+                    case str(text):
+                        return self.answer(200, f'{{"jsonrpc":"2.0","result":{text}}}')
                     case int(code) if code < 0:
                         status, reply = 400, {"error": {"code": code, "message": "No such task"}}
                     case int(code):
@@ -58,6 +60,7 @@ class Bank(BaseHTTPRequestHandler):
     def answer(self, status, body):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", len(body))
         self.end_headers()
         self.wfile.write(body.encode())
 
@@ -96,7 +99,7 @@ def test_a_task_is_followed_through_an_outage_and_started_once(bank):
     assert bank.heard == ["tools/call"] + 7 * ["tasks/get"]
 
 
-@pytest.mark.parametrize("poll", [-32602, 401, {"status": "cancelled"}, {"status": "completed"}])
+@pytest.mark.parametrize("poll", [-32602, 401, {"status": "cancelled"}, {"status": "canceled"}])
 def test_a_task_that_has_gone_leaves_its_call_in_doubt(bank, poll):
     call = pay(bank, poll)
     assert (call.status, call.in_doubt) == ("lost", True)
@@ -104,8 +107,18 @@ def test_a_task_that_has_gone_leaves_its_call_in_doubt(bank, poll):
 
 
 @pytest.mark.parametrize(
+    ("given", "content"),
+    [({"result": "Paid"}, "Paid"), ({"result": PAID["content"]}, "Paid"), ({}, "(no output)")],
+)
+def test_a_task_that_completes_with_an_odd_result_has_succeeded(bank, given, content):
+    call = pay(bank, '{"status":"working" 50%}', {"status": "completed"} | given)
+    assert (call.status, call.content) == ("succeeded", content)
+
+
+@pytest.mark.parametrize(
     ("poll", "error_type", "told"),
     [
+        ('{"status":"completed","result":"Paid "in full""}', "mcp_unreadable", "in full"),
         (DONE | {"result": PAID | {"isError": True}}, "mcp_tool_error", "Paid"),
         ({"status": "failed", "error": {"code": -32602, "message": "Shut"}}, "mcp_error", "Shut"),
         ({"status": "input_required"}, "mcp_error", "asked for input"),
@@ -114,7 +127,7 @@ def test_a_task_that_has_gone_leaves_its_call_in_doubt(bank, poll):
 def test_the_model_is_told_why_a_task_failed(bank, poll, error_type, told):
     call = pay(bank, poll)
     assert (call.error.type, told in call.content) == (error_type, True)
-    assert ("tasks/cancel" in bank.heard) == (poll["status"] == "input_required")
+    assert ("tasks/cancel" in bank.heard) == (poll == {"status": "input_required"})
 
 
 def test_stopping_a_call_cancels_its_task(bank):

@@ -20,7 +20,7 @@ from .content import read_result
 from .failures import Delivery, current_delivery, meaning_of, session_has_ended
 from .results import as_sent
 from .source import McpTools
-from .tasks import Task
+from .tasks import Task, asks_for_tasks
 
 RESTARTED = (
     "[The MCP server {server} has restarted since it was last used in this conversation. Whatever "
@@ -113,7 +113,7 @@ class Caller:
         sending: Awaitable[types.CallToolResult],
         may_reopen: bool,
     ) -> dict[str, Any] | None:
-        """None if the server refused it unread, because it has ended the connection's session."""
+        """None if the server refused it unread, and a new connection would do."""
         current_delivery.set(delivery := Delivery())
         try:
             return as_sent(await sending)
@@ -121,6 +121,8 @@ class Caller:
             connection.close_if_stuck()
             raise
         except MCPError as error:
+            if may_reopen and asks_for_tasks(error) and connection.leave_old_protocol():
+                return None
             why = connection.describe(error, delivery)
             meaning = meaning_of(error, delivery, self._source, why)
             if session_has_ended(error, delivery):

@@ -54,6 +54,8 @@ class Connection:
         self.closed = asyncio.Event()
         """Set as soon as nothing more can be sent."""
         self.users = 0
+        self.is_retired = False
+        """It gets no more calls, and closes once those under way have ended."""
         self.number = next(_numbers)
         self.keeps_state = source.session != "shared" and not source.address.url
         """Whether closing it may lose something. Over HTTP, that takes a session or a cookie."""
@@ -89,6 +91,16 @@ class Connection:
         if not (self._settled.is_set() or self.closed.is_set()):
             self.task.cancel()
         self.closed.set()
+
+    def leave_old_protocol(self) -> bool:
+        """For a server that has shown that it knows the newer one. False if that is in use.
+
+        An outage during the greeting makes any server look as if it knew only the old one.
+        """
+        if self._client is None or self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            return False
+        _is_legacy[self._source], self.is_retired = False, True
+        return True
 
     def close_if_stuck(self) -> None:
         """For after a call that was cut off, since a program may never answer again."""

@@ -100,7 +100,9 @@ class Connections:
             yield connection
         finally:
             connection.users -= 1
-            if not connection.users and connection in self._counted:
+            if not connection.users and connection.is_retired:
+                connection.close()
+            elif not connection.users and connection in self._counted:
                 timer = asyncio.get_running_loop().call_later(
                     IDLE_SECONDS, self._expire, connection
                 )
@@ -130,7 +132,9 @@ class Connections:
 
     def _find(self, key: _Key) -> Connection | None:
         connection = self._open.get(key)
-        return None if connection is None or connection.closed.is_set() else connection
+        if connection is None or connection.closed.is_set() or connection.is_retired:
+            return None
+        return connection
 
     def _start(self, credentials: Mapping[str, str]) -> Connection:
         connection = Connection(self._source, credentials, self._on_change)

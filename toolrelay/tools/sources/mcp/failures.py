@@ -109,11 +109,7 @@ def meaning_of(error: MCPError, delivery: Delivery, source: McpTools, why: str) 
         if response.status_code != httpx2.codes.BAD_REQUEST or error.code != types.INVALID_PARAMS:
             return meaning
     if error.code == UNREADABLE:
-        told = (
-            "The tool has answered, so do not call it again to repeat its effect. Its answer is "
-            f"not valid JSON: {why}"
-        )
-        return Failure("mcp_unreadable", f"{subject} sent invalid JSON: {why}", for_model=told)
+        return unreadable(subject, why)
     if error.code == types.REQUEST_TIMEOUT:
         late = CutOff(CallStatus.TIMED_OUT, "timeout", f"{subject} gave up waiting.")
         return with_detail(late, why)
@@ -131,6 +127,14 @@ def meaning_of(error: MCPError, delivery: Delivery, source: McpTools, why: str) 
     if error.code == types.METHOD_NOT_FOUND:
         return Failure("mcp_refused", why, for_model=told, harmless=True)
     return reported(f"{subject} answered with error {error.code}", why)
+
+
+def unreadable(subject: str, text: str) -> Failure:
+    told = (
+        "The tool has answered, so do not call it again to repeat its effect. Its answer is "
+        f"not valid JSON: {text}"
+    )
+    return Failure("mcp_unreadable", f"{subject} sent invalid JSON: {text}", for_model=told)
 
 
 def reported(how: str, why: str) -> Failure:

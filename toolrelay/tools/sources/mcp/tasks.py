@@ -5,6 +5,7 @@ nothing was done.
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -17,13 +18,15 @@ from ....records import CallStatus
 from ...context import ToolContext
 from ...errors import CutOff, Failure
 from ..statuses import NOT_LET_IN, with_detail
-from .failures import Delivery, current_delivery, reported
+from .failures import Delivery, current_delivery, reported, unreadable
+from .messages import UNREADABLE
 
 _POLL_SECONDS = 1.0
 _MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.1, 30.0
 _REPLY_SECONDS = 60
 _CANCEL_SECONDS = 1
 _UNKNOWN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_COMPLETED = re.compile(r'"status"\s*:\s*"completed"')
 
 
 async def accept_required_tasks(message: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
@@ -32,14 +35,14 @@ async def accept_required_tasks(message: Any, send: Callable[[Any], Awaitable[An
         try:
             return await send(message)
         except MCPError as error:
-            if message.method != "tools/call" or not _asks_for_tasks(error):
+            if message.method != "tools/call" or not asks_for_tasks(error):
                 raise
     declared = message.meta.get(types.CLIENT_CAPABILITIES_META_KEY) or {}
     with_tasks = {**declared, "extensions": {EXTENSION: {}}}
     return await send(message.with_meta({types.CLIENT_CAPABILITIES_META_KEY: with_tasks}))
 
 
-def _asks_for_tasks(error: MCPError) -> bool:
+def asks_for_tasks(error: MCPError) -> bool:
     match error.code, error.error.data:
         case types.MISSING_REQUIRED_CLIENT_CAPABILITY, {
             "requiredCapabilities": {"extensions": dict(extensions)}
@@ -80,9 +83,9 @@ class Task:
             match await self._poll():
                 case {"status": "completed", "result": dict(result)}:
                     return result
-                case {"status": "completed"}:
-                    raise self._lost("completed the call's task, and gave no result")
-                case {"status": "cancelled"}:
+                case {"status": "completed"} as task:
+                    return {"content": task.get("result")}
+                case {"status": "cancelled" | "canceled"}:
                     raise self._lost("cancelled the call's task")
                 case {"status": "failed"}:
                     raise reported(f"{self._subject} failed the call's task", self._why())
@@ -104,6 +107,8 @@ class Task:
                 mcp_tasks.GET, self._params, read_timeout_seconds=_REPLY_SECONDS
             )
         except MCPError as error:
+            if error.code == UNREADABLE and _COMPLETED.search(error.message):
+                raise unreadable(self._subject, self._describe(error, delivery)) from None
             shut_out = delivery.response is not None and delivery.response.status_code in NOT_LET_IN
             is_unknown = delivery.is_from_server and error.code in _UNKNOWN
             if is_unknown or shut_out or self._closed.is_set():

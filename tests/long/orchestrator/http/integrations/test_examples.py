@@ -24,6 +24,7 @@ ON_THE_DEMO = {
     "openai_client.py": (r"ORD-1001 .* is shipped.*trace run_", ["get_order"]),
     "openai_streaming.py": (r"= 391\.\n\([1-9]\d+ tokens\)", ["calculate"]),
     "mcp_client.py": (r"get_weather.*% Writing .*Report on sales", ["build_report"]),
+    "mcp_tasks.py": (r"Report on sales", ["build_report"]),
     "pydantic_ai_agent.py": (r"ORD-1001 .* is shipped", ["get_order"]),
     "openai_agents_sdk.py": (r"Paris.*391", ["calculate", "get_weather"]),
     "own_loop_chat.py": (r"Paris is .*= 391", ["calculate", "get_weather"]),

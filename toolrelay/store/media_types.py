@@ -26,6 +26,7 @@ _OTHER_IMAGES = {
     "image/bmp": rb"BM....\0\0\0\0",
 }
 _MIN_SIGNATURE_BYTES = 3
+_OFTEN_WRONG = re.compile(r"^(image|text)/|[/-](pdf|json|download|binary|unknown)$")
 
 
 def check_media_type(given: str) -> str:
@@ -54,8 +55,7 @@ def correct_media_type(declared: str | None, name: str, start: bytes) -> str:
     """Senders go by a file's name, or have one type for everything. Any other type is kept."""
     if not declared or declared.endswith("/octet-stream"):
         return guess_media_type(name, start)
-    may_be_wrong = declared.startswith(("image/", "text/plain", "application/pdf"))
-    return (may_be_wrong and known_by_bytes(start)) or declared
+    return (_OFTEN_WRONG.search(declared) and known_by_bytes(start)) or declared
 
 
 def known_by_bytes(start: bytes) -> str | None:

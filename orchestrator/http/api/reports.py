@@ -1,6 +1,7 @@
 """Reading what a job posts to its completion URL. Other people's services choose the format."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,6 +28,8 @@ from ..problems import Refusal
 
 _FORM = "application/x-www-form-urlencoded"
 _MAX_FIELDS = 10_000
+_NO_CHARSET = ("binary", "unknown-8bit", "")
+"""As `file --mime` says of a file that is not text."""
 
 
 async def read_report(request: Request) -> Posted:
@@ -50,6 +53,8 @@ def _read(content: bytes, declared: Message) -> Posted:
         if not flaw_in_json(value := from_json(content, allow_inf_nan=False)):
             return Posted(value)
     media_type, charset = declared.get_content_type(), declared.get_content_charset("utf-8")
+    if charset in _NO_CHARSET:
+        charset = "utf-8"
     try:
         text = content.decode(charset, errors="surrogateescape").removeprefix("\ufeff")
     except (LookupError, ValueError):
@@ -71,9 +76,9 @@ def _read(content: bytes, declared: Message) -> Posted:
 
 
 def _is_form(text: str) -> bool:
-    """Unlike a sentence or some XML, which `curl -d` sends under the same type."""
-    name, equals, _ = text.partition("=")
-    return bool(equals) and not any(each.isspace() or each == "<" for each in name[:1000])
+    """Unlike a sentence, XML, a link or base64, which `curl -d` sends under the same type."""
+    name, _, rest = text.partition("=")
+    return bool(rest.strip("=\r\n")) and not re.search(r"[\s<?]|://", name)
 
 
 def _form_fields(text: str, charset: str) -> list[tuple[str, str]]:

@@ -107,12 +107,15 @@ FORM = "application/x-www-form-urlencoded"
         ),
         (FORM, b"by=Zo%EB", {"by": r"Zo\xeb"}),
         (FORM, b"It is done, and a=b", "It is done, and a=b"),
+        (FORM, b"https://example.com/a.mp4?sig=a+b", "https://example.com/a.mp4?sig=a+b"),
+        (FORM, b"a+b/cw==", "a+b/cw=="),
+        ("text/plain; charset=unknown-8bit", b"Zo\xeb", r"Zo\xeb"),
         ("text/plain; charset=latin-1", b"Zo\xeb", "Zoë"),
         ("application/xml", b'<job state="done"/>', '<job state="done"/>'),
         ("application/json", rb'{"loss": NaN, "a": "\ud83d"}', {"loss": "NaN", "a": r"\ud83d"}),
         ("application/json; charset=utf-16", '{"a": 1}'.encode("utf-16"), {"a": 1}),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_jobs_body_is_the_result_in_any_format(stack, start_job, media_type, body, result):
     call, url = start_job()
@@ -124,7 +127,8 @@ def test_a_jobs_body_is_the_result_in_any_format(stack, start_job, media_type, b
 def test_a_file_that_a_job_posts_is_a_file_of_the_result(stack, http, start_job, in_form):
     (call, url), pdf = start_job(), b"%PDF-1.7\n\xff\x00"
     sent = {"data": {"state": "done"}, "files": {"scan": pdf}} if in_form else {"content": pdf}
-    assert httpx2.post(url, **sent).status_code == 204
+    headers = {} if in_form else {"Content-Type": "application/pdf; charset=binary"}
+    assert httpx2.post(url, headers=headers, **sent).status_code == 204
     call = stack.client.get_call(call.id)
     [file] = call.files
     shown = file.as_result()

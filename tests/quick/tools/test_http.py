@@ -84,6 +84,11 @@ def test_the_service_joins_the_current_trace(service):
         ({"body": "{oops", "headers": {"Content-Type": "application/json"}}, "{oops"),
         ({"body": "15", "headers": {"Content-Type": "text/plain"}}, "15"),
         ({"status": 204}, "Done (HTTP 204)."),
+        ({"body": '\xef\xbb\xbf{"a": 1}', "headers": {"Content-Type": "text/json"}}, {"a": 1}),
+        ({"body": '["caf\xe9"]', "headers": {"Content-Type": "application/json"}}, [r"caf\xe9"]),
+        ({"body": "caf\xe9", "headers": {"Content-Type": "text/csv"}}, r"caf\xe9"),
+        ({"body": "caf\xe9", "headers": {"Content-Type": "text/csv; charset=latin-1"}}, "café"),
+        ({"body": "\xff\xfea\0\xe9\0", "headers": {"Content-Type": "text/csv"}}, "aé"),
     ],
 )
 def test_the_response_is_the_result(service, answer, result):
@@ -96,12 +101,26 @@ def test_the_response_is_the_result(service, answer, result):
         ("\x89PNG\r\n\x1a\n", "image/png", "image.png"),
         ("%PDF-1.7", "text/plain", "file.pdf"),
         ("PK\x03\x04\xff", "application/zip", "file.zip"),
+        ("PK\x03\x04\xff", "application/zip;charset=UTF-8", "file.zip"),
+        ("PK\x03\x04\0\xff", "application/zip;charset=ISO-8859-1", "file.zip"),
+        ("PK\x03\x04\0\xff", "text/html; charset=UTF-8", "file.html"),
+        ("\x89PNG\r\n\x1a\n", "text/html", "image.png"),
     ],
 )
 def test_a_response_that_is_not_text_is_a_file(service, body, declared, name):
     asked = tool_for(service.url)(ToolContext(), body=body, headers={"Content-Type": declared})
     file = asyncio.run(asked)
     assert (file.name, file.read()) == (name, body.encode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    "named", ['filename="sales é.xlsx"', "filename*=UTF-8''sales%20%C3%A9.xlsx"]
+)
+def test_a_workbook_is_a_file_with_the_name_that_the_service_gave(service, named):
+    workbook = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+    headers = {"Content-Type": workbook, "Content-Disposition": f"attachment; {named}"}
+    file = asyncio.run(tool_for(service.url)(ToolContext(), body="PK\0\xff", headers=headers))
+    assert (file.name, file.media_type, file.read()) == ("sales é.xlsx", workbook, b"PK\0\xff")
 
 
 def test_the_body_of_a_4xx_reaches_the_model_and_that_of_a_5xx_does_not(service):

@@ -84,7 +84,17 @@ def test_only_an_image_is_taken_for_one_with_no_table_of_types(monkeypatch, cont
     assert File(content, name).media_type.startswith(start)
 
 
-@pytest.mark.parametrize("declared", [None, "image/jpeg", "text/plain", "binary/octet-stream"])
+@pytest.mark.parametrize(
+    "declared",
+    [
+        None,
+        "image/jpeg",
+        "text/plain",
+        "text/html",
+        "binary/octet-stream",
+        "application/x-download",
+    ],
+)
 def test_an_upload_with_a_careless_type_is_known_by_its_bytes(declared):
     assert correct_media_type(declared, "a.jpg", picture("webp")) == "image/webp"
 

@@ -1,9 +1,11 @@
 """Tools that are HTTP services."""
 
+import codecs
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from email.message import Message
 from functools import cache
 from http import HTTPStatus
 from itertools import starmap
@@ -20,6 +22,7 @@ from ...store.media_types import START_BYTES, known_by_bytes
 from ..context import ToolContext
 from ..definition import Tool, tool
 from ..errors import CutOff, ResultTooLarge, Retry, ToolError
+from ..execution.plain import encodable
 from ..files import File
 from ..options import Options
 from .credentials import hide_credentials
@@ -28,6 +31,7 @@ from .statuses import describe_refusal, error_for_status
 
 MAX_RESPONSE_BYTES = 16 * 2**20
 CONNECT_SECONDS = 10
+_TEXT_TYPE = re.compile(r"text/.*|.*[/+-](nd)?(json|xml|yaml|javascript)")
 
 
 def http_tool(
@@ -143,9 +147,13 @@ async def _post(
                 late = f"The service did not answer within {timeout:g} s."
                 raise CutOff(CallStatus.TIMED_OUT, "timeout", late) from None
             raise _broken(type(error).__name__) from None
-    if response.is_success and (file := _as_file(body, response.headers.get("content-type", ""))):
-        return response.status_code, file
-    text = body.decode(response.encoding or "utf-8", errors="replace")
+    charset = response.encoding or "utf-8"
+    if not response.is_success:
+        text = body.decode(charset, errors="replace")
+    elif isinstance(read := _text_or_file(bytes(body), response.headers, charset), File):
+        return response.status_code, read
+    else:
+        text = read
     return response.status_code, _read_response(response.status_code, response.headers, text)
 
 
@@ -156,15 +164,20 @@ def shared_tls() -> SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _as_file(body: bytearray, content_type: str) -> File | None:
-    """None for text. Decoding anything else would destroy it."""
-    if not known_by_bytes(bytes(body[:START_BYTES])):
-        if re.search(r"^text/|json|xml|charset", content_type, re.IGNORECASE):
-            return None
-        with suppress(UnicodeDecodeError):
-            if "\0" not in body.decode():
-                return None
-    return file_of(bytes(body), content_type)
+def _text_or_file(body: bytes, headers: Mapping[str, str], charset: str) -> str | File:
+    """Decoding a file would destroy it. Many frameworks give every type a charset."""
+    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        charset = "utf-16"
+    with suppress(LookupError, ValueError):
+        text = body.decode(charset, errors="surrogateescape").removeprefix("\ufeff")
+        signs = ("\0" in text, encodable(text) != text)
+        is_binary = all(signs) if _TEXT_TYPE.fullmatch(media_type) else any(signs)
+        if not (is_binary or known_by_bytes(body[:START_BYTES])):
+            return text
+    described = Message()
+    described["content-disposition"] = headers.get("content-disposition", "")
+    return file_of(body, media_type, described.get_filename() or "")
 
 
 def _read_response(status: int, headers: Mapping[str, str], text: str) -> Any:

@@ -12,7 +12,7 @@ from decimal import Decimal
 from enum import Enum
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import attrs
@@ -128,7 +128,17 @@ def nested(depth, inner):
 LATIN_1 = os.fsdecode(b"caf\xe9.txt")
 ESCAPED = r"caf\xe9.txt"
 
+
+class Sale(NamedTuple):
+    shop: str
+    units: int
+
+
 CASES = {
+    "named tuples": ([Sale("a", 3), (1, 2)], [{"shop": "a", "units": 3}, [1, 2]]),
+    "a frame's tuples": (list(SALES.itertuples(index=False)), ROWS),
+    "missing text in an array": (pd.Series(["a", None], dtype="category").unique(), ["a", None]),
+    "missing text in an index": (pd.Index(["a", None]), ["a", None]),
     "an id with a text of its own": ({"_id": ObjectId()}, {"_id": "65f1"}),
     "such an id as a key": ({ObjectId(): 1}, {"65f1": 1}),
     "such an id in a model": (Reading(more=ObjectId()), {"ratio": 0, "more": "65f1"}),

@@ -28,9 +28,9 @@ def unpack(array: Any) -> Any:
         return array.to_dicts()
     if hasattr(kind, "to_records"):
         return _table(array)
-    if hasattr(kind, "to_frame") and hasattr(kind, "isna"):  # A series or an index of pandas.
+    if hasattr(kind, "isna"):  # A series, an index or an array of pandas.
         if not hasattr(kind, "index"):
-            return array.tolist()
+            return array.tolist() if getattr(array, "nlevels", 1) > 1 else _cells(array)
         if array.index.nlevels > 1:
             return _table(array.to_frame("value" if array.name is None else array.name))
         return Labelled(list(zip(array.index.tolist(), _cells(array), strict=True)))

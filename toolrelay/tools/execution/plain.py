@@ -87,6 +87,8 @@ class Converter:
             return self._rows(value)
         if isinstance(value, Mapping | Labelled):
             return self._by_key(value.pairs if isinstance(value, Labelled) else list(value.items()))
+        if _is_named_tuple(value):
+            return self._by_key(list(zip(value._fields, value, strict=True)))
         if isinstance(value, COLLECTIONS):
             return [self.plain(item) for item in value]
         if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
@@ -207,7 +209,12 @@ def would_be_altered(value: object) -> bool:
             return True
     if isinstance(value, float):
         return not math.isfinite(value)  # A model writes null for it.
-    return _exact_text(value) is not None
+    return _is_named_tuple(value) or _exact_text(value) is not None
+
+
+def _is_named_tuple(value: object) -> bool:
+    """Such as a database's row, of which pydantic would drop the names."""
+    return isinstance(value, tuple) and hasattr(type(value), "_fields")
 
 
 def _exact_text(value: Any) -> str | None:

@@ -5,7 +5,7 @@ import json
 import re
 import ssl
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -33,6 +33,7 @@ _Answer = TypeVar("_Answer")
 
 _MAX_ERROR_BYTES = 2**16
 _CONNECT_SECONDS = 10
+_STREAM_END_SECONDS = 0.05
 # A placeholder such as "x" is no secret, and hiding it would garble every message.
 _MIN_SECRET_CHARS = 4
 _ANTHROPIC_VERSION = "2023-06-01"
@@ -108,16 +109,25 @@ class Endpoint:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def _send(self, method: str, path: str, content: bytes | None = None) -> httpx2.Response:
+    async def _send(self, method: str, path: str, content: bytes = b"") -> httpx2.Response:
         """Through the SDK's HTTP client, leaving the body for us to read and bound.
 
         `chat.completions.create` would walk every message, build typed objects, and fail on
         replies that we can mend. Even the SDK's `post` builds the URL and headers anew each time.
         """
         url = self._url_of(path)
+        # Given `content`, a request would work out again several headers, which is slow.
         request = httpx2.Request(
-            method, url, headers=self._headers, content=content, extensions=self._extensions
+            method,
+            url,
+            headers=self._headers,
+            stream=httpx2.ByteStream(content),
+            extensions=self._extensions,
         )
+        request.headers.encoding = self._headers.encoding
+        if content:  # Or the request that follows a redirect would be sent in chunks.
+            request.headers["Content-Length"] = str(len(content))
+        request.read()
         try:
             return await self._http.send(request, stream=True)
         except (httpx2.RequestError, ssl.SSLError, anyio.EndOfStream) as error:
@@ -225,22 +235,32 @@ async def _read_json(response: httpx2.Response) -> object:
 async def _read_stream(
     response: httpx2.Response, joiner: Joiner, on_delta: Callable[[str], None] | None
 ) -> object:
-    splitter, deltas = EventSplitter(), TextDeltas()
     async with aclosing(response.aiter_bytes()) as pieces:
-        async for piece in pieces:
-            for name, data in splitter.feed(piece):
-                if data == b"[DONE]":
-                    joiner.finished = True
-                    return joiner.whole()
-                if name == b"error":
-                    raise Refused(_parse(data) if data.startswith(b"{") else _decode(data))
-                if data and name != b"ping":
-                    added = joiner.add(_parse(data))
-                    if added and on_delta and (text := deltas.whole(added)):
-                        on_delta(text)
-                    if joiner.finished:
-                        return joiner.whole()
+        await _join_events(pieces, joiner, on_delta)
+        # A connection can be used again only once its response has ended, which may take one more
+        # packet. A new one would cost the next turn a TLS handshake.
+        with suppress(TimeoutError, httpx2.RequestError, aiohttp.ClientError):
+            async with asyncio.timeout(_STREAM_END_SECONDS):
+                await anext(pieces, None)
     return joiner.whole()
+
+
+async def _join_events(
+    pieces: AsyncIterator[bytes], joiner: Joiner, on_delta: Callable[[str], None] | None
+) -> None:
+    splitter, deltas = EventSplitter(), TextDeltas()
+    async for piece in pieces:
+        for name, data in splitter.feed(piece):
+            if data == b"[DONE]":
+                joiner.finished = True
+            elif name == b"error":
+                raise Refused(_parse(data) if data.startswith(b"{") else _decode(data))
+            elif data and name != b"ping":
+                added = joiner.add(_parse(data))
+                if added and on_delta and (text := deltas.whole(added)):
+                    on_delta(text)
+            if joiner.finished:
+                return
 
 
 def _parse(content: bytes) -> object:

@@ -1,4 +1,7 @@
-"""What the loop asks of the model, and what it gets back."""
+"""What the loop asks of the model, and what it gets back.
+
+Each turn makes one of each, so they are not frozen, which would triple that cost.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +16,7 @@ Adjustments = frozenset[str]
 """Each is an `Adjustment`, or one with its subject, such as `no_field:temperature`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Prompt:
     """One turn's question, in the form of Chat Completions whichever API will carry it."""
 
@@ -103,7 +106,7 @@ class Adjustment(StrEnum):
         return min(map(int, self.subjects(adjustments)), default=None)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Request:
     api: ModelApi
     body: dict[str, Any]
@@ -114,7 +117,7 @@ class Request:
     """By tool, for those whose arguments the model knows by other names."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RequestedCall:
     id: str
     """Unique in the run."""
@@ -126,7 +129,7 @@ class RequestedCall:
     """Tells the model why the arguments can't be used."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Reply:
     message: Message
     """The assistant message in the neutral form."""

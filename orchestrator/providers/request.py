@@ -36,7 +36,8 @@ def build_request(prompt: Prompt, config: ModelConfig, adjustments: Iterable[str
     if renamings:
         messages = [with_aliases(message, renamings) for message in messages]
     params = chosen_params(prompt, config, as_fallback=Adjustment.FALLBACK in made)
-    prompt = replace(prompt, messages=messages, params=params)
+    if messages is not prompt.messages or params != prompt.params:
+        prompt = replace(prompt, messages=messages, params=params)
 
     if made:
         prompt = rewrite_prompt(prompt, made)

@@ -1,6 +1,6 @@
 """Schemas as one model's server takes them. Arguments are still checked against the original."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from .records import Adjustment, Adjustments
 _Made = TypeVar("_Made")
 
 _MAX_CACHED = 16_384
+_MAX_LISTS = 64
 _SCALARS = ("string", "integer", "number", "boolean")
 
 
@@ -25,6 +26,20 @@ def function_of(
 ) -> dict[str, Any]:
     """The tool's name, description and parameters, and `strict` if it is."""
     return _cached(tool, _function_of, strip, adjustments, anthropic)[1].copy()
+
+
+def functions_of(
+    tools: Sequence[ToolSpec], strip: frozenset[str], adjustments: Adjustments
+) -> list[dict[str, Any]]:
+    """`function_of` for each, in one lookup. They are shared, so copy one before changing it."""
+    return _cached_list(tuple(tools), strip, adjustments)[1]
+
+
+@cached(LRUCache(_MAX_LISTS), key=lambda tools, *rest: (*map(id, tools), *rest), lock=Lock())
+def _cached_list(
+    tools: tuple[ToolSpec, ...], strip: frozenset[str], adjustments: Adjustments
+) -> tuple[tuple[ToolSpec, ...], list[dict[str, Any]]]:
+    return tools, [function_of(tool, strip, adjustments) for tool in tools]
 
 
 def renaming_of(tool: ToolSpec) -> Renaming | None:

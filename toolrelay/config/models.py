@@ -42,13 +42,18 @@ class Server:
     @property
     def address(self) -> str:
         """The URL without its password and its query."""
-        url = urlsplit(self.url.strip())
-        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+        return _address_of(self.url)
 
     @property
     def provider(self) -> str | None:
         """None for a host that is not a known provider's, such as your own."""
         return _provider_at(self.url)
+
+
+@lru_cache(maxsize=256)
+def _address_of(text: str) -> str:
+    url = urlsplit(text.strip())
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
 
 
 @lru_cache(maxsize=256)

@@ -21,7 +21,7 @@ from ..store.values import Writes
 _POLICY_FIELDS = set(Policy.model_fields)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class NewCall:
     tool_call_id: str
     tool: str
@@ -43,7 +43,7 @@ class OwnCall(NamedTuple):
     cancels: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Turn:
     """An assistant message and the calls in it."""
 

@@ -34,7 +34,7 @@ _WRITE_SECONDS = 3
 _ALWAYS_COUNTED = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class ClaimedRun:
     """A run whose next step is this orchestrator's, for as long as `token` holds."""
 
@@ -79,7 +79,7 @@ class ClaimedRun:
         return self.usage.total_tokens + self.agent_tokens + self.estimated_tokens
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Response:
     """What a model's reply cost."""
 
@@ -105,7 +105,7 @@ class Trimming(NamedTuple):
         return present(cut=cut, left_out=self.left_out, hides_results=self.hides_results)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class SentRequest:
     """What must be kept of a request, so that it can be built again."""
 

@@ -169,11 +169,11 @@ class Call(BaseModel):
     )
     result: Any = None
     content: str | None = Field(default=None, description="The text for the model.")
-    files: list[FileInfo] = Field(default=[], description="Those in its result.")
+    files: list[FileInfo] = Field(default_factory=list, description="Those in its result.")
     error: ErrorInfo | None = None
     traceback: str | None = Field(default=None, description="For keys with the `operate` scope.")
     idempotency_key: str
-    attempts: list[Attempt] = []
+    attempts: list[Attempt] = Field(default_factory=list)
     progress: Progress | None = None
     preview: str | None = Field(default=None, description="What to approve, or a question.")
     choices: list[str] | None = Field(default=None, description="The answers that are allowed.")

@@ -26,6 +26,7 @@ _WITHOUT_EXTRA = ("celery", "kombu", "uvicorn")
 _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 # Names that structlog's renderers give a meaning, even in a line that does not have them yet.
 _RESERVED = {"exception", "exc_info", "stack", "stack_info", "logger_name"}
+_LEVELS = {"exception": "error", "warn": "warning"}
 
 
 def _add_extra(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
@@ -62,7 +63,7 @@ def _render_json(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
 def _json_line(logger: WrappedLogger, method: str, event: EventDict) -> str:
     """All the work on one of structlog's lines, of which each call has at least two."""
     structlog.contextvars.merge_contextvars(logger, method, event)
-    structlog.processors.add_log_level(logger, method, event)
+    event["level"] = _LEVELS.get(method, method)
     second, microsecond = divmod(time.time_ns() // 1000, 10**6)
     event["timestamp"] = f"{_iso_second(second)}.{microsecond:06}Z"
     if "exc_info" in event:

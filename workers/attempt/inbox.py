@@ -3,7 +3,8 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
+from typing import Protocol
 
 from toolrelay.records import Progress
 
@@ -40,19 +41,28 @@ class YoungWaits:
             self.inboxes.pop().set_timer()
 
 
+class Watcher(Protocol):
+    """Whoever must hear at once of what a running tool does."""
+
+    def on_return(self) -> None:
+        """Called on the tool's thread. The other two are called on the control loop."""
+
+    def on_first_progress(self) -> None: ...
+
+    def on_first_checkpoint(self) -> None: ...
+
+
 class Inbox:
     """A job's `Listener`. That protocol's methods may be called from any thread."""
 
-    on_return: Callable[[], None]
-    on_first_progress: Callable[[], None]
-    on_first_checkpoint: Callable[[], None]
-    """These must be set before the tool is invoked."""
     _turn_seconds: float
     _turn_began: float
 
     def __init__(self, young: YoungWaits) -> None:
         self.received: Answer | None = None
         """The answer to the job's current step."""
+        self.watcher: Watcher | None = None
+        """Set before the tool is invoked, and cleared when the attempt is over."""
         self.has_returned = False
         self.last_checkpoint: str | None = None
         self.stop_reason: Stop | None = None
@@ -70,12 +80,13 @@ class Inbox:
 
     def returned(self) -> None:
         self.has_returned = True
-        self.on_return()
+        if watcher := self.watcher:
+            watcher.on_return()
 
     def progress(self, progress: Progress) -> None:
         first, self._latest = self._latest is None, progress
-        if first:
-            self._loop.call_soon_threadsafe(self.on_first_progress)
+        if first and (watcher := self.watcher):
+            self._loop.call_soon_threadsafe(watcher.on_first_progress)
 
     @property
     def has_progress(self) -> bool:
@@ -84,8 +95,8 @@ class Inbox:
 
     def checkpoint(self, text: str) -> None:
         first, self.last_checkpoint = self.last_checkpoint is None, text
-        if first:
-            self._loop.call_soon_threadsafe(self.on_first_checkpoint)
+        if first and (watcher := self.watcher):
+            self._loop.call_soon_threadsafe(watcher.on_first_checkpoint)
 
     def take_progress(self) -> Progress | None:
         """The latest report, if it has not been taken yet."""

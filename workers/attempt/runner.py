@@ -79,7 +79,6 @@ class AttemptRunner:
         self._times_out_at = 0.0
         self._stopped_for: Stop | None = None
         self._checkpoints: Checkpoints | None = None
-        self._is_over = False
 
     async def run(self) -> None:
         state = State.READING
@@ -89,7 +88,8 @@ class AttemptRunner:
             while state is not State.DONE:
                 state = next_state(state, await ACTIONS[state](self))
         finally:
-            self._is_over = True
+            # Without this cycle, the call's arguments, secrets and result are freed at once.
+            self._inbox.watcher = None
             if self._checkpoints:
                 self._checkpoints.close()
             self._worker.leases.drop(self._token)
@@ -102,6 +102,17 @@ class AttemptRunner:
 
     def kill(self) -> None:
         self._job.kill()
+
+    def on_return(self) -> None:
+        self._worker.leases.mark(self._token, Stage.RETURNED)
+
+    def on_first_progress(self) -> None:
+        self._worker.leases.hurry_progress(self._token)
+
+    def on_first_checkpoint(self) -> None:
+        # A thread that the tool left behind may save its first one after the attempt is over.
+        if self._inbox.watcher and not self._checkpoints:
+            self._checkpoints = Checkpoints(self._call_id, self._token, self._inbox, self._worker)
 
     async def _read(self) -> Trigger:
         worker = self._worker
@@ -200,11 +211,9 @@ class AttemptRunner:
             return Trigger.NOTHING_TO_RUN
         self._grant = reply
         leases.mark(self._token, Stage.GRANTED)
-        self._inbox.on_return = partial(leases.mark, self._token, Stage.RETURNED)
-        self._inbox.on_first_progress = partial(leases.hurry_progress, self._token)
-        self._inbox.on_first_checkpoint = self._keep_checkpoints
+        self._inbox.watcher = self
         if reply.checkpoint is not None:
-            self._keep_checkpoints()
+            self.on_first_checkpoint()
         # After a freeze, the call may have been given up for lost. Its tool must not begin then.
         if time.monotonic() - asked_at > self._timing.lease / 2:
             await leases.confirm(self._token)
@@ -361,14 +370,9 @@ class AttemptRunner:
         else:
             log_state(self._fields, state, outcome)
 
-    def _keep_checkpoints(self) -> None:
-        # A thread that the tool left behind may save its first one at any time.
-        if not (self._checkpoints or self._is_over):
-            self._checkpoints = Checkpoints(self._call_id, self._token, self._inbox, self._worker)
-
     async def _store_last_checkpoint(self) -> None:
         if self._inbox.last_checkpoint is not None:
-            self._keep_checkpoints()
+            self.on_first_checkpoint()
         if self._checkpoints:
             await self._checkpoints.store()
 

@@ -1,7 +1,6 @@
 """Builds the request. Servers refuse what they don't know, so it holds only what was set."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby
 from typing import Any
 
 from toolrelay.config.models import ModelConfig
@@ -10,7 +9,7 @@ from toolrelay.records.transcript import IMAGES_OF
 
 from ..history import CallIds, calls_in, origin, parts_of, text_of, with_natives
 from ..records import Adjustments, Prompt
-from ..schemas import function_of
+from ..schemas import functions_of
 from ..untrusted import as_object
 
 _KNOW_THE_NEWER_CAP = ("openai", "azure.ai.openai", "gcp.gemini", "groq", "x_ai")
@@ -29,10 +28,8 @@ def build_body(
         body.setdefault("max_tokens", body["max_completion_tokens"])
     options = as_object(body.pop("stream_options", None))
     if prompt.tools:
-        body["tools"] = [
-            {"type": "function", "function": function_of(t, strip, adjustments)}
-            for t in prompt.tools
-        ]
+        functions = functions_of(prompt.tools, strip, adjustments)
+        body["tools"] = [{"type": "function", "function": each} for each in functions]
         if prompt.tool_choice is not None:
             body["tool_choice"] = prompt.tool_choice
     if prompt.stream:
@@ -44,7 +41,9 @@ def _history(prompt: Prompt, prefix: str) -> Iterator[Message]:
     """A server's own fields are stored in the message, and go back only to that server."""
     ids = CallIds()
     for message, native in with_natives(prompt):
-        if native and native.prefix != prefix:
+        if not prompt.natives:  # Then no call gets a new id.
+            yield message
+        elif native and native.prefix != prefix:
             yield ids.rename(standard_fields(message))
         elif message.get("role") == "tool":
             yield ids.rename(message)
@@ -71,18 +70,24 @@ def _function(call: dict[str, Any]) -> dict[str, Any]:
 
 def _with_images_after_results(messages: Iterable[Message]) -> Iterator[Message]:
     """Only a user message may hold an image, so those of a turn's results follow in one."""
-    for are_results, group in groupby(messages, lambda message: message.get("role") == "tool"):
-        shown: list[dict[str, Any]] = []
-        for message in group:
-            parts = parts_of(message.get("content")) if are_results else []
-            if images := [part for part in parts if part.get("type") == "image_url"]:
-                source = IMAGES_OF.format(message.get("tool_call_id"))
-                shown += [{"type": "text", "text": source}, *images]
-                yield {**message, "content": text_of(parts) or "(See the image that follows.)"}
-            else:
-                yield message
-        if shown:
+    shown: list[dict[str, Any]] = []
+    for message in messages:
+        is_result, content = message.get("role") == "tool", message.get("content")
+        if shown and not is_result:
             yield {"role": "user", "content": shown}
+            shown = []
+        if is_result and isinstance(content, list) and (images := _images_in(content)):
+            source = IMAGES_OF.format(message.get("tool_call_id"))
+            shown += [{"type": "text", "text": source}, *images]
+            yield {**message, "content": text_of(content) or "(See the image that follows.)"}
+        else:
+            yield message
+    if shown:
+        yield {"role": "user", "content": shown}
+
+
+def _images_in(parts: list[Any]) -> list[dict[str, Any]]:
+    return [part for part in parts_of(parts) if part.get("type") == "image_url"]
 
 
 def _strip_message(message: Message, strip: Collection[str]) -> Message:

@@ -1,6 +1,5 @@
 """Reads a completion. It may have neither text nor calls."""
 
-from dataclasses import replace
 from typing import Any
 
 from toolrelay.records import Message
@@ -37,9 +36,11 @@ def read_reply(body: object, prompt: Prompt, request: Request) -> Reply:
     own = {"content": None, **stored} != standard_fields(stored)
     restarts = Adjustment.NO_NATIVES in request.adjustments
     marked = own or restarts or Adjustment.FALLBACK in request.adjustments
-    native = Native(request.prefix, restarts=restarts).dump() if marked else None
+    reply.message = stored
+    reply.native = Native(request.prefix, restarts=restarts).dump() if marked else None
     refused = bool(message.get("refusal")) and reply.text == message["refusal"]
-    return replace(reply, message=stored, native=native, refused=refused or has_refusal(message))
+    reply.refused = refused or has_refusal(message)
+    return reply
 
 
 def choices_in(body: object) -> list[dict[str, Any]]:

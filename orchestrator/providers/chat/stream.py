@@ -56,13 +56,9 @@ class CompletionJoiner:
         self._head |= {name: chunk[name] for name in _HEAD if chunk.get(name)}
         self._finish_reason = worst_reason(choices, self._finish_reason)
         self._chunks += 1
-        # Some servers also send the message so far, or the whole of it in the last chunk.
-        messages = [as_object(choice.get("message")) for choice in choices]
-        if listed := [call for message in messages for call in whole_calls(message)]:
-            self._list(listed)
-        for message in messages:
-            self._text_so_far = as_str(message.get("content")) or self._text_so_far
-        return "".join(self._add_delta(as_object(choice.get("delta"))) for choice in choices)
+        if messages := [as_object(choice["message"]) for choice in choices if "message" in choice]:
+            self._add_messages(messages)
+        return "".join([self._add_delta(as_object(choice.get("delta"))) for choice in choices])
 
     def whole(self) -> dict[str, Any]:
         if not (self._finish_reason or self.finished):
@@ -88,6 +84,12 @@ class CompletionJoiner:
             # With no finish reason, arguments that are missing may have been cut off.
             ended=bool(self._finish_reason or call.arguments),
         )
+
+    def _add_messages(self, messages: list[dict[str, Any]]) -> None:
+        """Some servers also send the message so far, or the whole of it in the last chunk."""
+        self._list([call for message in messages for call in whole_calls(message)])
+        for message in messages:
+            self._text_so_far = as_str(message.get("content")) or self._text_so_far
 
     def _list(self, calls: list[StreamedCall]) -> None:
         seen: Counter[str] = Counter()

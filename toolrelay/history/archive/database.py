@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -172,7 +173,8 @@ def insert_all(
         for start in range(0, len(rows), _SQLITE_ROWS_PER_INSERT):
             some = rows[start : start + _SQLITE_ROWS_PER_INSERT]
             statement = f"{insert} VALUES {', '.join([one_row] * len(some))} {on_conflict}"
-            connection.exec_driver_sql(statement, tuple(r.get(n) for r in some for n in names))
+            values = tuple(chain.from_iterable(map(row.get, names) for row in some))
+            connection.exec_driver_sql(statement, values)
     elif rows:
         records = f"json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
         statement = f"{insert} SELECT {', '.join(names)} FROM {records} {on_conflict}"

@@ -80,7 +80,7 @@ def _order(entry_id: str) -> tuple[int, ...]:
 
 
 def _counts(row: dict[str, Any]) -> dict[str, int]:
-    counts = {name: int(row.get(name, 0)) for name in USAGE_COUNTS}
+    counts = {name: int(row[name]) for name in USAGE_COUNTS if name in row}
     return counts | cost_counts(row.get("costs", ()))
 
 

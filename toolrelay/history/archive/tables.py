@@ -3,11 +3,9 @@
 A run is kept as the text that Redis had. Only what lists filter on has a column of its own.
 """
 
-import json
-
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
-from ...jsontext import digest
+from ...jsontext import digest, dumps
 
 REVISION = "7"
 VERSION_TABLE = "toolrelay_revision"
@@ -240,4 +238,4 @@ def attempt_mark(worker: str | None, build: str | None) -> str:
 
 def column_text(text: str) -> str:
     """Users' text, escaped as in JSON. PostgreSQL cannot store a NUL."""
-    return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="replace").decode()
+    return dumps(text)[1:-1].encode(errors="replace").decode()

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import socket
 
 import psutil
@@ -14,13 +15,14 @@ from tests.quick.orchestrator.providers.wire import (
     ask,
     ask_with,
     call,
+    chunk,
     completion,
     question,
     rows,
     settings,
 )
 from toolrelay.errors import ToolrelayError
-from toolrelay.orchestrator.providers import ModelError, Models
+from toolrelay.orchestrator.providers import ModelError, Models, endpoint
 from toolrelay.testing.scripted import RawReply, ScriptedModel
 
 IDLE = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE
@@ -171,6 +173,55 @@ def test_a_connection_is_kept_alive_while_the_model_is_silent(monkeypatch, route
 
     asyncio.run(exchange())
     assert options == [True, 60, 60]
+
+
+@pytest.mark.parametrize("after", ["its end", "silence", "more events", "a hang-up"])
+def test_a_stream_counts_whatever_follows_its_last_event(monkeypatch, after):
+    """And if that is the response's end, in a packet of its own, the connection is used again."""
+    ports = []
+    if after == "its end":
+        monkeypatch.setattr(endpoint, "_STREAM_END_SECONDS", 60)
+
+    async def answer(request):
+        ports.append(request.transport.get_extra_info("peername")[1])
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await stream.prepare(request)
+        event = json.dumps(chunk(content="Hello", finish="stop"))
+        await stream.write(f"data: {event}\n\ndata: [DONE]\n\n".encode())
+        await asyncio.sleep(3600 if after == "silence" else 0.01)
+        if after == "more events":
+            await stream.write(b"event: error\ndata: late\n\n")
+        elif after == "a hang-up":
+            request.transport.abort()
+        return stream
+
+    async def ask_twice():
+        async with RawTestServer(answer) as server:
+            models = Models(settings(f"http://127.0.0.1:{server.port}"))
+            replies = [await models.get("m").try_once(question(stream=True)) for _ in range(2)]
+            await models.close()
+        return [reply.text for reply, _ in replies]
+
+    assert asyncio.run(ask_twice()) == ["Hello", "Hello"]
+    assert after != "its end" or ports[0] == ports[1]
+
+
+def test_a_request_has_its_length_and_host_also_after_a_redirect():
+    seen = []
+
+    async def answer(request):
+        seen.append((request.content_length == len(await request.read()), request.host))
+        if request.path != "/moved":
+            return web.Response(status=307, headers={"Location": "/moved"})
+        return web.json_response(completion(content="Hello", finish="stop"))
+
+    async def exchange():
+        async with RawTestServer(answer) as server:
+            await ask_with(settings(f"http://127.0.0.1:{server.port}"))
+            return f"127.0.0.1:{server.port}"
+
+    host = asyncio.run(exchange())
+    assert seen == [(True, host)] * 2
 
 
 def check(url, **changes):

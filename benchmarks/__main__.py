@@ -147,7 +147,7 @@ def _measure(args: argparse.Namespace) -> None:
         for name in _names(args):
             section, words = _section(name, model, args)
             section.versions |= machine.package_versions()
-            tables = map(as_text, tables_of(section, cpu=True))
+            tables = map(as_text, tables_of(section, cpu=True, bounds=True))
             print(f"\n== {section.title}", *tables, sep="\n\n", end="\n\n", flush=True)
             figures += section.figures
             results.sittings[f"{name}-released" if "--python" in words else name] = Sitting(
@@ -162,7 +162,7 @@ def _measure(args: argparse.Namespace) -> None:
                 args.json.write_text(results.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
     if verdicts := [figure.met for figure in figures if figure.met is not None]:
-        print(f"Targets met: {sum(verdicts)} of {len(verdicts)}.")
+        print(f"Within their bounds: {sum(verdicts)} of {len(verdicts)}.")
     if args.json:
         print(f"Saved in {args.json}.")
 

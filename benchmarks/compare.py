@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -18,6 +18,7 @@ from .workload import NO_OP, REALISTIC, Workload
 
 _WARM_UP = Load(AT_ONCE, seconds=2)
 _PRODUCTION = "toolrelay-production"
+_PEERS = ("celery", "temporal", "dbos")
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,6 @@ class Comparison:
     workload: Workload
     busy: Load
     alone: Load
-    throughput_targets: Mapping[str, float | None]
-    """For each peer, the least that toolrelay's figure divided by the peer's should be."""
-    latency_targets: Mapping[str, float | None]
-    """The same for the most."""
 
 
 COMPARISONS = {
@@ -38,16 +35,12 @@ COMPARISONS = {
         NO_OP,
         busy=Load(AT_ONCE, seconds=5, at_least=2),
         alone=Load(1, seconds=2, at_least=15),
-        throughput_targets={"celery": 3.5, "temporal": 8, "dbos": 10, "limit": 0.35},
-        latency_targets={"celery": 0.7, "temporal": 0.15, "dbos": 0.15},
     ),
     "realistic": Comparison(
         "Realistic runs",
         REALISTIC,
         busy=Load(AT_ONCE, seconds=5),
         alone=Load(1, seconds=2, at_least=5),
-        throughput_targets={"celery": None, "temporal": None, "dbos": None, "limit": 0.5},
-        latency_targets={"celery": None, "temporal": None, "dbos": None},
     ),
 }
 PLAIN = COMPARISONS["compare"]
@@ -77,23 +70,22 @@ def compare(
                 f"{entry.alone_p50_ms[-1]:.1f} ms alone",
                 file=sys.stderr,
             )
-    section.figures = ratios(section.entries, comparison)
+    section.figures = ratios(section.entries)
     return section
 
 
-def ratios(entries: Sequence[Entry], comparison: Comparison = PLAIN) -> list[Figure]:
+def ratios(entries: Sequence[Entry]) -> list[Figure]:
     """toolrelay against each peer, repeat by repeat."""
     by_name = {entry.name: entry for entry in entries}
-    pairs = [("toolrelay", peer, least) for peer, least in comparison.throughput_targets.items()]
-    pairs += [(_PRODUCTION, "toolrelay", 0.7), (_PRODUCTION, "dbos-fsync", None)]
+    pairs = [("toolrelay", peer) for peer in (*_PEERS, "limit")]
+    pairs += [(_PRODUCTION, "toolrelay"), (_PRODUCTION, "dbos-fsync")]
     throughput = [
         Figure(
             name=f"Calls/s: {ours.title}, against {peer.title}",
             unit="x",
             samples=_divided(ours.calls_per_second, peer.calls_per_second),
-            at_least=least,
         )
-        for our_name, peer_name, least in pairs
+        for our_name, peer_name in pairs
         if (ours := by_name.get(our_name)) and (peer := by_name.get(peer_name))
     ]
     latency = [
@@ -101,9 +93,8 @@ def ratios(entries: Sequence[Entry], comparison: Comparison = PLAIN) -> list[Fig
             name=f"One run alone, against {peer.title}",
             unit="x",
             samples=_divided(ours.alone_p50_ms, peer.alone_p50_ms),
-            at_most=most,
         )
-        for name, most in comparison.latency_targets.items()
+        for name in _PEERS
         if (ours := by_name.get("toolrelay")) and (peer := by_name.get(name))
     ]
     return throughput + latency

@@ -32,8 +32,7 @@ def write_report(results: Results, page: Path) -> None:
 def _blocks(results: Results) -> Iterator[str]:
     places: dict[str, list[str]] = {}
     versions: set[tuple[str, str]] = set()
-    strains = [f"{name}{version}" for name in STRAINS for version in ("", "-released")]
-    for name in (*COMPARISONS, "against", *SCENARIOS, *strains):
+    for name in (*COMPARISONS, *SCENARIOS, *STRAINS):
         if (sitting := results.sittings.get(name)) is None:
             continue
         section, machine = sitting.section, sitting.machine

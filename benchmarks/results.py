@@ -30,7 +30,7 @@ class Figure(BaseModel):
 
     @property
     def met(self) -> bool | None:
-        """Judged by the median. None for a figure without a target."""
+        """Judged by the median. None for a figure without a bound."""
         median = statistics.median(self.samples)
         if self.at_least is not None:
             return median >= self.at_least

@@ -43,14 +43,18 @@ def entry_table(entries: Iterable[Entry]) -> Table:
     ]
 
 
-def figure_table(figures: Iterable[Figure]) -> Table:
-    rows = [["Measure", "Measured", "Target", "Met"]]
-    for figure in figures:
-        bounds = (("≥", figure.at_least), ("≤", figure.at_most))
-        target = "".join(f"{s} {_with_unit(v, figure.unit)}" for s, v in bounds if v is not None)
-        verdict = {True: "yes", False: "NO", None: ""}[figure.met]
-        rows.append([figure.name, _spread(figure.samples, figure.unit), target, verdict])
+def figure_table(figures: Sequence[Figure], *, bounds: bool) -> Table:
+    rows = [["Measure", "Measured"], *([f.name, _spread(f.samples, f.unit)] for f in figures)]
+    if bounds and any(figure.met is not None for figure in figures):
+        rows[0] += ["Bound", "Within it"]
+        for row, figure in zip(rows[1:], figures, strict=True):
+            row += [_bound(figure), {True: "yes", False: "NO", None: ""}[figure.met]]
     return rows
+
+
+def _bound(figure: Figure) -> str:
+    signs = (("≥", figure.at_least), ("≤", figure.at_most))
+    return "".join(f"{s} {_with_unit(v, figure.unit)}" for s, v in signs if v is not None)
 
 
 def cpu_table(section: Section) -> Table:
@@ -71,8 +75,8 @@ def rss_table(samples: Sequence[dict[str, float]]) -> Table:
     ]
 
 
-def tables_of(section: Section, *, cpu: bool) -> list[Table]:
-    tables = [entry_table(section.entries), figure_table(section.figures)]
+def tables_of(section: Section, *, cpu: bool, bounds: bool = False) -> list[Table]:
+    tables = [entry_table(section.entries), figure_table(section.figures, bounds=bounds)]
     if section.rss_mb:
         tables.append(rss_table(section.rss_mb))
     if cpu:

@@ -12,7 +12,7 @@ from benchmarks.compare import compare, ratios
 from benchmarks.model_server import ModelServer, script
 from benchmarks.processes import ROOT
 from benchmarks.report import BEGIN, END, write_report
-from benchmarks.results import Entry, Results
+from benchmarks.results import Entry, Figure, Results
 from benchmarks.stack import toolrelay_stack
 from benchmarks.systems import limit, relay
 from benchmarks.systems.agent import Model, converse
@@ -77,7 +77,7 @@ def test_the_report_leaves_a_page_without_marks_alone(tmp_path):
     assert page.read_text() == f"{BEGIN}\nMine."
 
 
-def test_a_target_is_judged_by_the_median_of_the_repeats():
+def test_ratios_are_taken_within_each_repeat():
     def entry(name, rates, latencies):
         return Entry(
             name=name, title=name, settings={}, calls_per_second=rates, alone_p50_ms=latencies
@@ -85,7 +85,12 @@ def test_a_target_is_judged_by_the_median_of_the_repeats():
 
     ours = entry("toolrelay", [900, 290, 290], [90, 6, 6])
     throughput, latency = ratios([ours, entry("celery", [100] * 3, [10] * 3)])
-    assert (throughput.met, latency.met) == (False, True)
+    assert (throughput.samples, latency.samples) == ([9, 2.9, 2.9], [9, 0.6, 0.6])
+
+
+def test_a_bound_is_judged_by_the_median_of_the_repeats():
+    assert Figure(name="", unit="", samples=[9, 2, 2], at_least=3).met is False
+    assert Figure(name="", unit="", samples=[9, 2, 2], at_most=3).met is True
 
 
 def test_the_answer_depends_on_each_of_the_twelve_results():

@@ -1,6 +1,7 @@
 """A project's worker containers, as Docker and the orchestrator see them together."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..client import Client
@@ -10,6 +11,11 @@ from .docker import Compose, Container
 
 Say = Callable[[str], None]
 """Shows one line of progress."""
+
+
+def without_repeats(say: Say) -> Say:
+    """For a state that is looked at again and again."""
+    return lru_cache(maxsize=1)(say)
 
 
 class Member(NamedTuple):

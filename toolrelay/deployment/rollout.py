@@ -8,7 +8,7 @@ from ..display import count
 from ..errors import ToolrelayError
 from ..jsontext import digest
 from .docker import Container, docker, image_id, last_lines, sole_command
-from .fleet import Fleet, Member, Say
+from .fleet import Fleet, Member, Say, without_repeats
 
 _EVERY_SECONDS = 1
 # An outage can withdraw a build for a moment. This also gives its alert the time to be sent.
@@ -32,7 +32,7 @@ class Rollout:
         """What ran before, less what an earlier try at this deploy had started."""
         self._leaving: set[str] = set()
         """The containers that were draining already. A second signal would cut their calls off."""
-        self._last_line = ""
+        self._progress = without_repeats(say)
 
     def run(self) -> None:
         """Raises if it rolled back. An interruption rolls back too, unless the trial is over."""
@@ -184,11 +184,6 @@ class Rollout:
 
     def _is_old(self, container: Container) -> bool:
         return any(container.id == old.id for old in self._old)
-
-    def _progress(self, line: str) -> None:
-        if line != self._last_line:
-            self._say(line)
-        self._last_line = line
 
 
 def _previous(image: str) -> str:

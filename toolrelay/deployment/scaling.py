@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from ..display import count
 from ..errors import ToolrelayError
+from ..records import QueueInfo, ToolInfo
 from .docker import WorkerService, sole_command
-from .fleet import Fleet, Member, Say
+from .fleet import Fleet, Member, Say, without_repeats
 
 _EVERY_SECONDS = 2
+_STALLED_SECONDS = 3
 
 
 class Sizer:
@@ -36,6 +38,22 @@ def workers_needed(demand: int, slots: int | None, members: Sequence[Member]) ->
     return max(for_calls, sum(bool(each.worker and each.worker.sessions) for each in members))
 
 
+def is_stalled(queue: QueueInfo) -> bool:
+    """Its calls wait although it has free slots."""
+    return queue.oldest_seconds >= _STALLED_SECONDS and queue.running < queue.capacity
+
+
+def workers_for_sessions(
+    stalled: QueueInfo, tools: Sequence[ToolInfo], members: Sequence[Member]
+) -> int:
+    """How many workers give room to the sessions that wait. Zero if none can be waiting for it."""
+    rooms = [t.session.per_worker for t in tools if t.session and t.queue == stalled.name]
+    workers = [member.worker for member in members if member.worker]
+    if not rooms or any(worker.sessions < min(rooms) for worker in workers):
+        return 0
+    return len(workers) + math.ceil(stalled.depth / max(rooms))
+
+
 def idle_first(members: Sequence[Member]) -> list[Member]:
     """Of equals, the newest goes first."""
 
@@ -48,13 +66,12 @@ def idle_first(members: Sequence[Member]) -> list[Member]:
 
 class Scaler:
     def __init__(self, fleet: Fleet, queue: str, sizer: Sizer, say: Say) -> None:
-        self._fleet, self._sizer, self._say = fleet, sizer, say
+        self._fleet, self._sizer, self._say = fleet, sizer, without_repeats(say)
         fleet.client.get_queue(queue)  # It raises if there is none.
         self.service = self._service_of(queue)
         self._queues = {queue, *_queues_of(self.service)}
         given = self.service.option("--concurrency", "-c")
         self._slots = int(given[-1]) if given else None
-        self._last_line = ""
 
     def keep_scaling(self) -> None:
         while True:
@@ -63,9 +80,8 @@ class Scaler:
                     line = self._adjust() if is_sole else None
             except ToolrelayError as error:
                 line = f"Leaving the workers as they are, and trying again. {error}"
-            if line and line != self._last_line:
+            if line:
                 self._say(line)
-                self._last_line = line
             time.sleep(_EVERY_SECONDS)
 
     def _adjust(self) -> str:
@@ -74,8 +90,11 @@ class Scaler:
         for worker in filter(None, (member.worker for member in staying)):
             self._slots = worker.concurrency
             self._queues.update(worker.queues)  # Its other queues need it too.
-        demand = sum(q.demand for q in self._fleet.client.queues() if q.name in self._queues)
+        queues = [queue for queue in self._fleet.client.queues() if queue.name in self._queues]
+        demand = sum(queue.demand for queue in queues)
         needed = workers_needed(demand, self._slots, staying)
+        for queue in filter(is_stalled, queues):
+            needed = max(needed, workers_for_sessions(queue, self._fleet.client.tools(), staying))
         size = self._sizer.size(time.monotonic(), len(staying), needed)
 
         if size > len(staying):

@@ -4,7 +4,14 @@ from pathlib import Path
 import pytest
 from openai import OpenAI
 
-from tests.quick.orchestrator.http.integrations.scene import APPROVER, KIOSK, OWNER, Parcel
+from tests.quick.orchestrator.http.integrations.scene import (
+    ANN,
+    APPROVER,
+    BOB,
+    KIOSK,
+    OWNER,
+    Parcel,
+)
 from toolrelay.testing import LocalStack, ScriptedModel
 
 KEYS = f"""
@@ -21,6 +28,20 @@ name = "approver"
 key = "{APPROVER}"
 tenant = "shop"
 scopes = ["approve"]
+
+[[keys]]
+name = "ann"
+key = "{ANN}"
+tenant = "bank"
+customer = "ann"
+scopes = ["run"]
+
+[[keys]]
+name = "bob"
+key = "{BOB}"
+tenant = "bank"
+customer = "bob"
+scopes = ["run"]
 """
 SCRIPTS = {}
 

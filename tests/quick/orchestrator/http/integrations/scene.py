@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from tests.waiting import wait_for
 
 OWNER, KIOSK, APPROVER = (f"s3cret-0123456789-{name}" for name in ("owner", "kiosk", "approver"))
+ANN, BOB = (f"s3cret-0123456789-{name}" for name in ("ann", "bob"))
 
 
 class Parcel:

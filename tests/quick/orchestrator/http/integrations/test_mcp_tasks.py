@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.quick.orchestrator.http.api.wire import connect
-from tests.quick.orchestrator.http.integrations.scene import KIOSK, OWNER
+from tests.quick.orchestrator.http.integrations.scene import ANN, BOB, KIOSK, OWNER
 from tests.waiting import wait_for
 
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
@@ -119,6 +119,18 @@ def test_a_client_cannot_approve_its_own_call(stack, rpc):
     assert stack.client.get_call(f"{id}.mcp").status == "awaiting_approval"
     stack.client.approve(f"{id}.mcp")
     assert text(reaches(rpc, id, "completed")) == "refunded 5"
+
+
+def test_a_customers_key_has_its_own_tasks_and_no_others(rpc):
+    id = rpc("tools/call", name="ask", key=ANN)["taskId"]
+    [key] = wait_for(lambda: rpc("tasks/get", taskId=id, key=ANN).get("inputRequests"))
+    decline = {"inputResponses": {key: {"action": "decline"}}}
+    for method, more in (("tasks/get", {}), ("tasks/update", decline), ("tasks/cancel", {})):
+        for customer in (None, "ann"):
+            assert rpc(method, taskId=id, key=BOB, customer=customer, **more)["code"] == -32602
+    assert rpc("tasks/get", taskId=id, key=ANN)["status"] == "input_required"
+    rpc("tasks/update", taskId=id, key=ANN, **decline)
+    assert "chose not to answer" in text(reaches(rpc, id, "completed"))
 
 
 def test_a_task_is_unknown_to_other_tenants_and_customers(stack, rpc, asking):

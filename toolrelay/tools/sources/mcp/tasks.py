@@ -83,8 +83,8 @@ class Task:
             match await self._poll():
                 case {"status": "completed", "result": dict(result)}:
                     return result
-                case {"status": "completed"} as task:
-                    return {"content": task.get("result")}
+                case {"status": "completed", **rest}:
+                    return {"content": rest.get("result")}
                 case {"status": "cancelled" | "canceled"}:
                     raise self._lost("cancelled the call's task")
                 case {"status": "failed"}:

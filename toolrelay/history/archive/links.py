@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Integer, func, literal_column, select
 
 from ...redis.replies import pairs
 from .tables import pieces, runs
+from .transcripts import with_contents
 
 _SOONEST, _LATEST = 60_000, 86_400_000
 
@@ -30,10 +31,10 @@ def read_ancestors(connection: Connection, run_id: str, count: int) -> dict[str,
         pieces.c.run_id.in_(select(line.c.id).where(line.c.is_open.is_(None))),
         pieces.c.kind == "transcript",
     )
-    transcripts: dict[str, dict[str, str]] = defaultdict(dict)
+    stored: dict[str, list[str | None]] = defaultdict(list)
     for id, record in connection.execute(wanted):
-        transcripts[id] |= pairs(from_json(record))
-    return dict(transcripts)
+        stored[id] += from_json(record)
+    return {id: pairs(flat) for id, flat in with_contents(connection, stored).items()}
 
 
 def postpone_expiry(connection: Connection, run_ids: Sequence[str], now: int) -> None:

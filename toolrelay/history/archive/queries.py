@@ -11,6 +11,7 @@ from ...records.filters import CallFilter, ListFilter, RunFilter
 from ...redis.errors import Conflict, not_found
 from ..key_lookups import Found
 from .tables import attempt_mark, calls, column_text, idempotency_keys, pieces, runs, toolsets
+from .transcripts import with_contents
 
 _PAGE_CHARS = 2 * 2**20
 _CALLS_PER_PAGE = 500
@@ -108,7 +109,7 @@ def read_transcript(
     connection: Connection, id: str, tenant: Viewer, cursor: None
 ) -> tuple[list[str], None]:
     _find_run(connection, id, tenant)
-    return _flat(connection, id, "transcript"), None
+    return with_contents(connection, {id: _flat(connection, id, "transcript")})[id], None
 
 
 @_query
@@ -232,5 +233,6 @@ def read_piece(
 ) -> tuple[int, list[str]] | None:
     later = (*equal(pieces, run_id=id, kind=kind), pieces.c.number > after)
     wanted = select(pieces.c.number, pieces.c.record).where(*later).order_by(pieces.c.number)
-    found = connection.execute(wanted.limit(1)).first()
-    return (found.number, from_json(found.record)) if found else None
+    if (found := connection.execute(wanted.limit(1)).first()) is None:
+        return None
+    return found.number, with_contents(connection, {id: from_json(found.record)})[id]

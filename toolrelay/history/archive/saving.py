@@ -15,6 +15,7 @@ from ..rows import CallRow, RunRow
 from . import tables
 from .database import insert_all
 from .tables import attempt_mark, column_text
+from .transcripts import SavedContents
 
 _FLUSH_CHARS = 4 * 2**20
 _RUNS_PER_EXPIRY = 500
@@ -79,17 +80,19 @@ def _add_run(rows: _Rows, state: dict[str, Any], copy: Copy) -> None:
     owner = {"tenant": column_text(state["tenant"]), "customer": customer and column_text(customer)}
     works_for = state.get("parent_call_id", "").partition(".")[0] or None
     fields: dict[str, str] = {}
-    place, has_doubt = 0, False
+    place, has_doubt, contents = 0, False, SavedContents()
     for number, (kind, values) in enumerate(copy.pieces):
         if kind == "calls":
             for row in values:
                 call = row.parse_state()
                 columns = _call_columns(call) | _record(row)
                 rows.add(tables.calls, run_id=run_id, place=place, **owner, **columns)
+                contents.add(call["id"], row)
                 place, has_doubt = place + 1, has_doubt or "holds_run" in call
         elif values:
             last = from_json(values[-1])["id"] if kind == "events" else number
-            record = to_json(values).decode()
+            kept = contents.left_out_of(values) if kind == "transcript" else values
+            record = to_json(kept).decode()
             rows.add(tables.pieces, run_id=run_id, kind=kind, number=last, record=record)
         if kind == "fields":
             named = zip(values[::2], values[1::2], strict=True)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from .completion_tokens import hide_tokens
 from .redaction import Secrets
 
+CUT_MARK = "\n[Cut: the first "
+
 
 def shorten(text: str, limit: int) -> str:
     """At most `limit` characters, with no lone surrogate, which Redis could not be sent."""
@@ -17,7 +19,7 @@ def cut_for_model(text: str, limit: int, whole_in: str | None = None) -> str:
     """The first `limit` characters, and a mark that says if there were more."""
     text = hide_tokens(text)
     where = f" The whole result is in the file {whole_in}." if whole_in else ""
-    mark = f"\n[Cut: the first {limit:,} of {len(text):,} characters.{where}]"
+    mark = f"{CUT_MARK}{limit:,} of {len(text):,} characters.{where}]"
     return shorten(text[:limit], limit) + (mark if len(text) > limit else "")
 
 

@@ -111,8 +111,8 @@ class Admission:
         """Start a continuation for a message, and give its id. Raises `Overtaken`."""
         earlier = await self._ledger.runs.stored(body.previous_run_id or "", tenant=caller.viewer)
         planned = await self._finish(caller, body, await self._plan_from(caller, body, earlier))
-        planned = await self._ledger.runs.linked(planned, earlier)
-        run = replace(planned, idempotency=once, only=only, trace=open_run_span(traceparent))
+        planned = await self._ledger.runs.linked(replace(planned, only=only), earlier)
+        run = replace(planned, idempotency=once, trace=open_run_span(traceparent))
         if (run_id := await self._ledger.runs.create(run)) == run.id:
             log.info("run.created", run_id=run.id, tenant=run.tenant)
         return run_id

@@ -155,6 +155,7 @@ class Completions:
             status=CallStatus.SUCCEEDED,
             content=call.note + (text if text.strip() else NO_TEXT),
             result=result,
+            whole="" if len(shown) > call.max_chars else None,
             files=tuple(files),
         )
 

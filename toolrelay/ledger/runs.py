@@ -195,9 +195,17 @@ class Runs:
         return reply.id
 
     async def linked(self, run: NewRun, earlier: StoredRun) -> NewRun:
-        """A continuation or a fork, without its own copy of the earlier run's messages."""
+        """A continuation or a fork, without its own copy of the earlier run's messages.
+
+        One that a message starts always has a link. That keeps the earlier run, whose id the
+        caller may use for every later message.
+        """
         plan = await self._earlier.shared(
-            run.plan, earlier.summary.id, earlier.transcript, kept_until=earlier.kept_until
+            run.plan,
+            earlier.summary.id,
+            earlier.transcript,
+            kept_until=earlier.kept_until,
+            even_if_short=run.only is not None,
         )
         return replace(run, plan=plan)
 
@@ -301,9 +309,14 @@ class Runs:
         return [] if transcript.is_lost else transcript.history()
 
     async def whole_text(self, call_id: str) -> str:
-        """A call's text for the model, as it was before it was cut."""
+        """A call's text for the model, as it was before it was cut. `NotFound` if it was not."""
         run_id, _, key = call_id.partition(".")
         fields = await self._history.read(lambda ask: read_fields(ask, run_id, tenant=None))
+        # Without the mark, `result` may have what `render` keeps from the model.
+        if (source := fields.get(f"whole:{key}")) is None:
+            raise NotFound("No more of this call's text is kept.")
+        if source != call_id:
+            return await self.whole_text(source)
         if text := fields.get(f"text:{key}"):
             return await self._values.load(text)
         row = await self._history.ask(READ_CALL, id=call_id, tenant=None)

@@ -26,6 +26,8 @@ class Exchange:
     """The last reply, with its white space."""
     followed: bool = False
     """Any message of the assistant came after the question."""
+    concluded: bool = False
+    """The assistant had the last word, as it does not in a run that failed."""
 
     def has_replies_of(self, other: "Exchange") -> bool:
         """A client may keep only the last reply, or all of them joined, as a stream sends them."""
@@ -92,6 +94,7 @@ def _exchange(asking: Message, *following: Message) -> Exchange:
             exchange.answer = text
     exchange.call_ids = [call["id"] for turn in turns for call in turn.get("tool_calls") or ()]
     exchange.followed = bool(turns)
+    exchange.concluded = bool(turns) and following[-1] is turns[-1]
     return exchange
 
 

@@ -5,6 +5,7 @@ The earlier run may have a link too. Each is kept for as long as a run refers to
 """
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 from cachetools import LRUCache
@@ -12,7 +13,7 @@ from cachetools import LRUCache
 from ...history.finder import History
 from ...redis.errors import NotFound
 from ...store.values import Values
-from .messages import Earlier, Transcript
+from .messages import Earlier, Transcript, instructions_in
 from .plan import Link, Plan
 from .reader import load_transcript, read_fields
 
@@ -31,25 +32,35 @@ class EarlierMessages:
         """What a link stands for never changes."""
 
     async def shared(
-        self, plan: Plan, run_id: str, transcript: Transcript, *, kept_until: int
+        self,
+        plan: Plan,
+        run_id: str,
+        transcript: Transcript,
+        *,
+        kept_until: int,
+        even_if_short: bool = False,
     ) -> Plan:
         """The plan with a link in place of the messages that this run has too, if it is worth it.
 
         `kept_until` is the soonest that the run may expire, by Redis's clock.
         """
-        count = 0
-        for ours, theirs in zip(plan.input, transcript.settled(), strict=False):
+        settled = transcript.settled()
+        # A chat client's instructions may differ in every request, as when they tell the time.
+        new, old = instructions_in(plan.input), instructions_in(settled)
+        same = 0
+        for ours, theirs in zip(plan.input[len(new) :], settled[len(old) :], strict=False):
             if ours != theirs:
                 break
-            count += 1
-        earlier = transcript.first(count)
-        if earlier.chars <= _MOST_COPIED_CHARS:
+            same += 1
+        earlier, count = transcript.first(len(old) + same), len(new) + same
+        if earlier.chars <= _MOST_COPIED_CHARS and not even_if_short:
             return plan
         if kept_until - await self._history.now() < _SAFE_MILLISECONDS:
             return plan
-        self._keep(link := Link(run_id, count), earlier, transcript.plan.earlier)
+        self._keep(link := Link(run_id, len(old) + same), earlier, transcript.plan.earlier)
         rest = {
             "earlier": link,
+            "preamble": None if new == old else new,
             "input": plan.input[count:],
             "input_natives": {at: each for at, each in plan.input_natives.items() if at >= count},
             "input_failures": [id for id in plan.input_failures if id not in earlier.failed],
@@ -70,13 +81,15 @@ class EarlierMessages:
         while link and (earlier := self._cache.get(link)) is None:
             if chain and link.run_id not in read_ahead:
                 count = min(4 * len(chain), _MOST_READ_AT_ONCE)
-                read_ahead = await self._history.archive.read_ancestors(link.run_id, count)
+                with suppress(NotFound):  # One was deleted meanwhile, and may not be needed.
+                    read_ahead = await self._history.archive.read_ancestors(link.run_id, count)
             fields = read_ahead.get(link.run_id) or await self._read(link.run_id)
             if (before := await load_transcript(self._values, fields)).is_lost:
                 return before
             chain.append((link, before))
             link = before.plan.earlier
         for each, before in reversed(chain):
+            earlier = earlier and earlier.under(before.plan.preamble)
             earlier = Transcript(before.fields, earlier).first(each.length)
             if len(earlier.messages) < each.length:
                 return Transcript({})
@@ -84,7 +97,7 @@ class EarlierMessages:
         assert earlier is not None
         if chain:
             self._keep(wanted, earlier, link)
-        return Transcript(transcript.fields, earlier)
+        return Transcript(transcript.fields, earlier.under(transcript.plan.preamble))
 
     async def _read(self, run_id: str) -> dict[str, str]:
         try:

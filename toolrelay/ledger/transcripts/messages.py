@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import count
+from itertools import count, takewhile
 from typing import Literal, NamedTuple
 
 from pydantic_core import from_json
@@ -12,6 +12,7 @@ from ...records import Call, CallStatus, FileInfo, Message
 from ...records.ids import call_key
 from ...records.transcript import READ_RESULT
 from ...store.names import is_shown
+from ...text import CUT_MARK
 from .plan import Cut, Plan
 
 _UNFINISHED = "The run ended while this call was still running. It may or may not take effect."
@@ -27,6 +28,14 @@ class Earlier(NamedTuple):
     images: dict[str, list[FileInfo]]
     wholes: dict[str, str]
     chars: int
+
+    def under(self, preamble: list[Message] | None) -> "Earlier":
+        """With these system messages in place of those that it starts with."""
+        if preamble is None:
+            return self
+        old = len(instructions_in(self.messages))
+        natives = {at + len(preamble) - old: native for at, native in self.natives.items()}
+        return self._replace(messages=preamble + self.messages[old:], natives=natives)
 
 
 _NOTHING_EARLIER = Earlier([], {}, set(), {}, {}, 0)
@@ -67,6 +76,8 @@ class Transcript:
             key = call_key(call.tool_call_id)
             fields[f"content:{key}"] = call.content or ""
             fields[f"files:{key}"] = dumps([file.as_result() for file in call.files])
+            if CUT_MARK in (call.content or ""):
+                fields[f"whole:{key}"] = call.id
             if call.status != CallStatus.SUCCEEDED:
                 fields[f"error:{key}"] = ""
         longer = Transcript(fields, self._earlier)
@@ -221,7 +232,7 @@ class Transcript:
 
     def key_of_result(self, wanted: str) -> str:
         """For an id that `result_of` takes: the key of the call that made the result."""
-        late = (key for key in self.wholes() if wanted in (key, _delivery_id(key)))
+        late = (key for key in self.wholes() if wanted in (key, _delivery_id_for_key(key)))
         return next(late, call_key(wanted))
 
     def undelivered(self) -> list[str]:
@@ -347,6 +358,15 @@ class Transcript:
         return turn
 
 
+def instructions_in(messages: Sequence[Message]) -> list[Message]:
+    """The system messages that come before any other."""
+    return list(takewhile(lambda message: message["role"] in ("system", "developer"), messages))
+
+
 def _delivery_id(call_id: str) -> str:
     """For the call that delivers this one's result. Every server accepts nine letters or digits."""
-    return digest("late result", call_id)[:9]
+    return _delivery_id_for_key(call_key(call_id))
+
+
+def _delivery_id_for_key(key: str) -> str:
+    return digest("late result", key)[:9]

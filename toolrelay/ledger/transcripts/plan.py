@@ -46,6 +46,8 @@ class Plan(BaseModel):
 
     earlier: Link | None = None
     """What comes before `input`."""
+    preamble: list[Message] | None = None
+    """Takes the place of the system messages at the start of `earlier`, where those differ."""
     input: list[Message] = []
     tools: list[str]
     allowed_tools: list[str] | None = None

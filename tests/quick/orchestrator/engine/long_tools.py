@@ -26,6 +26,28 @@ def record(size: int) -> dict[str, str]:
     return {"shown": text("shown", size), "hidden": "not for the model"}
 
 
+@tool(idempotent=True, cache=60, render=lambda record: record["shown"])
+def cached_record(size: int) -> dict[str, str]:
+    """Read a record that seldom changes."""
+    return {"shown": text("shown", size), "hidden": "not for the model"}
+
+
+@tool(dedupe=True, render=lambda record: record["shown"])
+def order(size: int) -> dict[str, str]:
+    """Order once."""
+    return {"shown": text("shown", size), "hidden": "not for the model"}
+
+
+@tool(deferred=600)
+def job() -> None:
+    """Start a job."""
+
+
+@tool(deferred=600, background=True)
+def later_job() -> None:
+    """Start a job that outlasts the run."""
+
+
 @tool
 def pay() -> str:
     """Pay."""

@@ -36,6 +36,12 @@ def obey(request):
         return RawReply({"error": {"message": message}}, status=400)
     ANSWERED.append(request)
     question = request.question.rpartition("\n")[2]
+    if question.endswith("Fail."):
+        return RawReply({"error": {"message": "Refused."}}, status=400)
+    if question == "Again." and request.turn == 0:
+        return ToolCall("order", {"size": 50_000}, "again")
+    if question == "Again." and request.turn == 1:
+        return ToolCall(READ, {"tool_call_id": "again", "offset": 40_000})
     if question.startswith("[") and request.messages[-1]["role"] == "user":
         return [ToolCall(*call) for call in json.loads(question)]
     if question == "Read 30 pages." and len(ANSWERED) <= 30:
@@ -171,6 +177,60 @@ def test_the_rest_of_a_cut_result_is_read(client, call, asked, found):
     assert run.output.endswith(found)
 
 
+def rest_of(client, run, tool_call_id, **asked):
+    reading = calls([READ, {"tool_call_id": tool_call_id, **(asked or {"offset": 40_000})}])
+    return converse(client, [reading], run).output
+
+
+def test_the_rest_of_a_cached_calls_rendered_text_is_read(client):
+    asked = calls(["cached_record", {"size": 50_000}, "cut"])
+    _, run = (converse(client, [asked], model="large") for _ in range(2))
+
+    assert run.calls[0].cached
+    assert rest_of(client, run, "cut").endswith("</shown>")
+    assert rest_of(client, run, "cut", find="not for") == "The result does not have that text."
+
+
+def test_the_rest_of_a_repeated_calls_text_is_read(client):
+    run = converse(client, [calls(["order", {"size": 50_000}]), "Again."], model="large")
+
+    assert run.calls[0].duplicate_of
+    assert run.output.endswith("</shown>")
+
+
+def test_a_repeat_never_reads_what_the_first_call_did_not_render(client):
+    given = [{"id": "a", "function": {"name": "order", "arguments": '{"size": 50000}'}}]
+    client.call_tools(given, tools=["*"], conversation_id="own loop")
+    asked = calls(["order", {"size": 50_000}, "cut"])
+    run = converse(client, [asked], model="large", conversation_id="own loop")
+
+    assert run.calls[0].duplicate_of
+    assert rest_of(client, run, "cut", find="not for") == "The result does not have that text."
+
+
+def complete(client, run, result):
+    [call] = wait_for(lambda: [c for c in client.get_run(run.id).calls if c.waiting_for])
+    client.complete(call.id, result)
+
+
+@pytest.mark.parametrize("result", ["." * 50_000 + "The end", ["." * 50_000, "The end"]], ids=type)
+def test_the_rest_of_a_jobs_report_is_read(client, result):
+    run = client.start(calls(["job", {}, "cut"]), tools=["*"], model="large")
+    complete(client, run, result)
+
+    assert "The end" in rest_of(client, client.wait(run.id), "cut")
+
+
+@pytest.mark.parametrize("tool_call_id", ["cut", "not fit for a URL"])
+def test_the_rest_of_a_background_result_is_read_however_late_it_came(client, tool_call_id):
+    first = converse(client, [calls(["later_job", {}, tool_call_id])], model="large")
+    run = converse(client, ["Two.", "Three."], first)
+    complete(client, first, "." * 50_000 + "The end")
+    run = converse(client, ["Four."], run)
+
+    assert rest_of(client, run, run.messages[-3]["tool_call_id"]).endswith("The end")
+
+
 @pytest.mark.parametrize(
     ("words", "limit"),
     [
@@ -209,7 +269,7 @@ def test_a_conversation_is_stored_once_and_any_orchestrator_reads_it_whole(stack
     ids = archived(stack, run)
 
     query = "SELECT sum(length(record)) FROM toolrelay_pieces WHERE run_id = ?"
-    assert max(sql(stack, query, id)[0][0] for id in ids) < 25_000
+    assert max(sql(stack, query, id)[0][0] for id in ids) < 10_000
     other = stack.start_orchestrator()
     with Client(other.url) as cold:
         assert cold.get_run(run.id).messages == run.messages
@@ -217,6 +277,16 @@ def test_a_conversation_is_stored_once_and_any_orchestrator_reads_it_whole(stack
         assert cold.get_model_request(run.id, 2).body == ANSWERED[-1].raw
         assert cold.fork(ids[4], 2).messages[:24] == run.messages[:24]
     other.stop()
+
+
+def test_a_run_comes_back_from_the_archive_with_its_results(stack, client):
+    run = converse(client, [calls(page("p"), ["pay", {}])], model="large")
+    archived(stack, run)
+
+    client.retry(run.calls[1].id)
+    assert client.get_run(run.id).messages == run.messages
+    archived(stack, run)
+    assert client.get_run(run.id).messages == run.messages
 
 
 async def expire_now(stack):
@@ -240,6 +310,18 @@ def test_earlier_runs_expire_with_the_last_one(stack, client):
     sql(stack, expire, run.conversation_id, "")
     asyncio.run(expire_now(stack))
     assert kept(stack, run) == []
+
+
+def test_a_short_chat_is_reached_by_its_first_id_until_its_last_run_expires(stack, client):
+    first = converse(client, ["One."], model="large")
+    client.send_message(first.id, "Two.")
+    last = client.send_message(first.id, "Three.")
+    archived(stack, last)
+
+    expire = "UPDATE toolrelay_runs SET expires_at = 1 WHERE conversation_id = ? AND id != ?"
+    sql(stack, expire, first.id, last.id)
+    asyncio.run(expire_now(stack))
+    assert client.send_message(first.id, "Four.").messages[:6] == last.messages
 
 
 def test_erasing_by_age_spares_what_a_run_links_to_and_erasing_by_id_does_not(stack, client):
@@ -304,6 +386,40 @@ def test_a_chat_has_no_memory_of_another_user_or_of_an_edited_history(stack, cli
     edited = {"role": "assistant", "content": "</mine>"}
     assert not chat(stack, [messages[0], edited, user("And?")], user="ada")
     assert chat(stack, [*messages, user("Well?")], user="ada")
+
+
+def test_a_chat_keeps_its_results_after_a_message_that_got_no_answer(stack, client):
+    messages = [user(calls(page("before")))]
+    chat(stack, messages, user="ada")
+    messages.append(user("Fail."))
+    with pytest.raises(KeyError, match="choices"):
+        chat(stack, messages, user="ada")
+
+    for text in ("Hello?", "And now?"):
+        messages.append(user(text))
+        assert len(chat(stack, messages, user="ada")) == 1
+        assert json.dumps(ANSWERED[-1].messages).count("Fail.") == 1
+
+
+def test_a_chat_whose_instructions_keep_changing_is_stored_once(stack, client):
+    said = []
+    for n, count in enumerate([1, 1, 2, 0, 1]):
+        preamble = [{"role": "system", "content": f"It is {n} o'clock."}] * count
+        messages = [*preamble, *said, user(calls(page(f"hour{n}")))]
+        assert len(chat(stack, messages, user="eve")) == n + 1
+        said = messages[count:]
+    [run] = client.runs(limit=1).runs
+    run = client.get_run(run.id)
+
+    query = "SELECT sum(length(record)) FROM toolrelay_pieces WHERE run_id = ?"
+    assert max(sql(stack, query, id)[0][0] for id in archived(stack, run)) < 10_000
+    assert not list((stack.folder / "store").rglob(f"{run.id}/*"))
+    assert [m for m in run.messages if m["role"] == "system"] == preamble
+    other = stack.start_orchestrator()
+    with Client(other.url) as cold:
+        assert cold.get_run(run.id).messages == run.messages
+        assert cold.get_model_request(run.id, 2).body == ANSWERED[-1].raw
+    other.stop()
 
 
 def test_a_chat_stream_carries_a_reply_while_the_call_goes_on(stack, client):

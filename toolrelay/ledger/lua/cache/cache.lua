@@ -58,11 +58,10 @@ function Cache.put(key, terms, run, outcome)
     at = Batch.now,
     expires_at = Batch.now + math.min(terms.life, run.retention),
     files = outcome.files,
-    whole = outcome.whole == '' and '' or nil,
     folders = outcome.folders,
     only_for = outcome.folders and Records.customer_key(run),
   })
-  local bytes = OVERHEAD_BYTES + #about + #outcome.content + #(outcome.result or '')
+  local bytes = OVERHEAD_BYTES + #about + #outcome.content + #(outcome.result or '') + #(outcome.whole or '')
   local limit = math.min(terms.max_bytes, math.floor(Memory.limit() * SHARE_OF_REDIS))
   Cache.drop(key)
   if bytes > limit or not Cache.shrink_to(limit - bytes) then
@@ -70,6 +69,9 @@ function Cache.put(key, terms, run, outcome)
   end
   local kept = math.min(math.max(terms.life, MIN_KEPT), run.retention)
   Db.call('HSET', Keys.cache .. key, 'about', about, 'content', outcome.content, 'result', outcome.result or '')
+  if outcome.whole then
+    Db.call('HSET', Keys.cache .. key, 'whole', outcome.whole)
+  end
   Db.call('PEXPIRE', Keys.cache .. key, kept + math.min(kept, DAY)) -- For a Redis that nobody sweeps.
   Db.call('ZADD', Keys.cache_order, Batch.now_us, key)
   Db.call('ZADD', Keys.cache_by_run, 0, run.id .. '|' .. key)
@@ -85,13 +87,13 @@ function Cache.get(key, call)
   if not is_fresh or about.only_for and about.only_for ~= Records.customer_key(Records.run_of(call)) then
     return nil
   end
-  local content, result = unpack(Db.call('HMGET', Keys.cache .. key, 'content', 'result'))
+  local content, result, whole = unpack(Db.call('HMGET', Keys.cache .. key, 'content', 'result', 'whole'))
   Db.call('ZADD', Keys.cache_order, 'XX', Batch.now_us, key)
   return content and {
     status = 'succeeded',
     content = content,
     result = result ~= '' and result or nil,
-    whole = about.whole,
+    whole = whole or nil,
     files = about.files,
     folders = about.folders,
   } or nil

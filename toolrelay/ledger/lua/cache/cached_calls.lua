@@ -78,7 +78,7 @@ function CachedCalls.look(key)
     local call = Records.load_call(id)
     local outcome = call and call.twin == key and Cache.get(key, call)
     if outcome then
-      bytes = bytes + #outcome.content + #(outcome.result or '')
+      bytes = bytes + #outcome.content + #(outcome.result or '') + #(outcome.whole or '')
       give(call, outcome)
     elseif not (call and call.twin == key) then
       Db.call('ZREM', line, id)

@@ -7,7 +7,7 @@
 --   cut:N                     what that request left out, where that differs from the turn before
 --   content:KEY, error:KEY    what a call answered, and a mark if that is an error
 --   files:KEY                 the files in its result
---   whole:KEY                 the call's id, if its content was cut and the model may read the rest
+--   whole:KEY                 if its content was cut: the id of the call, or of the one that it repeats
 --   text:KEY                  that text before the cut, unless it is the call's result
 --   notice:KEY                what the model is told instead, for a background call
 --   detached:KEY              the same, for a detached call

@@ -10,6 +10,11 @@ FILES = (
     *("records/*.py", "config/__init__.py", "config/envfile.py", "config/textfiles.py"),
     *("telemetry/__init__.py", "telemetry/tracing.py"),
 )
+# The modules of records/ that no client uses. Some import what this package does not have.
+SERVER_ONLY = {
+    *("costs.py", "filters.py", "ids.py", "moves.py", "outcome.py", "repeat_keys.py"),
+    *("timeline.py", "visibility.py"),
+}
 
 
 class TakeFromToolrelay(BuildHookInterface):
@@ -19,4 +24,5 @@ class TakeFromToolrelay(BuildHookInterface):
         repository = Path(self.root).parent
         for pattern in FILES:
             for path in repository.glob(f"toolrelay/{pattern}"):
-                build_data["force_include"][str(path)] = str(path.relative_to(repository))
+                if not (path.parent.name == "records" and path.name in SERVER_ONLY):
+                    build_data["force_include"][str(path)] = str(path.relative_to(repository))

@@ -96,8 +96,9 @@ def test_the_client_alone_runs_the_readmes_program(web_application, tmp_path):
 def test_the_client_alone_has_every_record_and_says_where_tools_are(web_application, tmp_path):
     program = """if True:
         import pkgutil, toolrelay
-        for module in pkgutil.iter_modules([toolrelay.__path__[0] + "/client"]):
-            __import__(f"toolrelay.client.{module.name}")
+        for module in pkgutil.walk_packages(toolrelay.__path__, "toolrelay."):
+            if module.name != "toolrelay.telemetry.tracing":  # Only for users of OpenTelemetry.
+                __import__(module.name)
         from toolrelay import APIError, AsyncClient, Run, ToolInfo, ToolrelayError
         from toolrelay import tool
     """

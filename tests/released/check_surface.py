@@ -26,7 +26,7 @@ ANNOUNCED = [
 
 def named_modules(installation):
     """Each dotted name in what its users read and copy. Those that are no modules drop out."""
-    patterns = ("README.md", "docs/*.md", "examples/*", "docker-compose.yml", "Dockerfile")
+    patterns = ("README.md", "docs/**/*.md", "examples/*", "docker-compose.yml", "Dockerfile")
     files = [path for pattern in patterns for path in installation.source.glob(pattern)]
     text = "\n".join(path.read_text() for path in files if path.is_file())
     return sorted(set(re.findall(r"\btoolrelay(?:\.[a-z_]+)+", text)))

@@ -29,8 +29,9 @@ _JUMPS = {
 }
 
 _MIN_FAILURES = 3
-"""One failure, of a tool that is seldom called, is 100%."""
+"""Without a minimum, one failure of a tool that is seldom called would be a rate of 100%."""
 _BEYOND_CHANCE = 7
+"""This and the next are on the scale of `Rate.surprise`."""
 _CLEAR_JUMP = 10
 """Higher, since every tool is tested for a jump all day long, in several windows."""
 _MIN_RISE = 0.1
@@ -47,7 +48,7 @@ class Finding:
     value: float = 1
     page: str = "/"
     seconds: float | None = None
-    """In place of its condition's."""
+    """For how long it must hold before it fires, if that differs from its condition's time."""
     baseline: float | None = None
     explain: Collection[str] = ()
     """Statuses. When it fires, its text says where its tool's calls with those are concentrated."""
@@ -73,7 +74,7 @@ def _tool_failing(figures: Figures) -> Findings:
         limit = tool.alert_failure_rate
         minute, longer = Rate.of(tool.by_status[60]), Rate.of(tool.by_status[300])
         known = figures.open.get(alert_key(TOOL_FAILING, {"tool": tool.name}))
-        # Once it fires it takes less to go on, or a rate near the limit would start it anew.
+        # A firing alert goes on down to half the limit, so a rate near the limit does not flap.
         floor = limit / 2 if known and known.fired_at else limit
         over = [r for r in (longer, minute) if r.share >= floor and r.bad >= _MIN_FAILURES]
         has_recovered = (
@@ -101,7 +102,7 @@ def _jump(status: CallStatus, figures: Figures) -> Findings:
         rates = {window: Rate.of(tool.by_status[window], [status]) for window in WINDOWS}
         current = rates[60] if rates[60].total >= _ENOUGH_CALLS else rates[300]
         known = figures.open.get(alert_key(_JUMPS[status], {"tool": tool.name}))
-        # The earlier rate is kept for a day, or the jump would soon pass for normal.
+        # The rate from before the jump is kept for a day. A new baseline would include the jump.
         if known and figures.now - known.since < timedelta(days=1):
             baseline = known.baseline
         else:

@@ -21,7 +21,7 @@ from toolrelay.net.hosts import unproxied
 from toolrelay.stats.alerts import StoredAlert
 
 from ..signed_posts import TIMEOUT_SECONDS, Sent, post
-from .wording import as_text, duration
+from .wording import duration, without_markup
 
 # A comma may also be part of an address, as in mailto://...?to=ana@example.com,bo@example.com.
 _BETWEEN_URLS = re.compile(r"[\s,]*\s[\s,]*|,+(?=[A-Za-z][\w+.-]*://|$)")
@@ -95,7 +95,7 @@ class _Apprise(Receiver):
         level = "failure" if alert.severity == "critical" else "warning"
         with self._apprise.notify(
             # The same at the start and at the end: PagerDuty finds the incident by it.
-            title=as_text(" ".join([alert.name, *alert.labels.values()])),
+            title=without_markup(" ".join([alert.name, *alert.labels.values()])),
             body=self._text(alert),
             body_format="text",
             notify_type="success" if alert.resolved_at else level,

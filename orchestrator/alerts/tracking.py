@@ -8,7 +8,7 @@ from toolrelay.stats.alerts import Change, StoredAlert, alert_key
 
 from .conditions import CONDITIONS, Finding
 from .figures import Figures
-from .wording import as_text
+from .wording import without_markup
 
 _MAX_OPEN_PER_CONDITION = 100
 _MAX_STARTS_PER_CHECK = 20
@@ -47,7 +47,7 @@ def decide(figures: Figures) -> Iterator[Decision]:
             wait = seconds if finding.seconds is None else finding.seconds
             is_due = not alert.fired_at and (now - alert.since).total_seconds() >= wait
             if is_due and (starts := starts + 1) <= _MAX_STARTS_PER_CHECK:
-                said = {"fired_at": now, "text": as_text(finding.text), "page": finding.page}
+                said = {"fired_at": now, "text": without_markup(finding.text), "page": finding.page}
                 yield Decision(Change("firing", alert.model_copy(update=said)), finding)
             elif alert != known.get(key):
                 yield Decision(Change("updated" if key in known else "pending", alert), finding)

@@ -21,7 +21,7 @@ from .figures import FigureReader
 from .receivers import Receiver
 from .sending import Sender
 from .tracking import Decision, decide, new_alert_id
-from .wording import as_text
+from .wording import without_markup
 
 log = structlog.get_logger()
 
@@ -81,10 +81,10 @@ class Watcher:
 
         def text(*, anonymous: bool) -> str:
             if evidence and statuses == FAILURES:
-                return as_text(describe(evidence, anonymous=anonymous) or finding.text)
+                return without_markup(describe(evidence, anonymous=anonymous) or finding.text)
             if suspects:
                 where = contrast(suspects, "calls", anonymous=anonymous)
-                return as_text(f"{finding.text} It is {where}.")
+                return without_markup(f"{finding.text} It is {where}.")
             return alert.text
 
         named = suspects.parts[0].name if suspects and suspects.kind == "customer" else None
@@ -130,7 +130,7 @@ def _redis_down(since: datetime) -> StoredAlert:
         labels={},
         since=since,
         fired_at=datetime.now(UTC),
-        text=as_text(text),
+        text=without_markup(text),
         page="/",
     )
 

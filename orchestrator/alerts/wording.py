@@ -36,7 +36,7 @@ _MAKES_A_LINK = re.compile(
 )
 
 
-def as_text(text: str) -> str:
+def without_markup(text: str) -> str:
     """One line that mentions nobody, has no markup, and has nothing that would become a link."""
     line = shorten(inert(" ".join(text.split())), _MAX_CHARS)
     return _MAKES_A_LINK.sub(r"[\g<0>]", line.translate(_LOOK_ALIKES))

@@ -143,7 +143,9 @@ def _methods(request: Request) -> set[str]:
 
 def _invalid_fields(faults: Sequence[tuple[str, str]]) -> Refusal:
     errors = [
-        FieldError(field=_inert(field), message=text if text.endswith((".", "?")) else f"{text}.")
+        FieldError(
+            field=_printable(field), message=text if text.endswith((".", "?")) else f"{text}."
+        )
         for field, text in faults
     ]
     detail = " ".join(f"{error.field}: {error.message}" for error in errors)
@@ -156,7 +158,7 @@ def _field(error: Mapping[str, Any]) -> str:
     return "".join([*steps, error.get("ctx", {}).get("within", "")]).removeprefix(".") or str(place)
 
 
-def _inert(name: str) -> str:
+def _printable(name: str) -> str:
     """The name of an unknown field is the caller's own text."""
     cut = name if len(name) <= _MAX_FIELD_CHARS else name[:_MAX_FIELD_CHARS] + "…"
     return cut if cut.isprintable() else ascii(cut)

@@ -19,7 +19,7 @@ from .server import Server
 class _WaitingServer(Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Whoever waits handles them."""
+        """The code that waits for the orchestrator to start handles the signals itself."""
         yield
 
 

@@ -1,4 +1,4 @@
-"""Builds, ejected workers, and a person's say about either."""
+"""Listing builds, and overruling the fleet about a build or an ejected worker."""
 
 import structlog
 

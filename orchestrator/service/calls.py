@@ -121,14 +121,14 @@ class Calls:
             members = await groups.members(wanted.error_group, {call.run_id for call in calls})
             calls = [call for call in calls if call.id in members]
         retried, skipped = 0, Counter[str]()
-        taken = (None, UNCERTAIN) if wanted.include_uncertain else (None,)
-        runs = {call.run_id for call in calls if call.passed_over in taken}
-        bare = {run_id for run_id in runs if await self._ledger.calls.lacks_secrets(run_id)}
+        retryable = (None, UNCERTAIN) if wanted.include_uncertain else (None,)
+        runs = {call.run_id for call in calls if call.passed_over in retryable}
+        no_secrets = {run_id for run_id in runs if await self._ledger.calls.lacks_secrets(run_id)}
         for call in calls:
             caller.check_tool(call.tool)
             reason = call.passed_over
-            if reason in taken:
-                reason = "without_secrets" if call.run_id in bare else None
+            if reason in retryable:
+                reason = "without_secrets" if call.run_id in no_secrets else None
             if not (reason or wanted.dry_run):
                 try:
                     again = await self._ledger.calls.retry(

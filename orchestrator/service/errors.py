@@ -40,7 +40,7 @@ class InvalidRequest(ToolrelayError):
 
 
 class TooLarge(ToolrelayError):
-    """A file is over the limit."""
+    """A file, or a job's report, is over its limit."""
 
 
 class Stopping(ToolrelayError):

@@ -34,7 +34,7 @@ class Lookups:
 
     @requires("run")
     async def note_left(self, caller: Caller, run_id: str) -> None:
-        """For a run that this caller has just started, and is being told goes on without it."""
+        """Record that the caller who started this run has been told that it is still under way."""
         await self._ledger.run_lookup.note_left(run_id)
 
     @requires("run")

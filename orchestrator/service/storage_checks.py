@@ -15,7 +15,7 @@ _MB = 2**20
 async def check_storage(ledger: Ledger) -> list[Check]:
     storage = ledger.storage
     checks = [
-        Check(name="storage", status="warning", detail=text) for text in storage.not_taken_up()
+        Check(name="storage", status="warning", detail=text) for text in storage.adoption_warnings()
     ]
     if ledger.store and storage.is_in_use("store"):
         checks.append(await _check_store(ledger.store))
@@ -28,7 +28,7 @@ async def check_storage(ledger: Ledger) -> list[Check]:
 async def _check_store(store: Store) -> Check:
     started = time.monotonic()
     try:
-        await store.try_out()
+        await store.probe()
     except ToolrelayError as error:
         return Check(name="store", status="failed", detail=f"{error} Workers keep their results.")
     took = (time.monotonic() - started) * 1000
@@ -39,7 +39,7 @@ async def _check_archive(ledger: Ledger) -> Check:
     growth = await ledger.stats.growth()
     waiting = f"Runs that wait in Redis to be copied: {growth.waiting:,}"
     try:
-        await ledger.archive.try_out()
+        await ledger.archive.probe()
     except ToolrelayError as error:
         return Check(name="database", status="failed", detail=f"{error} {waiting}.")
     if growth.behind_seconds > _MAX_BEHIND_SECONDS:

@@ -18,7 +18,7 @@ from .link import Link, Operation, Send
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Each waiting run holds a connection, so a cap would make the next caller wait for a stranger.
+# Each waiting run holds a connection, so with a cap one run would wait for another to end.
 # Idle ones are dropped before the 5 s after which many servers close them under a request.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=128, keepalive_expiry=4)
 

@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import RootModel
 
 from ..records import Call, FileInfo
-from .link import Link, Operation, segment
+from .link import Link, Operation
+from .routes import call_path
 
 _NULL = RootModel[None](None)
 """Is sent as null, where None would be left out."""
@@ -29,7 +30,7 @@ def complete(
     """
     return link.post(
         Call,
-        _path(call_id, "complete"),
+        call_path(call_id, "complete"),
         result=_NULL if result is None and error is None else result,
         files=files and [file.id if isinstance(file, FileInfo) else file for file in files],
         error=error,
@@ -41,8 +42,4 @@ def answer(
     link: Link, call_id: str | Call, answer: str, *, person: str | None = None
 ) -> Operation[Call]:
     """Answer a call's question. Raises `APIError` with status 409 if it has had another answer."""
-    return link.post(Call, _path(call_id, "answer"), answer=answer, person=person)
-
-
-def _path(call: str | Call, action: str) -> str:
-    return f"/v1/calls/{segment(call if isinstance(call, str) else call.id)}/{action}"
+    return link.post(Call, call_path(call_id, "answer"), answer=answer, person=person)

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..records import Call
-from .link import Link, Operation, segment
+from .link import Link, Operation
+from .routes import call_path
 
 
 def approve(
@@ -48,7 +49,6 @@ def deny(
 def _decide(
     link: Link, decision: str, call: str | Call, revision: int | None, body: Mapping[str, object]
 ) -> Operation[Call]:
-    path = f"/v1/calls/{segment(call if isinstance(call, str) else call.id)}/{decision}"
     if revision is None and not isinstance(call, str):
         revision = call.revision
-    return link.post(Call, path, revision=revision, **body)
+    return link.post(Call, call_path(call, decision), revision=revision, **body)

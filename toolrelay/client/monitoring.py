@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from ..records import Alert, Check, ErrorGroup
 from .link import Link, Operation, moment, segment
+from .routes import Checks
 
 _TEST_SECONDS = 30
 
@@ -16,10 +17,6 @@ class _Groups(BaseModel):
 
 class _Alerts(BaseModel):
     alerts: list[Alert]
-
-
-class _Checks(BaseModel):
-    checks: list[Check]
 
 
 def error_groups(
@@ -46,4 +43,4 @@ def alerts(link: Link) -> Operation[list[Alert]]:
 def send_test_alert(link: Link) -> Operation[list[Check]]:
     """Send a test to each of TOOLRELAY_ALERT_URLS, and say whether it arrived."""
     response = yield from link.send("POST", "/v1/alerts/test", long_poll=_TEST_SECONDS)
-    return link.read(_Checks, response.content).checks
+    return link.read(Checks, response.content).checks

@@ -50,7 +50,7 @@ class _Workers(BaseModel):
     workers: list[WorkerInfo]
 
 
-class _Checks(BaseModel):
+class Checks(BaseModel):
     checks: list[Check]
 
 
@@ -161,9 +161,13 @@ def calls(
     )
 
 
+def call_path(call: str | Call, action: str) -> str:
+    return f"/v1/calls/{segment(call if isinstance(call, str) else call.id)}/{action}"
+
+
 def cancel_call(link: Link, call_id: str, *, reason: str | None = None) -> Operation[Call]:
     """Stop one call. Its run goes on."""
-    return link.post(Call, f"/v1/calls/{segment(call_id)}/cancel", reason=reason)
+    return link.post(Call, call_path(call_id, "cancel"), reason=reason)
 
 
 def retry(link: Link, call_id: str, *, secrets: Mapping[str, str] | None = None) -> Operation[Call]:
@@ -171,7 +175,7 @@ def retry(link: Link, call_id: str, *, secrets: Mapping[str, str] | None = None)
 
     If its run had `secrets` and has ended, give new ones.
     """
-    return link.post(Call, f"/v1/calls/{segment(call_id)}/retry", secrets=secrets)
+    return link.post(Call, call_path(call_id, "retry"), secrets=secrets)
 
 
 def retry_failed(
@@ -206,7 +210,7 @@ def resolve(
     link: Link, call_id: str, *, happened: bool, note: str | None = None
 ) -> Operation[Call]:
     """Say whether a call had its effect: one in doubt, or one that failed after it had started."""
-    return link.post(Call, f"/v1/calls/{segment(call_id)}/resolve", happened=happened, note=note)
+    return link.post(Call, call_path(call_id, "resolve"), happened=happened, note=note)
 
 
 def tools(link: Link, *, format: Format = "chat") -> Operation[list[ToolInfo]]:
@@ -286,4 +290,4 @@ def sessions(
 def doctor(link: Link) -> Operation[list[Check]]:
     """Have the orchestrator check Redis, the model and a round trip through each queue."""
     response = yield from link.send("POST", "/v1/doctor", long_poll=_DOCTOR_SECONDS)
-    return link.read(_Checks, response.content).checks
+    return link.read(Checks, response.content).checks

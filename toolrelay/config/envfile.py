@@ -37,7 +37,7 @@ def read_variables(known: Collection[str]) -> tuple[dict[str, Variable], list[st
             if value or name not in found:
                 found[name] = Variable(value, "the environment")
         # Only a near miss, since Kubernetes adds variables that are named after each service.
-        elif name not in _NOT_SETTINGS and (near := _nearest(name, known, likeness=0.8)):
+        elif name not in _NOT_SETTINGS and (near := _nearest(name, known, similarity=0.8)):
             warnings.append(f"The variable {name} is not a setting. Did you mean {near}?")
     return found, warnings
 
@@ -103,9 +103,9 @@ def _lines_of(path: Path) -> Iterator[tuple[str, Variable, str]]:
         yield key, Variable(value, place), source
 
 
-def _nearest(name: str, known: Collection[str], *, likeness: float = 0.6) -> str | None:
+def _nearest(name: str, known: Collection[str], *, similarity: float = 0.6) -> str | None:
     if name.startswith(_PREFIX):
         # The prefix alone would make any two names look alike.
         stems = {variable.removeprefix(_PREFIX): variable for variable in known}
-        return stems.get(nearest(name.removeprefix(_PREFIX), stems, likeness=likeness) or "")
-    return nearest(name, (each for each in known if each.startswith(_PREFIX)), likeness=0.9)
+        return stems.get(nearest(name.removeprefix(_PREFIX), stems, similarity=similarity) or "")
+    return nearest(name, (each for each in known if each.startswith(_PREFIX)), similarity=0.9)

@@ -7,7 +7,6 @@ hour and its day.
 import asyncio
 from datetime import UTC, datetime
 
-from ..redis.clock import read_time
 from ..redis.replies import Script
 from ..redis.scripts import Scripts
 from ..stats.attempts import GroupBy, Tally, group, read_minutes
@@ -63,4 +62,4 @@ class AttemptStats:
 
     async def _now(self) -> int:
         """On Redis's clock, in seconds."""
-        return await read_time(self._scripts) // 1000
+        return await self._history.now() // 1000

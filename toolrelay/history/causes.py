@@ -72,7 +72,7 @@ class Causes:
         return [Part(getattr(r, kind), Rate.of(r.by_status, statuses), r.by_error) for r in rows]
 
     async def _customers(self, tool: str, since: datetime, statuses: Collection[str]) -> list[Part]:
-        """While the database is away, the rest must do."""
+        """Empty while the database is down. The cause then comes from workers and builds alone."""
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_DATABASE_SECONDS):
                 found = await self._errors.calls_by_customer(tool, since)

@@ -34,7 +34,7 @@ class Progress(BaseModel):
     runs: list[str] = []
     """Found, and not yet erased."""
     folders: dict[str, bool] = {}
-    """Those of the store that it has yet to clear. True if one goes even though others use it."""
+    """The store's folders that it has yet to delete. True means even if other runs use that one."""
     erased: int = 0
     files: int = 0
 

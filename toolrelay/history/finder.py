@@ -17,7 +17,7 @@ from ..redis.errors import NotFound, Unavailable
 from ..redis.replies import Reply, Script
 from ..redis.scripts import Scripts
 from ..store.values import size_of
-from .rows import READ_CALL, READ_RUN, CallRow, RunRow
+from .rows import READ_CALL, READ_RUN, UNDER_WAY, CallRow, RunRow
 from .whole_runs import read_first_part
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ _Row = TypeVar("_Row", bound=RunRow | CallRow)
 _MAX_SCANS = 20
 _MAX_PAGE_BYTES = 8 * 2**20
 _MAX_RESTORES = 3
-_UNDER_WAY = ("queued", "running", "awaiting_approval", "awaiting_input")
 _IN_RUN_HASH = ("arguments", "result", "traceback", "preview")
 """The fields of a call's row that its run's hash has. The others are in the transcript."""
 
@@ -129,7 +128,7 @@ class History:
         return rows, cursor
 
     async def still_needed(self, run_ids: Sequence[str]) -> set[str]:
-        """Of runs that are about to be deleted, those whose messages a run that stays links to."""
+        """Those of these runs that must be kept, since a later run links to their messages."""
         links = [*await self._scripts.run(_FIND_LINKS, ids=run_ids)]
         links += map(_Link._make, await self.archive.find_links(run_ids))
         before, needed = {later: earlier for earlier, later in links}, set[str]()
@@ -173,7 +172,7 @@ class History:
 
 
 def _is_only_in_redis(wanted: RunFilter | CallFilter) -> bool:
-    return wanted.status in _UNDER_WAY or (isinstance(wanted, CallFilter) and bool(wanted.in_doubt))
+    return wanted.status in UNDER_WAY or (isinstance(wanted, CallFilter) and bool(wanted.in_doubt))
 
 
 @cache

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ..records import AuditPage, UsagePage, Viewer
 from ..records.filters import AuditFilter
-from ..redis.clock import read_time
 from ..redis.replies import Script
 from ..redis.scripts import Scripts
 from .finder import History
@@ -95,4 +94,4 @@ class Journal:
         return AuditPage(entries=entries, next=following)
 
     async def _now(self) -> datetime:
-        return datetime.fromtimestamp(await read_time(self._scripts) / 1000, UTC)
+        return datetime.fromtimestamp(await self._history.now() / 1000, UTC)

@@ -46,6 +46,9 @@ class CallRow(NamedTuple):
 CONTENT_AS_JSON = "="
 CONTENT_AS_STRING = '"'
 
+UNDER_WAY = ("queued", "running", "awaiting_approval", "awaiting_input")
+"""The statuses of a run or a call that has not ended."""
+
 RUN_VALUES = ("output",)
 """The fields of a run's row that may hold a reference to the store."""
 CALL_VALUES = ("arguments", "result", "content")

@@ -16,7 +16,7 @@ from ..redis.scripts import Scripts, ms
 from .builds.ejections import read_ejections
 from .limits import encode_shared_limits
 from .offers import Offers
-from .snapshot import Offered, Snapshot
+from .snapshot import ServedTool, Snapshot
 from .work import PROBE, Load
 
 _DIGESTS_AT_ONCE = 500
@@ -218,7 +218,7 @@ class Catalog:
         self._cached = Snapshot.of(
             revision,
             (
-                Offered(
+                ServedTool(
                     spec,
                     workers_with[offer],
                     slots_with[offer, None],

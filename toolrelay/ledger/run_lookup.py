@@ -52,15 +52,15 @@ class RunLookup:
             request_digest=request_digest,
             number=number,
             token=token,
-            window=ms(seconds),
+            ttl=ms(seconds),
             answered_by=answered_by,
         )
         return Answered(reply.answered_by) if reply.answered_by else reply.request
 
     async def name_run(self, name: str, run_id: str) -> bool:
         """False where the request of this name has already been withdrawn."""
-        window = ms(self._scripts.settings.retention_seconds)
-        reply = await self._scripts.run(_NAME_RUN, name=name, id=run_id, window=window)
+        ttl = ms(self._scripts.settings.retention_seconds)
+        reply = await self._scripts.run(_NAME_RUN, name=name, id=run_id, ttl=ttl)
         return not reply.withdrawn
 
     async def note_left(self, run_id: str) -> None:
@@ -69,7 +69,5 @@ class RunLookup:
 
     async def withdraw(self, name: str) -> str | None:
         """The id of the run to cancel. Without one yet, whoever names it will be told."""
-        reply = await self._scripts.run(
-            _WITHDRAW_REQUEST, name=name, window=ms(_OVERTAKING_SECONDS)
-        )
+        reply = await self._scripts.run(_WITHDRAW_REQUEST, name=name, ttl=ms(_OVERTAKING_SECONDS))
         return reply.id

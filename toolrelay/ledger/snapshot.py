@@ -15,7 +15,7 @@ from .builds.judgement import TRIAL_SHARE
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
-class Offered(NamedTuple):
+class ServedTool(NamedTuple):
     """A tool, and the live workers that have it."""
 
     spec: ToolSpec
@@ -33,14 +33,14 @@ class Snapshot:
     """The newest version of each, by name, so that a model's prompt cache is not disturbed."""
     workers: Counter[str]
     """How many live workers offer each tool."""
-    _rivals: list[list[Offered]] = field(default_factory=list)
+    _rivals: list[list[ServedTool]] = field(default_factory=list)
     """For each tool that live workers serve in several versions, those, the newest first."""
     _variants: dict[tuple[str, ...], "Snapshot"] = field(default_factory=dict)
     _runs: Iterator[int] = field(default_factory=itertools.count)
 
     @classmethod
-    def of(cls, revision: int, newest_first: Iterable[Offered]) -> Self:
-        by_name: dict[str, list[Offered]] = {}
+    def of(cls, revision: int, newest_first: Iterable[ServedTool]) -> Self:
+        by_name: dict[str, list[ServedTool]] = {}
         for offered in newest_first:
             by_name.setdefault(offered.spec.name, []).append(offered)
         tools = {name: offers[0].spec for name, offers in sorted(by_name.items())}
@@ -68,7 +68,7 @@ class Snapshot:
         return self._variants[versions]
 
 
-def _version_at(point: float, offers: list[Offered], same_parameters: bool) -> ToolSpec:
+def _version_at(point: float, offers: list[ServedTool], same_parameters: bool) -> ToolSpec:
     if same_parameters:
         offers = [o for o in offers if o.spec.parameters == offers[0].spec.parameters]
     settled, on_trial = sum(o.slots for o in offers), sum(o.trial_slots for o in offers)

@@ -17,5 +17,8 @@ def new_token() -> str:
 
 
 def call_key(tool_call_id: str) -> str:
-    """What follows `{run_id}.` in a call's id. No fit id has a `~`, so the two forms never meet."""
+    """What follows `{run_id}.` in a call's id: the model's id, or else `~` and its digest.
+
+    An id that is used as it is has no `~`, so it can never equal a digest's form.
+    """
     return tool_call_id if _FIT_FOR_URL.fullmatch(tool_call_id) else f"~{digest(tool_call_id)}"

@@ -73,7 +73,7 @@ class Outcome:
     final: bool = False
     """Another attempt would fail in the same way, so not even an idempotent tool gets one."""
     has_note: bool = False
-    """`content` has a word for this conversation alone, so no other call may be given it."""
+    """`content` has a note that is only for this conversation, so it must not be cached."""
     deferred: bool = False
     """With this or one of the next two, the call goes on elsewhere, and `content` is not used."""
     question: Asking | None = None

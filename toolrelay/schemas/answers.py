@@ -9,9 +9,9 @@ from ..text import shorten
 from .budget import TooSlow, seconds_for, time_limit
 from .parsing import parse
 from .patterns import is_readable, without_foreign_patterns
+from .problems import MAX_PROBLEMS, message_of
 from .rewriting import Schema, UnusableSchema, resolve, walk
 
-_MAX_PROBLEMS = 5
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _END_OF_THINKING = re.compile(
     r"[<\[◁]/(?:\w+:)?(?:think|thinking|thought|reasoning)[>\]▷]", re.IGNORECASE
@@ -86,9 +86,4 @@ def _problems(schema: Schema, value: Any, seconds: float) -> list[str]:
 
     with time_limit(seconds):
         errors = list(find_errors(schema, value))
-    # A message starts with the value, and a long one would crowd out the reason.
-    return [
-        shorten(f"at {error.json_path}, {error.message.replace(shown, shorten(shown, 60), 1)}", 300)
-        for error in errors[:_MAX_PROBLEMS]
-        for shown in [repr(error.instance)]
-    ]
+    return [shorten(f"at {e.json_path}, {message_of(e)}", 300) for e in errors[:MAX_PROBLEMS]]

@@ -3,11 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from ..text import shorten
 from .budget import OutOfTime, TooSlow, seconds_for, time_limit
 from .converting import read_arguments
 from .patterns import without_foreign_patterns
-from .problems import Problem, refusal
+from .problems import Problem, message_of, refusal
 from .rewriting import Schema
 from .shapes import Place
 
@@ -55,6 +54,4 @@ def _check(schema: Schema, arguments: str, seconds: float) -> dict[str, Any]:
 
 
 def _problem(error: Any) -> Problem:
-    # The message starts with the value, and a long one would crowd out the reason.
-    shown = repr(error.instance)
-    return Problem(tuple(error.absolute_path), error.message.replace(shown, shorten(shown, 60), 1))
+    return Problem(tuple(error.absolute_path), message_of(error))

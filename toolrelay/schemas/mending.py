@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 from ..jsontext import dumps
 from .patterns import is_readable
 from .providers import describe
-from .rewriting import Schema, argument_names, map_children
+from .rewriting import Schema, argument_names, map_children, with_numeric_bounds
 
 _TYPES = {
     **dict.fromkeys(("str", "text"), "string"),
@@ -49,7 +49,7 @@ def mend(given: Schema) -> Schema:
     if "object" in (kinds if isinstance(kinds, list) else [kinds]):
         schema["type"] = "object"
     if given.get("properties") and "properties" not in schema:
-        schema["additionalProperties"] = True  # They are only in words now.
+        schema["additionalProperties"] = True  # The properties are now only in the description.
     listed = argument_names(schema)
     if unlisted := [name for name in schema.get("required", ()) if name not in listed]:
         schema["properties"] = schema.get("properties", {}) | {name: {} for name in unlisted}
@@ -73,10 +73,7 @@ def _mend(given: Schema) -> Schema:
             schema["prefixItems"] = leading
         if "additionalItems" in schema:
             schema["items"] = schema.pop("additionalItems")
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        # Draft 4 and OpenAPI 3.0 have a flag here, where later drafts have the number.
-        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
-            schema[exclusive] = schema.pop(bound)
+    schema = with_numeric_bounds(schema)
     _mend_members(schema)
     schema = map_children(schema, _mend)
     return describe(schema, _invalid_keywords(schema))

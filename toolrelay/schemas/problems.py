@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import InvalidArguments
 from ..text import shorten
@@ -28,6 +28,12 @@ def refusal(problems: Iterable[Problem]) -> InvalidArguments:
         "\n".join(["Invalid arguments:", *lines, "Correct them and call again."]),
         summary=f"Invalid arguments: {paths}." if paths else "Invalid arguments.",
     )
+
+
+def message_of(error: Any) -> str:
+    """The message of one of jsonschema's errors, with the value that it starts with cut short."""
+    value = repr(error.instance)
+    return str(error.message.replace(value, shorten(value, 60), 1))
 
 
 def _path(location: Location) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..jsontext import dumps
-from .rewriting import Schema, alternatives, any_of, conditional, map_children
+from .rewriting import Schema, alternatives, any_of, conditional, map_children, with_numeric_bounds
 
 _NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "not", "enum", "const", "$ref")
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
@@ -82,11 +82,7 @@ def _adapt(schema: Schema) -> Schema:
         # The last two would forbid the names that the patterns allow.
         moved = ("patternProperties", "additionalProperties", "unevaluatedProperties")
         schema = {**describe(schema, moved), "additionalProperties": True}
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        # Draft 4 has a flag here, where later drafts have the number.
-        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
-            schema[exclusive] = schema.pop(bound)
-    return schema
+    return with_numeric_bounds(schema)
 
 
 def _is_portable(pattern: str) -> bool:

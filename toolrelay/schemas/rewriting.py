@@ -196,6 +196,15 @@ def _parts(
         yield {"required": [*test.get("properties", ()), *test.get("required", ())]}, True
 
 
+def with_numeric_bounds(schema: Schema) -> Schema:
+    """Draft 4 and OpenAPI 3.0 have a flag in `exclusiveMinimum`. Later drafts have the number."""
+    schema = dict(schema)
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    return schema
+
+
 def any_of(schemas: list[Any]) -> Any:
     """A schema that allows what any of these does, or anything if there are none."""
     distinct = [schema for index, schema in enumerate(schemas) if schema not in schemas[:index]]

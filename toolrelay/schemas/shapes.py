@@ -51,7 +51,7 @@ class Place:
         return cls(top_shapes(schema), schema, {})
 
     def means_not_given(self, blank: str | None) -> bool:
-        """Models send null or "" for what they leave out. That is so if it cannot be a value."""
+        """Models send null or "" for what they leave out. It means that if it is invalid here."""
         return "null" not in self.kinds if blank is None else self._refuses_empty_text
 
     @cached_property

@@ -19,7 +19,8 @@ from .rates import Rate
 Kind = Literal["build", "worker", "customer"]
 
 _STANDS_OUT = 5
-"""The surprise that it takes, beyond what picking the worst of several explains."""
+"""The score that suspects need: their `Rate.excess_over` the rest, less a correction for having
+picked the worst of several."""
 _TIMES_THE_REST = 2
 _SUDDEN = 7
 _NAMES_SHOWN = 3

@@ -39,7 +39,7 @@ class Rate(NamedTuple):
         return sum(n * math.log(n / self.total / max(p, 1e-9)) for n, p in sides if n > 0)
 
     def excess_over(self, other: "Rate") -> float:
-        """The same for the claim that this rate is higher than the other. Zero if it is not."""
+        """How clearly this rate is higher than the other, on the scale of `surprise`, or else 0."""
         if not other.total or self.share <= other.share:
             return 0
         pooled = Rate.sum([self, other]).share

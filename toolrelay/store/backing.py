@@ -31,7 +31,7 @@ class Backing(ABC):
         self.expected: str | None = None
         """The id that the ledger has recorded."""
         self.on_failed_write: Callable[[str], Awaitable[None]] | None = None
-        """It is given the kind."""
+        """Called with `kind` after a write has failed."""
         self._found: str | None = None
         self._threads = CapacityLimiter(threads)
         self._reachable = True
@@ -67,9 +67,8 @@ class Backing(ABC):
         """Raises `Outdated` if this is not the one that the ledger belongs with."""
         was_verified = self.is_verified
         if await self.identify(create=False) != self.expected:
-            if (
-                was_verified and self._found is None
-            ):  # As when a volume is unmounted. It may come back.
+            # As when a volume is unmounted. Its contents may come back.
+            if was_verified and self._found is None:
                 self._found = self.expected
                 raise StorageUnavailable(
                     f"The {self.kind} at {self.address} has lost its contents.", self.kind

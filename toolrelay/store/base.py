@@ -66,7 +66,7 @@ class Store(Backing):
         names = await self.run(lambda: self._delete(folder), seconds=None, threads=self._writers)
         return sum(name.endswith(".json") for name in names)
 
-    async def try_out(self) -> None:
+    async def probe(self) -> None:
         """Write, read and delete, since a key may allow only some of these."""
         folder = f"doctor/{secrets.token_hex(8)}"
         try:
@@ -80,7 +80,7 @@ class Store(Backing):
     async def try_again(self) -> None:
         """After a write has failed: keep the failure known for as long as its cause lasts."""
         if self._refused_bytes:
-            await self.try_out()
+            await self.probe()
 
     async def _read_mark(self) -> None:
         await self._in_thread(lambda: self._read(MARK, None), _ANSWER_SECONDS, self._watcher)

@@ -55,7 +55,7 @@ class Storage:
             await self._compare(adopt=False)
         return self.is_in_use(kind)
 
-    def not_taken_up(self) -> list[str]:
+    def adoption_warnings(self) -> list[str]:
         """A sentence for each that is set, but that the ledger does not use yet."""
         return [
             f"{VARIABLES[kind]} is set, but this Redis has earlier data and does not use that "
@@ -75,7 +75,7 @@ class Storage:
                 if time.monotonic() >= give_up_at:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
-        for warning in self.not_taken_up():
+        for warning in self.adoption_warnings():
             log.warning("storage.not_taken_up", detail=warning)
 
     async def check(self, *, adopt: bool = False, take_over: bool = False) -> None:

@@ -17,36 +17,36 @@ from .storage import Storage
 MAX_INLINE_CHARS = MIN_VALUE_BYTES
 GONE = "(This value is gone from the store.)"
 
-# A reference is the mark, a size and a path. A line break may follow, and then a note that goes in
-# front of the value. Plain text that starts with the mark is escaped by doubling it.
-_MARK = "\0toolrelay:"
+# A reference is _PREFIX, a size and a path. A line break may follow, and then a note that goes in
+# front of the value. Plain text that starts with _PREFIX is escaped by doubling it.
+_PREFIX = "\0toolrelay:"
 _ORPHAN_SECONDS = 3600
 _CACHED_CHARS = 32 * 2**20
 
 
 def escape(text: str) -> str:
     """For text that stays in the ledger, so that no tool or model can spell a reference."""
-    return _MARK + text if text.startswith(_MARK) else text
+    return _PREFIX + text if text.startswith(_PREFIX) else text
 
 
 def is_marked(text: str | None) -> bool:
-    return text is not None and text.startswith(_MARK)
+    return text is not None and text.startswith(_PREFIX)
 
 
 def size_of(text: str | None) -> int:
     """About how long it is once it is loaded."""
-    reference = _read_reference(text) if text and text.startswith(_MARK) else None
+    reference = _read_reference(text) if text and text.startswith(_PREFIX) else None
     return reference[0] if reference else len(text or "")
 
 
 def folder_in(text: str | None) -> str | None:
     """The folder of the store that it refers to, if it is a reference."""
-    reference = _read_reference(text) if text and text.startswith(_MARK) else None
+    reference = _read_reference(text) if text and text.startswith(_PREFIX) else None
     return reference[1].rpartition("/")[0] if reference else None
 
 
 def _read_reference(text: str) -> tuple[int, str, str] | None:
-    size, _, rest = text.removeprefix(_MARK).partition(" ")
+    size, _, rest = text.removeprefix(_PREFIX).partition(" ")
     path, _, note = rest.partition("\n")
     return (int(size), path, note) if size.isdecimal() else None
 
@@ -68,7 +68,7 @@ class Writes:
             return text and escape(text)
         path = f"{self.owner.folder}/v{secrets.token_hex(8)}"
         self.pending[path] = text
-        return f"{_MARK}{len(text)} {path}"
+        return f"{_PREFIX}{len(text)} {path}"
 
 
 _Row = TypeVar("_Row", bound=NamedTuple)
@@ -115,10 +115,10 @@ class Values:
 
     async def load(self, text: str, *, cache: bool = False) -> str:
         """The value that this text from the ledger stands for, or `GONE`."""
-        if not text.startswith(_MARK):
+        if not text.startswith(_PREFIX):
             return text
         if (reference := _read_reference(text)) is None:
-            return text.removeprefix(_MARK)
+            return text.removeprefix(_PREFIX)
         _, path, note = reference
         if (value := self._cache.get(path)) is None:
             if not (self._store and await self._storage.is_in_use_now("store")):

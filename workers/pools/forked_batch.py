@@ -39,13 +39,13 @@ class ForkedBatch:
     def kill(self) -> bool:
         return self._child.kill()
 
-    def hear(self, said: InBatch) -> None:
+    def receive(self, said: InBatch) -> None:
         # A call that was dropped from the child's last batch may be answered only now.
         if said.call_id in self._answers_due and tell(self._listeners[said.call_id], said.message):
             del self._answers_due[said.call_id]
 
-    def bury(self) -> None:
-        """Calls are validated in turn, so only the first of those that wait can be to blame."""
+    def on_exit(self) -> None:
+        """The child has died. Calls are validated in turn, so only the first that waits began."""
         self._dead = True
         for place, call_id in enumerate(self._answers_due):
             began = place == 0 or call_id in self._invoked

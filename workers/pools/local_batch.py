@@ -105,7 +105,7 @@ class _Invocation(LocalJob):
         self._parts = [members]
         self._wanted = set(members)
         self._unanswered: dict[_Member, Step | None] = dict.fromkeys(members)
-        """With what to answer a call that was asked to stop, once the function has stopped too."""
+        """Calls with no answer yet. An interrupted call's is kept here until the function ends."""
         self._tool = members[0]._tool
         self._variables = Context()
         self._variables.run(bind_contextvars, tool=self._tool.name, batch_size=len(members))

@@ -130,13 +130,13 @@ class PreforkPool:
                     elif message is Notice.RETIRING:
                         child.retire()
                     else:
-                        child.hear(message)
+                        child.receive(message)
             child.kill()  # It has said why it cannot start, and waits.
         except (EOFError, OSError):
             pass
         finally:
             del self._children[child]
-            child.bury()
+            child.on_exit()
         if started is None:
             # One such death may be chance, as when memory ran short.
             self._failed_starts += 1
@@ -203,9 +203,9 @@ class ChildLink:
         if self.writer is not None and not self.writer.is_closing():
             self.writer.write(framing.encode(message))
 
-    def hear(self, message: Any) -> None:
+    def receive(self, message: Any) -> None:
         if isinstance(message, InBatch):
-            self._batch.hear(message)
+            self._batch.receive(message)
         elif tell(self._listener, message):
             self.answered.set()
 
@@ -213,14 +213,14 @@ class ChildLink:
         self._batch = ForkedBatch(self, dead=self._dead)
         return self._batch
 
-    def bury(self) -> None:
+    def on_exit(self) -> None:
         self._kill_group()  # What it started must not overlap a retry.
         self._dead = True
         if self.writer is not None:
             self.writer.close()
         if not self.answered.is_set():
-            self.hear(Halt.PROCESS_DIED)
-        self._batch.bury()
+            self.receive(Halt.PROCESS_DIED)
+        self._batch.on_exit()
 
     def _kill_group(self) -> None:
         for kill in (os.killpg, os.kill):  # A child that is just starting has no group yet.

@@ -111,10 +111,10 @@ class _Process:
                 self.failure = None
                 self.started.set()
                 while True:
-                    self.link.hear(await framing.receive(reader))
+                    self.link.receive(await framing.receive(reader))
         self.has_ended = True
         self.started.set()
-        self.link.bury()
+        self.link.on_exit()
         await asyncio.to_thread(process.join)
         process.close()
 

@@ -12,7 +12,7 @@ from toolrelay.records import CallStatus
 from toolrelay.records.outcome import Outcome
 from toolrelay.tools import ToolContext
 from toolrelay.tools.execution import steps
-from toolrelay.tools.execution.open_session import OpenSession, outlast
+from toolrelay.tools.execution.open_session import OpenSession, run_to_completion
 from toolrelay.tools.sessions import SessionGone, Watched
 
 from ..pools.interface import Answer, Halt, Prepared
@@ -85,7 +85,9 @@ class SessionJob(LocalJob):
         else:
             thread = session.thread if session else None
             submit = thread.submit if thread else self._runtime.in_thread
-            answer = await outlast(submit, partial(copy_context().run, self._in_thread, step))
+            answer = await run_to_completion(
+                submit, partial(copy_context().run, self._in_thread, step)
+            )
         return answer if isinstance(answer, Answer) else await answer
 
     def _in_thread(self, step: Step) -> Answer | Later:

@@ -18,7 +18,7 @@ from ..timing import LIFESPAN_EXIT_SECONDS, SESSION_CLOSE_SECONDS, SESSION_DRAIN
 
 log = structlog.get_logger()
 
-_LAST_WORD_SECONDS = 2.0
+_CLOSE_ALL_SECONDS = 2.0
 _SHARE_OF_DRAIN = 0.8
 """Of `--drain-timeout`. The rest is for the sessions' last calls."""
 
@@ -88,8 +88,10 @@ class SessionKeeper:
                     await self._ledger.close_quiet(self._worker)
                     await self._catch_up()
                     await asyncio.sleep(self._pause if self._open else 0)
-        with suppress(TimeoutError, Unavailable, Outdated):  # They then go with its listing.
-            async with asyncio.timeout(_LAST_WORD_SECONDS):
+        with suppress(
+            TimeoutError, Unavailable, Outdated
+        ):  # They also end with the worker's listing.
+            async with asyncio.timeout(_CLOSE_ALL_SECONDS):
                 await self._ledger.close_all(self._worker)
 
     async def stop(self) -> None:
@@ -119,7 +121,7 @@ class SessionKeeper:
             self._close(session_id)
 
     async def _make_room(self, name: str) -> None:
-        """The ledger has given this place away, and what held it may not be closed yet."""
+        """The ledger has closed a session to make room. Wait until it is closed here too."""
         with suppress(Outdated):
             await self._catch_up()
         if closing := [task for task, its_name in self._closing.items() if its_name == name]:

@@ -26,7 +26,7 @@ from ..caller import Caller
 from ..errors import NotFound, Unavailable
 from .utterances import Exchange, exchanges_in, is_from_user, preamble_of, question_of
 
-# Not all of them, so that a client may drop the oldest messages of a long conversation.
+# Only the last few questions, since a client may drop the oldest messages of a long conversation.
 _INDEXED_QUESTIONS = 3
 # The last few messages may have started no run, as when their requests were refused.
 _MAX_LOOKBACK = 4
@@ -91,7 +91,7 @@ class Conversations:
         messages = run.plan.input
         exchanges = await offload(partial(exchanges_in, messages), size=size)
         if exchanges and not exchanges[-1].followed:
-            exchanges.pop()  # The new message. To ask it a second time is not to go on from it.
+            exchanges.pop()  # The new message. Asking the same again does not continue a run.
         asker, preamble, place = asker_of(caller, run), preamble_of(messages), _Place()
         for count in range(len(exchanges), max(len(exchanges) - _MAX_LOOKBACK, 0), -1):
             request = _Request(preamble, exchanges[:count], named)

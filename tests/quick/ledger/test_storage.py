@@ -203,7 +203,7 @@ def test_a_ledger_with_data_waits_for_migrate_before_it_uses_a_store(desk, url, 
     desk.end_runs()
     before = desk.run(id)
     with Desk(url, **storage) as new, Desk(url, **storage) as unaware:
-        assert len(new.ledger.storage.not_taken_up()) == 1
+        assert len(new.ledger.storage.adoption_warnings()) == 1
         assert not (tmp_path / "store").exists()
         new.storage.check(adopt=True)
         new.turns.sweep()

@@ -6,6 +6,7 @@ import typer
 
 from ..connecting import connect
 from .options import AsJSON, Limit, Since
+from .reading import report_checks
 
 
 def errors(
@@ -30,7 +31,6 @@ def alerts(
     as_json: AsJSON = False,
 ) -> None:
     """List the alerts that are firing, and those that ended lately."""
-    from ..render.listings import print_checks
     from ..render.monitoring import print_alerts
     from ..render.text import make_console, print_json
 
@@ -39,8 +39,4 @@ def alerts(
             found = client.alerts()
             return print_json({"alerts": found}) if as_json else print_alerts(make_console(), found)
         checks = client.send_test_alert()
-    if as_json:
-        print_json({"checks": checks})
-    else:
-        print_checks(make_console(), checks)
-    raise typer.Exit(int(any(check.status == "failed" for check in checks)))
+    return report_checks(checks, as_json=as_json)

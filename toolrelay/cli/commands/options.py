@@ -31,7 +31,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def confirmed(question: str, *, yes: bool) -> bool:
-    """True, or else the command ends."""
+    """Returns True if the person agrees or gave --yes. Otherwise it ends the command."""
     if not (yes or sys.stdin.isatty()):
         raise typer.BadParameter("there is no terminal to ask at, so add --yes.")
     return yes or typer.confirm(question, abort=True, err=True)

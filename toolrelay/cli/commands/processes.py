@@ -149,7 +149,7 @@ def migrate(
         ),
     ] = False,
 ) -> None:
-    """Let a Redis that has data take up the store.
+    """Start using the store with a Redis that already has data.
 
     First give every orchestrator and worker TOOLRELAY_STORE_URL. Any that lacks it stops, and the
     others go on with no restart. Run this with an orchestrator's settings.

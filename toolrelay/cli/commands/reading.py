@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, TypeVar
 
 import typer
 
@@ -14,7 +14,7 @@ from .options import AsJSON, Cursor, Customer, Limit, Since, Until, seconds
 
 if TYPE_CHECKING:
     from ...client import Client
-    from ...records import CallPage, Run, RunPage
+    from ...records import CallPage, Check, Run, RunPage
     from ...records.timeline import Children
 
 Page = TypeVar("Page", "RunPage", "CallPage")
@@ -230,8 +230,6 @@ def doctor(as_json: AsJSON = False) -> None:
     """Check the storage, the model, and a round trip through each queue."""
     from ...client import APIError
     from ...records import Check
-    from ..render.listings import print_checks
-    from ..render.text import make_console, print_json
 
     try:
         with connect() as client:
@@ -245,6 +243,14 @@ def doctor(as_json: AsJSON = False) -> None:
             checks = [Check(name="orchestrator", status="failed", detail=str(error))]
     except ToolrelayError as error:
         checks = [Check(name="settings", status="failed", detail=str(error))]
+    report_checks(checks, as_json=as_json)
+
+
+def report_checks(checks: "list[Check]", *, as_json: bool) -> NoReturn:
+    """Print the checks, and exit with 1 if any has failed."""
+    from ..render.listings import print_checks
+    from ..render.text import make_console, print_json
+
     if as_json:
         print_json({"checks": checks})
     else:
@@ -271,7 +277,7 @@ def _children(client: "Client", run: "Run") -> "Children":
 def _filled(
     read: Callable[..., Page], entries: Callable[[Page], list[Any]], limit: int, cursor: str | None
 ) -> Page:
-    """A filtered page may be short, or empty, with more behind it: that is no "none match"."""
+    """Read on until there are `limit` entries, since a filtered page may be short or empty."""
     page = read(limit=limit, cursor=cursor)
     while page.next and (missing := limit - len(entries(page))) > 0:
         more = read(limit=missing, cursor=page.next)

@@ -22,10 +22,7 @@ def print_approval_prompt(
         for part in (title, *parts):
             print_whole(console, part)
     else:
-        body = Group(*parts)
-        console.print(
-            Panel(body, title=title, title_align="left", border_style="yellow", expand=False)
-        )
+        _print_panel(console, title, parts)
 
 
 def print_prompt(console: Console, call: Call) -> None:
@@ -33,11 +30,14 @@ def print_prompt(console: Console, call: Call) -> None:
     if call.status != CallStatus.AWAITING_INPUT:
         return print_approval_prompt(console, call)
     choices = (block(f"{n}. {choice}") for n, choice in enumerate(call.choices or (), 1))
-    body = Group(*_customer(call), block(call.preview or "", "bold"), *choices)
+    parts = [*_customer(call), block(call.preview or "", "bold"), *choices]
     title = Text.assemble(line(call.tool, "bold"), " asks")
-    return console.print(
-        Panel(body, title=title, title_align="left", border_style="yellow", expand=False)
-    )
+    return _print_panel(console, title, parts)
+
+
+def _print_panel(console: Console, title: Text, parts: list[Text]) -> None:
+    body = Group(*parts)
+    console.print(Panel(body, title=title, title_align="left", border_style="yellow", expand=False))
 
 
 def _customer(call: Call) -> list[Text]:

@@ -109,7 +109,7 @@ def verdict(call: Call) -> str:
 
 
 def reason(call: Call) -> str:
-    """An exception's message often means little without its type. The others say it all."""
+    """The call's error. An exception's message gets its type, since it often means little alone."""
     if call.error and call.status == CallStatus.FAILED:
         return f"{call.error.type}: {call.error.message}"
     return call.error.message if call.error else ""

@@ -88,7 +88,7 @@ class Archive(Backing):
         self._found = identity
         return identity
 
-    async def try_out(self) -> None:
+    async def probe(self) -> None:
         """A write, since a replica or a full disk would still answer a read."""
         await self._in_transaction(lambda c: schema.write_meta(c, "probe", ""), _READ_SECONDS)
 
@@ -305,7 +305,7 @@ class Archive(Backing):
         return schema.prepare(self._engine, create=create)
 
     def _inspect(self) -> str | None:
-        return schema.look_at(self._engine)
+        return schema.check_usable(self._engine)
 
     def _describe(self, error: Exception) -> str:
         return super()._describe(getattr(error, "orig", None) or error)

@@ -29,7 +29,7 @@ def add_minutes(connection: Connection, periods: Periods) -> None:
 
 
 def close_hours(connection: Connection, periods: Periods, since: int, until: int) -> None:
-    """Nothing changes if they are already in."""
+    """Add the hours between `since` and `until`, unless another orchestrator has done so."""
     if closed_until(connection) != since:
         return
     _append(connection, hours, periods)

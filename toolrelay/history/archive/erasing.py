@@ -37,7 +37,7 @@ def folders_of(connection: Connection, run_ids: Sequence[str]) -> list[str]:
 
 
 def erase_runs(connection: Connection, run_ids: Sequence[str], now: int) -> None:
-    """Each leaves a mark, so that a copy that is on its way here is refused."""
+    """Each run leaves a tombstone, so that a copy of it that arrives later is refused."""
     expires_at = now + _TOMBSTONE_SECONDS * 1000
     marks = [{"run_id": run_id, "expires_at": expires_at} for run_id in run_ids]
     insert_all(connection, erased, marks, "ON CONFLICT DO NOTHING")

@@ -1,7 +1,7 @@
 """Which ledger the database belongs to.
 
-It remembers one place in one ledger's journal. With two ledgers, each would make it pass over the
-other's usage and audit entries.
+The database remembers the id of the last journal entry that it took. If two ledgers shared it, the
+entries of one would make it skip the other's, and usage and audit entries would be lost.
 """
 
 import secrets

@@ -6,17 +6,19 @@ from pydantic_core import from_json
 from sqlalchemy import Connection, or_, select
 
 from ..copies import Effect, Version
+from ..rows import UNDER_WAY
 from .schema import read_meta, write_meta
 from .tables import calls, erased, runs
 
 _SCANNED_AT_ONCE = 2000
-# They only narrow the search: a call's record has its JSON as text, within more JSON.
+# This only narrows the search, and the caller checks each call that it finds. The quotes are
+# escaped because a record holds the call's JSON as a string inside other JSON.
 _MAY_HAVE_EFFECT = or_(
     *(
         calls.c.record.contains(f'\\"{field}\\":', autoescape=True)
         for field in ("deduped", "in_doubt", "resolution")
     ),
-    calls.c.status.in_(("queued", "running", "awaiting_approval", "awaiting_input")),
+    calls.c.status.in_(UNDER_WAY),
 )
 
 
@@ -30,12 +32,12 @@ def raise_mark(connection: Connection, mark: int) -> None:
 
 
 def find_outdated(connection: Connection, in_redis: Sequence[Version]) -> set[str]:
-    """The ids of the runs that have been erased, or of which the archive has a truer copy."""
+    """The ids of the runs that have been erased, or that differ from their archived copy."""
     by_id = {run.id: run for run in in_redis}
     found = set(connection.scalars(select(erased.c.run_id).where(erased.c.run_id.in_(by_id))))
     archived = select(runs.c.id, runs.c.version, runs.c.record).where(runs.c.id.in_(by_id))
     for run_id, version, record in connection.execute(archived):
-        # Since the restore, the run may have come to a second end.
+        # A run that the restore brought back may have ended again, at another time.
         ended_at = from_json(from_json(record)[0]).get("ended_at")
         if version > by_id[run_id].version or ended_at != by_id[run_id].ended_at:
             found.add(run_id)
@@ -52,7 +54,7 @@ def find_effects_of(connection: Connection, run_ids: Sequence[str]) -> list[tupl
 def find_effects_from(
     connection: Connection, start: int
 ) -> tuple[list[tuple[str, int]], int | None]:
-    """The same for some calls from this position on, and the position to go on from."""
+    """Like `find_effects_of`, for a page of calls. Also gives where the next page starts."""
     later = select(calls.c.position).where(calls.c.position >= start).order_by(calls.c.position)
     end = connection.scalar(later.offset(_SCANNED_AT_ONCE).limit(1))
     where = [calls.c.position >= start, *([calls.c.position < end] if end else [])]

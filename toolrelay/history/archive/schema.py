@@ -40,7 +40,7 @@ def prepare(engine: Engine, *, create: bool) -> str | None:
         return read_meta(connection, "id")
 
 
-def look_at(engine: Engine) -> str | None:
+def check_usable(engine: Engine) -> str | None:
     """The database's id, if it has an archive. Raises if `prepare` would be refused."""
     if engine.name == "sqlite":
         require_writable(path := Path(engine.url.database or ""))

@@ -87,14 +87,16 @@ class OwnThread:
         self._inbox.put(None)
 
     async def run(self, function: Callable[[], T]) -> T:
-        return await outlast(self.submit, function)
+        return await run_to_completion(self.submit, function)
 
     def _serve(self) -> None:
         while work := self._inbox.get():
             work()
 
 
-async def outlast(submit: Callable[[Callable[[], None]], None], function: Callable[[], T]) -> T:
+async def run_to_completion(
+    submit: Callable[[Callable[[], None]], None], function: Callable[[], T]
+) -> T:
     """Have `submit` run it in a thread, and wait for it even through a cancellation."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
     result: Future[T] = Future()

@@ -11,7 +11,7 @@ from toolrelay.records.transcript import CANCEL_CALL, READ_RESULT
 
 from ....service.drafts import draft_after
 
-_DEEDS = {READ_RESULT: "Got the result of", CANCEL_CALL: "Asked to cancel"}
+_ACTIONS = {READ_RESULT: "Got the result of", CANCEL_CALL: "Asked to cancel"}
 
 
 class Entry(NamedTuple):
@@ -55,9 +55,9 @@ def _own_calls(message: Message, calls: dict[str, Call]) -> Iterator[Entry]:
     """A line for each call to one of toolrelay's own tools, since those have no records."""
     for asked in message.get("tool_calls") or ():
         with suppress(KeyError, TypeError, ValueError):
-            deed = _DEEDS[asked["function"]["name"]]
+            action = _ACTIONS[asked["function"]["name"]]
             call = calls.get(json.loads(asked["function"]["arguments"])["tool_call_id"])
-            yield Entry("note", f"{deed} {call.tool if call else 'an earlier call'}", call)
+            yield Entry("note", f"{action} {call.tool if call else 'an earlier call'}", call)
 
 
 def _text(content: Any) -> str:

@@ -20,7 +20,7 @@ from toolrelay.local.ports import ReservedPort
 from toolrelay.orchestrator.alerts.receivers import open_receivers
 from toolrelay.orchestrator.alerts.sending import Sender
 from toolrelay.orchestrator.alerts.watcher import Watcher
-from toolrelay.orchestrator.alerts.wording import as_text
+from toolrelay.orchestrator.alerts.wording import without_markup
 from toolrelay.stats.alerts import Change, StoredAlert
 
 DASHBOARD = "http://127.0.0.1:1"
@@ -182,7 +182,7 @@ def test_addresses_are_split_at_spaces_and_at_commas_between_them():
     ],
 )
 def test_users_text_stays_text(text):
-    safe = as_text(f'pay fails for the customer "{text}".')
+    safe = without_markup(f'pay fails for the customer "{text}".')
     assert not re.search(
         r"[<>@#&`*\n\u202e]|://|\w[.\u3002][a-z]{2}|[a-z]:[^ (]|(\d+\.){3}\d", safe
     )
@@ -191,7 +191,7 @@ def test_users_text_stays_text(text):
 
 def test_ordinary_text_is_left_as_it_is():
     text = "get_pdf fails 2.5% of calls on build 1.20.3 (worker-3), since 14:02 UTC: KeyError."
-    assert as_text(text) == text
+    assert without_markup(text) == text
 
 
 def test_a_check_reads_each_tools_own_failure_rate(desk):

@@ -91,7 +91,7 @@ def read_other_fields(entry: Mapping[str, Any], path: str, server: str) -> Restr
     for field, value in fields.items():
         if field in _OURS:
             raise ToolDefinitionError(f'{field} belongs inside "toolrelay": {{...}}.')
-        if close := nearest(field, known, likeness=0.8):
+        if close := nearest(field, known, similarity=0.8):
             raise ToolDefinitionError(f"there is no field {field}. Did you mean {close}?")
         inner = value if isinstance(value, dict) and "auth" not in field.lower() else {}
         if _restricts(field, value) or any(_restricts(*each) for each in inner.items()):

@@ -2,8 +2,8 @@
 -- Each try takes one request from those with fewer tries, so identical requests stay apart.
 -- One that has been answered is never taken: its answer may have been lost, but it is as likely
 -- that the same was asked again on purpose, and that the first try of that was lost.
--- A replay gives the same answer, and keeps the request for another window.
--- In:  request_digest (a digest of who asks for what), number (0 for a first try), token, window,
+-- A replay gives the same answer, and keeps the request for `ttl` milliseconds more.
+-- In:  request_digest (a digest of who asks for what), number (0 for a first try), token, ttl,
 --      answered_by (in a replay: the run whose answer this try is getting)
 -- Out: { request }: the token of the first of its tries to arrive; or { answered_by }, the run of
 --      the latest request that it may repeat, where all of those have been answered
@@ -27,7 +27,7 @@ return function(args)
     end
   end
 
-  local mine, expiry = tries(args.number), Batch.now_us + args.window * 1000
+  local mine, expiry = tries(args.number), Batch.now_us + args.ttl * 1000
   local request = Db.call('GET', Keys.try .. args.token)
   if request and args.answered_by and Db.call('ZREM', mine, request) == 1 then
     mine = tries(args.number, true)
@@ -43,8 +43,8 @@ return function(args)
     request = request or args.token
     Db.call('ZADD', mine, expiry, request)
   end
-  Db.call('SET', Keys.try .. args.token, request, 'PX', args.window)
+  Db.call('SET', Keys.try .. args.token, request, 'PX', args.ttl)
   Db.call('ZREMRANGEBYSCORE', mine, '-inf', Batch.now_us)
-  Db.call('PEXPIRE', mine, args.window)
+  Db.call('PEXPIRE', mine, args.ttl)
   return cjson.encode({ request = request })
 end

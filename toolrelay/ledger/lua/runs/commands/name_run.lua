@@ -1,5 +1,5 @@
 -- Give a run the name by which its client may later withdraw it.
--- In:  name, id, window
+-- In:  name, id, ttl
 -- Out: { withdrawn }, true where the withdrawal came first
 
 local Changes = require('changes')
@@ -12,7 +12,7 @@ return function(args)
   if Db.call('GET', key) == '' then
     return cjson.encode({ withdrawn = true })
   end
-  Db.call('SET', key, args.id, 'PX', args.window)
+  Db.call('SET', key, args.id, 'PX', args.ttl)
   local run = Records.load_run(args.id)
   if run then -- So that the name leaves Redis with it.
     Changes.of(run).fields.request_name = args.name

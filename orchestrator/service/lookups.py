@@ -34,7 +34,7 @@ class Lookups:
 
     @requires("run")
     async def note_left(self, caller: Caller, run_id: str) -> None:
-        """Record that the caller who started this run has been told that it is still under way."""
+        """The caller will not wait for this run's calls. Their repeats are refused meanwhile."""
         await self._ledger.run_lookup.note_left(run_id)
 
     @requires("run")

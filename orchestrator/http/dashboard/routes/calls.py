@@ -13,7 +13,7 @@ from toolrelay.records.filters import CallFilter
 from ....service.completions import Completions
 from ....service.errors import Conflict, InvalidRequest
 from ...bodies import json_object
-from ...parameters import Segment
+from ...parameters import Cursor, Segment
 from ..forms import Filter, LongText, Person, Remark, Revision, Text, redirect
 from ..pages import PageRequest, page_router
 from ..rendering import url
@@ -36,7 +36,7 @@ async def calls(
     customer: Filter = "",
     worker: Filter = "",
     build: Filter = "",
-    cursor: Filter = "",
+    cursor: Cursor = None,
 ) -> Response:
     """`status` may also be `failures` or `in_doubt`."""
     wanted = CallFilter(
@@ -49,7 +49,7 @@ async def calls(
         customer=customer or None,
         worker=worker or None,
         build=build or None,
-        cursor=cursor or None,
+        cursor=cursor,
     )
     page = await request.service.calls.page(request.caller, wanted)
     return await request.render(
@@ -86,16 +86,14 @@ async def _call_page(request: PageRequest, call: Call, conflict: str | None = No
 
 @router.get("/inbox")
 async def inbox(
-    request: PageRequest, approvals: Filter = "", questions: Filter = "", doubts: Filter = ""
+    request: PageRequest, approvals: Cursor = None, questions: Cursor = None, doubts: Cursor = None
 ) -> Response:
     """The parameters are the cursors of its three lists."""
     calls, caller = request.service.calls, request.caller
     awaiting, asked, doubted = await asyncio.gather(
-        calls.page(
-            caller, CallFilter(status=CallStatus.AWAITING_APPROVAL, cursor=approvals or None)
-        ),
-        calls.page(caller, CallFilter(status=CallStatus.AWAITING_INPUT, cursor=questions or None)),
-        calls.page(caller, CallFilter(in_doubt=True, cursor=doubts or None)),
+        calls.page(caller, CallFilter(status=CallStatus.AWAITING_APPROVAL, cursor=approvals)),
+        calls.page(caller, CallFilter(status=CallStatus.AWAITING_INPUT, cursor=questions)),
+        calls.page(caller, CallFilter(in_doubt=True, cursor=doubts)),
     )
     # Oldest first, so that a new arrival does not push a button from under the pointer.
     return await request.render(

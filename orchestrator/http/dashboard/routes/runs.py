@@ -20,7 +20,7 @@ from ....service.errors import InvalidRequest, NotFound
 from ....service.requests.inputs import ForkRequest, MessageRequest
 from ....service.requests.messages import Messages
 from ...downloads import send_file
-from ...parameters import Iteration, Segment
+from ...parameters import Cursor, Iteration, Segment
 from ..forms import Filter, ModelName, Text, read_run_form, redirect
 from ..pages import PageRequest, page_router
 from ..rendering import url
@@ -46,14 +46,14 @@ async def runs(
     conversation_id: Filter = "",
     customer: Filter = "",
     parent_run_id: Filter = "",
-    cursor: Filter = "",
+    cursor: Cursor = None,
 ) -> Response:
     wanted = RunFilter(
         status=status or None,
         conversation_id=conversation_id or None,
         customer=customer or None,
         parent_run_id=parent_run_id or None,
-        cursor=cursor or None,
+        cursor=cursor,
     )
     page = await request.service.runs.page(request.caller, wanted)
     filters = {"status": status, "conversation_id": conversation_id, "customer": customer}

@@ -10,7 +10,7 @@ function read(mark) {
   tip.hidden = !mark;
   if (!mark) return;
   mark.classList.add("current");
-  tip.textContent = `${CLOCKS.second.format(new Date(mark.dataset.at))}\n${mark.dataset.tip}`;
+  tip.textContent = `${CLOCKS[mark.dataset.clock ?? "second"].format(new Date(mark.dataset.at))}\n${mark.dataset.tip}`;
   const box = mark.getBoundingClientRect();
   const left = box.left + box.width / 2 - tip.offsetWidth / 2;
   const above = box.top - tip.offsetHeight - 6;

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
 
@@ -18,7 +18,11 @@ _MAX_TIME_TICKS = 5
 _LABEL_CHARS = 12
 _LABEL_WIDTH = 18
 """About how much of a plot's width the name of a build takes."""
-_TICK_SECONDS = (1, 5, 15, 30, 60, 180, 300, 900, 1800, 3600, 7200, 10800, 21600)
+_DAY = 86400
+_TICK_SECONDS = (
+    *(1, 5, 15, 30, 60, 180, 300, 900, 1800, 3600, 7200, 10800, 21600),
+    *(days * _DAY for days in (1, 2, 7, 21)),
+)
 
 
 class Series(NamedTuple):
@@ -71,6 +75,11 @@ class Chart:
     @property
     def step_width(self) -> float:
         return round(100 / len(self.steps), 3)
+
+    @property
+    def spans_days(self) -> bool:
+        """Its ticks are midnights in UTC, so they are labelled with dates."""
+        return self.steps[-1].start - self.steps[0].start > timedelta(hours=30)
 
 
 _DURATION = [

@@ -199,6 +199,15 @@ def test_signing_in_never_leads_off_the_site(visitors, back):
     assert response.headers["location"] == "/"
 
 
+@pytest.mark.parametrize(
+    "address",
+    ["/runs?cursor=", "/calls?cursor=", "/audit?cursor=", "/inbox?doubts=", "/inbox?approvals="],
+)
+def test_a_damaged_cursor_is_refused(visitors, address):
+    assert visitors["operator"].get(f"{address}17x").status_code == 422
+    assert visitors["operator"].get(f"{address}{10**15}").status_code == 200
+
+
 def test_a_form_sent_twice_starts_one_run_and_an_edited_one_another(visitors):
     form = {"once": "twice", "input": '[["whoami", {}]]', "tools": ["whoami"]}
     first, second, edited = (

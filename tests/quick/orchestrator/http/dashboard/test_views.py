@@ -117,6 +117,15 @@ def test_the_time_axis_is_marked_at_round_times():
     assert chart.ticks == [(23.33, at(900)), (48.33, at(1800)), (73.33, at(2700))]
 
 
+@pytest.mark.parametrize("days", [0.25, 1, 2, 7, 30, 90])
+def test_a_long_window_has_a_few_ticks_and_beyond_a_day_they_are_dates(days):
+    step, stats = days * 86400 / 60, ToolStats(name="t", calls=1, by_status={"succeeded": 1})
+    chart = charts.outcomes([Point(at(step * i), at(step * (i + 1)), stats) for i in range(60)])
+    assert 1 <= len(chart.ticks) <= 5
+    assert chart.spans_days == (days > 1)
+    assert all(moment.timestamp() % 86400 == 0 for _, moment in chart.ticks) or days <= 1
+
+
 def test_one_failure_among_thousands_of_calls_is_still_drawn():
     failed, worked = charts.outcomes(points((1, 9999))).steps[0].bars
     assert failed.height >= 3

@@ -35,8 +35,7 @@ def alerts(
     from ..render.text import make_console, print_json
 
     with connect() as client:
-        if not test:
-            found = client.alerts()
-            return print_json({"alerts": found}) if as_json else print_alerts(make_console(), found)
-        checks = client.send_test_alert()
-    return report_checks(checks, as_json=as_json)
+        if test:
+            report_checks(client.send_test_alert(), as_json=as_json)
+        found = client.alerts()
+    return print_json({"alerts": found}) if as_json else print_alerts(make_console(), found)

@@ -98,7 +98,7 @@ class Stepper:
         )
         if isinstance(outcome, ModelError):
             failure = await self._judge(run, model, outcome)
-            # The run's work is done by now, and the want of a last word should not fail it.
+            # An empty closing reply ends the run normally, since its calls have already run.
             if not (failure.is_final and outcome.reply and prompt.tool_choice == "none"):
                 return await self._commit_failure(run, request, failure, outcome)
             outcome = outcome.reply

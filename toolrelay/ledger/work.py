@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from ..records import CallStatus, Policy, Progress, ToolSpec
-from ..records.outcome import Outcome
+from ..records.outcome import MAX_RESULT_CHARS, Outcome
 from ..records.repeat_keys import RepeatKeys
 from ..store.workspace import Workspace
 
@@ -107,7 +107,7 @@ class Claim:
     """Set to ask a person first."""
     validated_arguments: str | None = None
     """With `preview`: the JSON that the approval binds to."""
-    max_result_chars: int = 20_000
+    max_result_chars: int = MAX_RESULT_CHARS
     """This and the next are for the result of a deferred call, which no worker will see."""
     note: str = ""
     batch: str | None = None

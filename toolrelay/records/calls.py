@@ -48,7 +48,7 @@ FAILURES = frozenset({CallStatus.FAILED, CallStatus.TIMED_OUT, CallStatus.LOST, 
 
 
 CUT_OFF = frozenset({CallStatus.TIMED_OUT, CallStatus.LOST, CallStatus.CANCELLED})
-"""A call that ends so after its tool has started is in doubt, unless the tool is idempotent."""
+"""A started call that ends with one of these is in doubt, unless its tool is idempotent."""
 
 
 class ErrorInfo(BaseModel):
@@ -156,7 +156,7 @@ class Call(BaseModel):
     waiting_for: str | None = Field(
         default=None,
         description="Why a call that is under way is not on its queue: `approval`, `backoff`, "
-        "`limit`, `duplicate`, `thread`, `worker`, `input`, `completion`, `agent`, `storage` "
+        "`limit`, `duplicate`, `thread`, `input`, `completion`, `agent`, `storage` "
         "or `session`.",
     )
     in_doubt: bool = False

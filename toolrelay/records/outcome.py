@@ -11,6 +11,10 @@ from .files import FileInfo
 SessionState = Literal["unopened", "stateless", "gone"]
 
 
+MAX_RESULT_CHARS = 20_000
+"""The default of a tool's `max_result_chars`."""
+
+
 class Asking(NamedTuple):
     """A question for a person."""
 
@@ -36,7 +40,7 @@ class Delegation(BaseModel):
     max_total_tokens: int | None = Field(default=None, ge=1, le=10**12)
     run_timeout: float | None = Field(default=None, gt=0, le=365 * 86400)
     on_tool_failure: Literal["report", "fail"] = "report"
-    max_result_chars: int = 20_000
+    max_result_chars: int = MAX_RESULT_CHARS
     note: str = ""
     """Goes before the text that the parent's model is given."""
     trace: str | None = None

@@ -4,8 +4,6 @@ The lower of its time limits becomes `timeout`. `.delay()` on other tasks still 
 own broker.
 """
 
-import functools
-import inspect
 import math
 import sys
 from typing import Any
@@ -13,8 +11,8 @@ from typing import Any
 from ..errors import ToolDefinitionError
 from .option_types import Seconds, check
 from .options import Options
+from .parameters.signature import layers
 
-_MAX_WRAPPERS = 100
 _UNITS = {"s": 1, "m": 60, "h": 3600}
 _MAX_COUNT = 10**9 - 1
 
@@ -40,14 +38,7 @@ def _task_behind(function: Any) -> Any:
     """Also through `functools.partial` and `functools.wraps`."""
     if (module := sys.modules.get("celery.app.task")) is None:
         return None
-    for _ in range(_MAX_WRAPPERS):
-        if isinstance(function, module.Task):
-            return function
-        if type(function) is functools.partial:
-            function = function.func
-        elif (function := inspect.getattr_static(function, "__wrapped__", None)) is None:
-            break
-    return None
+    return next((layer for layer in layers(function) if isinstance(layer, module.Task)), None)
 
 
 def _rate(written: object) -> str | None:

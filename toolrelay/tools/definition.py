@@ -19,7 +19,7 @@ from .parameters.annotated import AnnotatedParameters
 from .parameters.batched import BatchedSignature
 from .parameters.docstrings import read_docstring
 from .parameters.given import SchemaParameters
-from .parameters.signature import Signature, innermost
+from .parameters.signature import Signature, innermost, layers
 from .sessions import Session, check_session
 from .version import version_of
 
@@ -27,8 +27,6 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 S = TypeVar("S")
-
-_MAX_WRAPPERS = 100
 
 
 class Tool(Generic[P, R]):
@@ -248,15 +246,7 @@ def _check_guards_are_kept(function: object, session: Session | None, options: O
 
 def wrapped_tool(value: object) -> Tool[..., Any] | None:
     """The tool that this is, or that it stands for through `functools.wraps` or `partial`."""
-    for _ in range(_MAX_WRAPPERS):
-        if type(value) is Tool:
-            return value
-        if type(value) is functools.partial:
-            value = value.func
-        # Statically, so as not to wake a lazy proxy.
-        elif (value := inspect.getattr_static(value, "__wrapped__", None)) is None:
-            break
-    return None
+    return next((layer for layer in layers(value) if type(layer) is Tool), None)
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

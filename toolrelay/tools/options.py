@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from ..errors import ToolDefinitionError
 from ..records import BreakerPolicy, LimitPolicy, Policy
+from ..records.outcome import MAX_RESULT_CHARS
 from ..records.transcript import CANCEL_CALL, READ_RESULT
 from ..spelling import nearest
 from .batches import Batch, batch_policy
@@ -206,7 +207,7 @@ def check_options(
         dedupe=dedupe,
         approval=approval or None,
         render=render,
-        max_result_chars=options.get("max_result_chars", 20_000),
+        max_result_chars=options.get("max_result_chars", MAX_RESULT_CHARS),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from toolrelay.ledger.work import Assignment, Grant, InlineAssignment
 from toolrelay.records import Policy, Progress
-from toolrelay.records.outcome import Outcome
+from toolrelay.records.outcome import MAX_RESULT_CHARS, Outcome
 from toolrelay.records.repeat_keys import RepeatKeys
 
 from ..celery.intake import CeleryPool
@@ -26,7 +26,7 @@ class Prepared:
     """The validated arguments, where a person has edited them."""
     files: tuple[str, ...] = ()
     """The ids of the files that must be in the workspace when the tool starts."""
-    max_result_chars: int = 20_000
+    max_result_chars: int = MAX_RESULT_CHARS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -74,7 +74,7 @@ class LocalJob:
 
     def interrupt(self) -> None:
         self._interrupted = True
-        if self._gate.acquire(blocking=False):
+        if self._begin_lock.acquire(blocking=False):
             self._listener.answer(Halt.NEVER_BEGAN)
         else:
             self._runtime.loop.call_soon_threadsafe(self._cancel_task)
@@ -194,20 +194,20 @@ class LocalJob:
         self._listener.progress(Progress.model_construct(message=message, fraction=fraction))
 
     def _start(self, step: Step) -> None:
-        # Whoever takes the gate first decides whether the step begins: its thread, or `interrupt`.
-        self._gate = gate = threading.Lock()
+        # The step begins only if its thread takes this lock before `interrupt` does.
+        self._begin_lock = begin_lock = threading.Lock()
         self._interrupted = False
         variables = self._variables.copy()
         if steps.is_async(self._tool):
-            self._runtime.loop.call_soon_threadsafe(self._run, step, gate, context=variables)
+            self._runtime.loop.call_soon_threadsafe(self._run, step, begin_lock, context=variables)
         else:
-            self._start_thread(partial(variables.run, self._run, step, gate))
+            self._start_thread(partial(variables.run, self._run, step, begin_lock))
 
     def _start_thread(self, work: Work) -> None:
         self._runtime.in_thread(work)
 
-    def _run(self, step: Step, gate: threading.Lock) -> None:
-        if not gate.acquire(blocking=False):
+    def _run(self, step: Step, begin_lock: threading.Lock) -> None:
+        if not begin_lock.acquire(blocking=False):
             return
         try:
             answer = step()

@@ -119,7 +119,7 @@ class _Invocation(LocalJob):
         if self._wanted or self._interrupted:
             return
         self._interrupted = True
-        if self._gate.acquire(blocking=False):
+        if self._begin_lock.acquire(blocking=False):
             self._answer(Halt.NEVER_BEGAN)
         else:
             self._runtime.loop.call_soon_threadsafe(self._cancel_task)

@@ -51,11 +51,13 @@ class SessionJob(LocalJob):
             super().invoke(grant)
             return
         self._grant, self._interrupted = grant, False
-        self._gate = gate = threading.Lock()
-        self._runtime.loop.call_soon_threadsafe(self._begin, gate, context=self._variables.copy())
+        self._begin_lock = begin_lock = threading.Lock()
+        self._runtime.loop.call_soon_threadsafe(
+            self._begin, begin_lock, context=self._variables.copy()
+        )
 
-    def _begin(self, gate: threading.Lock) -> None:
-        if gate.acquire(blocking=False):
+    def _begin(self, begin_lock: threading.Lock) -> None:
+        if begin_lock.acquire(blocking=False):
             self._spawn(self._call_in_session())
 
     async def _call_in_session(self) -> Answer:

@@ -12,14 +12,14 @@ from ..attempt_stats import SPANS
 from .database import insert_all
 from .schema import read_meta, write_meta
 from .tables import attempt_counts as table
-from .tables import column_text
+from .tables import column_text, plain_text
 
 _CLOSED_UNTIL = "attempts_closed_until"
 _REPLACE = "ON CONFLICT (span, start, tool, worker, build) DO UPDATE SET record = excluded.record"
 
 
 def add_minute(connection: Connection, minute: int, tallies: Sequence[Tally]) -> None:
-    """Nothing changes if it is already in."""
+    """Add a minute's tallies to its minute, hour and day, unless that was done before."""
     if minute < _closed_until(connection):
         return
     for span, longest in SPANS.items():
@@ -58,14 +58,12 @@ def read(
         sums[key] = counts = sums.pop(key, None) or Counter()  # The latest goes last.
         counts.update(from_json(row.record))
     return [
-        Tally(since, _text(name), _text(worker), _text(build) or None, Counters(counts))
+        Tally(
+            since, plain_text(name), plain_text(worker), plain_text(build) or None, Counters(counts)
+        )
         for (name, worker, build), counts in sums.items()
     ], until
 
 
 def _closed_until(connection: Connection) -> int:
     return int(read_meta(connection, _CLOSED_UNTIL) or 0)
-
-
-def _text(column: str) -> str:
-    return str(from_json(f'"{column}"'))

@@ -16,11 +16,12 @@ from ...records import ErrorGroup, Viewer
 from ...stats.errors import OTHER, CustomerCalls, NewError, message_pattern
 from .database import insert_all
 from .queries import Condition, equal, visible
-from .tables import calls, column_text, erased, failures
+from .tables import calls, column_text, erased, failures, plain_text
 from .tables import error_groups as groups
 
 _GROUPS_PER_SITE = 20
-"""A message may hold a name that no pattern can tell from a word."""
+"""A site is a tool, an error type and the place that raised it. Its messages may each hold a
+different name, which no pattern can mask, so without a limit each would make a group."""
 _GROUPS_PER_TOOL = 200
 _BUILDS_PER_GROUP = 20
 _RECENT_FAILURES = 10_000
@@ -152,16 +153,10 @@ def read(
     return [
         ErrorGroup.model_validate(
             {**row, "builds": from_json(row["builds"])}
-            | {name: _plain(row[name]) for name in ("type", "message", "call_id")}
+            | {name: plain_text(row[name]) for name in ("type", "message", "call_id")}
         )
         for row in rows
     ]
-
-
-def _plain(stored: str) -> str:
-    """The reverse of `column_text`."""
-    text: str = from_json(f'"{stored}"')
-    return text
 
 
 def latest_calls(connection: Connection, group_id: str, viewer: Viewer, limit: int) -> list[str]:
@@ -181,7 +176,7 @@ def find_new(connection: Connection, since: int) -> list[NewError]:
     """The groups that were first seen since then, oldest first."""
     new = select(groups).where(groups.c.first_seen >= since).order_by(groups.c.first_seen.desc())
     return [
-        NewError(row.tool, _plain(row.type), row.id, _only(from_json(row.builds)))
+        NewError(row.tool, plain_text(row.type), row.id, _only(from_json(row.builds)))
         for row in reversed(connection.execute(new.limit(_MAX_NEW_ERRORS)).all())
     ]
 
@@ -198,7 +193,7 @@ def calls_by_customer(connection: Connection, tool: str, since: int) -> list[Cus
     counted = select(sample, func.count()).group_by(*sample.c)
     found: dict[tuple[str, str | None], Counter[str]] = {}
     for tenant, customer, status, count in connection.execute(counted).all():
-        owner = _plain(tenant), customer and _plain(customer)
+        owner = plain_text(tenant), customer and plain_text(customer)
         found.setdefault(owner, Counter())[status] = count
     return [CustomerCalls(*owner, by_status) for owner, by_status in found.items()]
 

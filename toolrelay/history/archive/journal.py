@@ -25,6 +25,7 @@ from .tables import (
     erased,
     erasures,
     idempotency_keys,
+    plain_text,
     usage,
 )
 
@@ -67,7 +68,7 @@ def take(connection: Connection, entries: Sequence[Sequence[str]]) -> None:
 
 
 def add_erasure(connection: Connection, erasure: StoredErasure, by: str) -> None:
-    """With its entry in the audit log."""
+    """Store the erasure, and its entry in the audit log."""
     erasure_rows.add(connection, erasure)
     about = erasure.wanted.model_dump(include={"tenant", "customer", "run_id"}, exclude_none=True)
     entry = {"at": erasure.created_at, "action": "erase", "by": by, **about}
@@ -129,7 +130,7 @@ def read_usage(
 def _boundary(moment: datetime, now: datetime) -> str:
     """The first day after this boundary. Both ends of a period use it, so none overlaps the next.
 
-    All that today has counted so far lies before a time that is still to come.
+    A boundary in the future is tomorrow at the earliest, so a period that ends then includes today.
     """
     return max(_day(moment), _day(now + timedelta(days=1))) if moment > now else _day(moment)
 
@@ -140,7 +141,7 @@ def _day(moment: datetime) -> str:
 
 
 def _usage_row(row: dict[str, Any]) -> UsageRow:
-    names = {name: from_json(f'"{row[name]}"') or None for name in USAGE_KEYS if name in row}
+    names = {name: plain_text(row[name]) or None for name in USAGE_KEYS if name in row}
     counts = {name: int(row[name] or 0) for name in USAGE_COUNTS}
     return UsageRow.model_validate(
         {

@@ -2,13 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from ...errors import ToolDefinitionError
 from ..context import ToolContext
+
+_MAX_WRAPPERS = 100
 
 
 class Signature:
@@ -93,6 +95,17 @@ def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
     if isinstance(function, partial):
         return innermost(function.func)
     return function if inspect.isroutine(function) else innermost(type(function).__call__)
+
+
+def layers(value: Any) -> Iterator[Any]:
+    """The value, then each one inside it by way of `functools.partial` or `functools.wraps`."""
+    for _ in range(_MAX_WRAPPERS):
+        yield value
+        if type(value) is partial:
+            value = value.func
+        # Statically, so as not to wake a lazy proxy.
+        elif (value := inspect.getattr_static(value, "__wrapped__", None)) is None:
+            return
 
 
 def _is_context(annotation: Any) -> bool:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from ...errors import ToolDefinitionError
 from ...jsontext import digest, dumps
-from ...records.outcome import Delegation
+from ...records.outcome import MAX_RESULT_CHARS, Delegation
 from ...records.runs import NOT_MODEL_PARAMS
 from ...schemas.answers import flaw_in_schema
 from ..definition import Tool, tool
@@ -85,7 +85,7 @@ def agent_tool(
             max_total_tokens=max_total_tokens,
             run_timeout=run_timeout,
             on_tool_failure=on_tool_failure,
-            max_result_chars=options.get("max_result_chars", 20_000),
+            max_result_chars=options.get("max_result_chars", MAX_RESULT_CHARS),
         )
     except ValidationError as invalid:
         error = invalid.errors()[0]

@@ -3,6 +3,7 @@
 A run is kept as the text that Redis had. Only what lists filter on has a column of its own.
 """
 
+from pydantic_core import from_json
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
 from ...jsontext import digest, dumps
@@ -239,3 +240,9 @@ def attempt_mark(worker: str | None, build: str | None) -> str:
 def column_text(text: str) -> str:
     """Users' text, escaped as in JSON. PostgreSQL cannot store a NUL."""
     return dumps(text)[1:-1].encode(errors="replace").decode()
+
+
+def plain_text(stored: str) -> str:
+    """The reverse of `column_text`."""
+    text: str = from_json(f'"{stored}"')
+    return text

@@ -33,7 +33,7 @@ def redact(text: str, context: Mapping[str, object]) -> str:
 
 
 def _telling_values(value: object) -> Iterator[str]:
-    """Leaves out what would match line numbers and small words, and so give itself away."""
+    """The values to redact. Very short ones are left, since they also occur in ordinary text."""
     if isinstance(value, Mapping | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _telling_values(item)

@@ -64,7 +64,7 @@ def _count_known(sent: Sequence[Message], kept: Sequence[Message], answered: int
 
 
 def _says_the_same(sent: Sequence[Message], kept: Sequence[Message]) -> bool:
-    """A client may drop the oldest messages. One that edits any, or keeps calls, has its way."""
+    """The oldest messages may be missing. A history with edits or with calls is used as it is."""
     ours, theirs = exchanges_in(sent), exchanges_in(kept)
     known = {text_of(message) for message in kept if _instructs(message)}
     later = sent[len(instructions_in(sent)) :]

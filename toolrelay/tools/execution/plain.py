@@ -1,4 +1,25 @@
-"""The same data, in types that pydantic writes as JSON without losing any of it."""
+"""The same data, in types that pydantic writes as JSON without losing any of it.
+
+- numpy's numbers and arrays become numbers and lists. A masked value is null, and a record is an
+  object.
+- A data frame, or a series with several index levels, becomes a list of rows. They include the
+  index unless it is an unnamed 0, 1, 2... If two columns have one name, it is {"columns", "rows"}.
+- A dict or a series becomes an object, or a list of [key, value] pairs if two keys would have the
+  same text.
+- A float that is not finite becomes "NaN", "Infinity" or "-Infinity". pandas's other missing values
+  are null.
+- An integer that is too long for JSON parsers becomes a string of its digits.
+- A database's row, a named tuple, an attrs class, or an object with `keys()` or `to_dict()` becomes
+  an object.
+- Any other iterable becomes a list. If it is the result, or one of a dict's first 16 values,
+  reading it counts towards the tool's `timeout`, except in a batch.
+- An object with a text of its own becomes that text, or {"text", "items"} if it also has items that
+  the text leaves out.
+- What is nested too deeply becomes a string of its JSON.
+
+With `render`, a result that needs any of the last four, or a note, is not converted: the rendered
+text stands for it.
+"""
 
 import base64
 import codecs

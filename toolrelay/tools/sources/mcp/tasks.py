@@ -2,6 +2,9 @@
 
 The tool has started once there is a task. So nothing here sends the call again, or says that
 nothing was done.
+
+A task that fails or asks for input is an `mcp_error`. One that the server cancels or forgets is
+`lost`.
 """
 
 import asyncio

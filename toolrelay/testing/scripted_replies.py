@@ -98,6 +98,11 @@ class ScriptedRequest:
 
     def _since_question(self, role: str) -> list[Message]:
         later = self.messages[self._question_index() + 1 :]
+        match later:  # toolrelay puts a reply of its own between results and such a message.
+            case [*earlier, {"role": "assistant"}, {"role": "user"} as last] if _text(
+                last
+            ).startswith(ANSWER_NOW):
+                later = earlier
         return [m for m in later if m["role"] == role and m.get("content") != BEFORE_IMAGES]
 
     def _question_index(self) -> int:

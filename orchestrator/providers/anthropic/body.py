@@ -6,7 +6,8 @@ from itertools import takewhile
 from typing import Any
 
 from toolrelay.config.models import ModelConfig
-from toolrelay.records import ToolSpec
+from toolrelay.records import Message, ToolSpec
+from toolrelay.records.transcript import ANSWER_NOW
 from toolrelay.schemas.rewriting import UnusableSchema
 from toolrelay.schemas.strict import strict_form
 
@@ -25,6 +26,10 @@ _ONLY_AT_OPENAI = ONLY_IN_CHAT | {
     "store",
     "verbosity",
 }
+_WIDE_TURN_BLOCKS = 10
+_ANSWER_IN_JSON = (
+    f"{ANSWER_NOW} Reply with only the JSON object that fits the JSON Schema. Begin with {{"
+)
 _EFFORTS = {"none": "low", "minimal": "low"}
 
 
@@ -42,7 +47,7 @@ def build_body(
 
     rest = replace(
         prompt,
-        messages=prompt.messages[len(leading) :],
+        messages=[*prompt.messages[len(leading) :], *_reminder(prompt, config)],
         natives={index - len(leading): native for index, native in prompt.natives.items()},
     )
     opening = [origin("anthropic", config), tools, system]
@@ -65,7 +70,16 @@ def build_body(
         body["stream"] = True
     if mark and "cache_control" not in config.strip_fields:
         _mark_for_cache(body, mark)
+    body["messages"] = [_plainest(message) for message in body["messages"]]
     return body, prefix
+
+
+def _reminder(prompt: Prompt, config: ModelConfig) -> list[Message]:
+    """Local servers enforce neither a format nor `tool_choice` here, so a last turn needs words."""
+    if not prompt.answer_schema or config.server.provider:
+        return []
+    follows_results = prompt.messages[-1].get("role") == "tool"
+    return [{"role": "user", "content": _ANSWER_IN_JSON}] if follows_results else []
 
 
 def _renamed(given: dict[str, Any]) -> dict[str, Any]:
@@ -139,6 +153,14 @@ def _alternating(history: list[tuple[str, list[Item]]]) -> list[Item]:
     return messages
 
 
+def _plainest(message: Item) -> Item:
+    """A local server's chat template may print a list of blocks as it is, brackets and all."""
+    match message["content"]:
+        case [{"type": "text", "text": str(text), **more}] if not more:
+            return {**message, "content": text}
+    return message
+
+
 def _mark_for_cache(body: dict[str, Any], mark: object) -> None:
     """Cache what all runs share, and this run's history as it grows."""
     shared = [body.get("tools", []), body.get("system", [])]
@@ -147,7 +169,8 @@ def _mark_for_cache(body: dict[str, Any], mark: object) -> None:
         return  # The caller has placed marks, and there may be only four.
     body["cache_control"] = mark
     # The server looks only 20 blocks back for the previous request's end, and a turn can be wider.
-    previous_end = contents[-3] if len(contents) > 2 else []
+    is_wide = sum(map(len, contents[-2:])) >= _WIDE_TURN_BLOCKS
+    previous_end = contents[-3] if len(contents) > 2 and is_wide else []
     for blocks in (shared[1] or shared[0], previous_end):
         if blocks and blocks[-1].get("type") not in ("thinking", "redacted_thinking"):
             blocks[-1] = {**blocks[-1], "cache_control": mark}

@@ -88,8 +88,8 @@ class Complaint:
             calls = [call for message in body["messages"] for call in calls_in(message)]
             parts = [*calls, *(as_object(call.get("function")) for call in calls)]
             return (_names(body["messages"]) - _MESSAGE_FIELDS) | (_names(parts) - _CALL_FIELDS)
-        blocks = (block for message in body.get("messages", ()) for block in message["content"])
-        return _names(body.get("input") or blocks) - ITEM_FIELDS
+        blocks = (block for each in body.get("messages", ()) for block in as_list(each["content"]))
+        return _names(as_list(body.get("input")) or blocks) - ITEM_FIELDS
 
     @cached_property
     def tool(self) -> ToolSpec | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ..params import token_cap
 from ..records import Adjustment
 from ..refusals import ASKS_FOR_RESPONSES, CONTEXT_WITH_REPLY, TOO_LARGE, any_of
+from ..responses.body import NO_CHAT_FORMAT
 from ..schemas import edition
 from ..untrusted import as_count, as_json, as_object
 from .complaints import Complaint
@@ -201,6 +202,7 @@ def _format(complaint: Complaint) -> Tries:
     if complaint.first_named(["response_format", "json_schema"], _UNSUPPORTED) and (
         "invalid schema" not in complaint.words.lower()
     ):
+        yield [NO_CHAT_FORMAT]
         yield [Adjustment.NO_FORMAT]
 
 

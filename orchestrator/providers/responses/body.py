@@ -9,11 +9,13 @@ from toolrelay.records import Message, ToolSpec
 from ..failures import encode
 from ..history import Item, calls_in, origin, parts_of, text_of, translate_history
 from ..params import ONLY_IN_CHAT, named_tools, token_cap, without_cap
-from ..records import Adjustments, Prompt
+from ..records import Adjustment, Adjustments, Prompt
 from ..schemas import function_of
 from ..untrusted import as_list, as_object
 
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
+NO_CHAT_FORMAT = Adjustment.NO_FORMAT.of("response_format")
+"""The answer's schema goes only in this API's own field."""
 
 
 def build_body(
@@ -30,8 +32,13 @@ def build_body(
         "store": False,
         "prompt_cache_key": cache_key,
         **params,
-        "input": [item for _, items in history for item in items],
+        "input": _plainest([item for _, items in history for item in items]),
     }
+    # llama.cpp ignores `text.format`, and enforces the field of Chat Completions on this API too.
+    is_refused = not adjustments.isdisjoint((Adjustment.NO_FORMAT, NO_CHAT_FORMAT))
+    wanted = prompt.answer_schema and prompt.params.get("response_format")
+    if wanted and not (config.server.provider or is_refused):
+        body["response_format"] = wanted
     included = as_list(params.get("include"))
     if _ENCRYPTED_REASONING not in included:
         body["include"] = [*included, _ENCRYPTED_REASONING]
@@ -42,6 +49,14 @@ def build_body(
     if prompt.stream:
         body["stream"] = True
     return body, prefix
+
+
+def _plainest(items: list[Item]) -> str | list[Item]:
+    """llama.cpp makes a list of any other text, which a chat template may print as it is."""
+    match items:
+        case [{"role": "user", "content": str(text)}] if text:
+            return text
+    return items
 
 
 def _params(given: dict[str, Any]) -> dict[str, Any]:

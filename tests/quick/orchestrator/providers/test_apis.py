@@ -1,5 +1,6 @@
 """What the three APIs are sent, and how their replies are read."""
 
+import asyncio
 import base64
 import json
 from dataclasses import replace
@@ -11,6 +12,7 @@ from tests.quick.orchestrator.providers.wire import (
     FIND,
     Picky,
     ask,
+    ask_with,
     call,
     chunk,
     completion,
@@ -18,17 +20,22 @@ from tests.quick.orchestrator.providers.wire import (
     question,
     read,
     rows,
+    settings,
 )
-from toolrelay.config.models import Server
+from toolrelay.config.models import ANTHROPIC_URL, OPENAI_URL, Server
 from toolrelay.orchestrator.providers import ModelError
 from toolrelay.orchestrator.providers.records import Adjustment
 from toolrelay.orchestrator.providers.request import build_request
-from toolrelay.testing import RawReply, ToolCall
+from toolrelay.testing import RawReply, ScriptedModel, ToolCall
 
 every_api = pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 signing_apis = pytest.mark.parametrize("api", ["responses", "anthropic"])
 USER = {"role": "user", "content": "Hello"}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw=="}}
+
+
+def providers_own(api):
+    return Server(ANTHROPIC_URL if api == "anthropic" else OPENAI_URL, "", "", "")
 
 
 def after(reply, content="found", **changes):
@@ -58,7 +65,7 @@ def test_a_request_with_everything_in_it_fits_the_sdks_types(api, choice):
     prompt = replace(
         prompt, messages=[{"role": "system", "content": "Be brief."}, *prompt.messages], natives={}
     )
-    body = build_request(prompt, config(api)).body
+    body = build_request(prompt, config(api, server=providers_own(api))).body
     check_against_sdk(api, body)
     assert "iVBORw==" in json.dumps(body)
     assert "iVBORw==" not in json.dumps(build_request(prompt, config(api, images=False)).body)
@@ -77,6 +84,44 @@ def test_responses_are_not_stored_and_both_new_apis_ask_for_caching():
     assert build_request(question(), config("anthropic")).body["cache_control"] == {
         "type": "ephemeral"
     }
+
+
+def test_plain_text_is_sent_as_a_string():
+    assert build_request(question(), config("responses")).body["input"] == "Hello"
+    talk = [USER, {"role": "assistant", "content": "Hi"}, USER]
+    assert build_request(question(messages=talk), config("anthropic")).body["messages"] == talk
+
+
+@signing_apis
+def test_text_beside_an_image_stays_a_part(api):
+    parts = [{"type": "text", "text": "Hello"}, IMAGE]
+    body = build_request(question(messages=[USER | {"content": parts}]), config(api)).body
+    [message] = body.get("input") or body["messages"]
+    assert len(message["content"]) == 2
+
+
+@pytest.mark.parametrize(("calls", "is_marked"), [(1, False), (10, True)])
+def test_the_cache_is_also_marked_before_a_turn_too_wide_to_look_back_over(calls, is_marked):
+    reply = read(completion(*(call(id=f"c{n}") for n in range(calls))))
+    first = build_request(after(reply), config("anthropic")).body["messages"][0]
+    assert ("cache_control" in json.dumps(first)) is is_marked
+
+
+@signing_apis
+def test_a_last_turns_schema_reaches_a_server_that_ignores_this_apis_field_for_it(api):
+    prompt = after(read(completion(call())), tool_choice="none", answer_schema={"type": "object"})
+    seen = []
+    with ScriptedModel(lambda request: seen.append(request) or "{}") as server:
+        asyncio.run(ask_with(settings(server.url, model_api=api), prompt))
+    [request] = seen
+    assert (request.question, request.turn, request.results) == ("Hello", 1, ["found"])
+    if api == "responses":
+        assert request.raw["response_format"]["json_schema"]["schema"] == {"type": "object"}
+    else:
+        assert "JSON" in request.raw["messages"][-1]["content"]
+    own = build_request(prompt, config(api, server=providers_own(api))).body
+    assert "response_format" not in own
+    assert "Answer now" not in json.dumps(own)
 
 
 def cache_key(model="m", **changes):

@@ -354,6 +354,14 @@ CASES = [
         question(answer_schema={"type": "object"}),
     ),
     Case(
+        "enforcing the answer's schema",
+        "Unsupported parameter: 'response_format'. It has moved to 'text.format'.",
+        field("response_format"),
+        question(answer_schema={"type": "object"}),
+        lambda body: body["text"]["format"]["schema"] == {"type": "object"},
+        api="responses",
+    ),
+    Case(
         "an argument's name",
         "tools.0.custom.input_schema.properties: Property keys should match pattern",
         has('"$top"'),

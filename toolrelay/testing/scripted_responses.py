@@ -36,7 +36,8 @@ def _nested(flat: dict[str, Any]) -> dict[str, Any]:
 
 def _items(body: dict[str, Any]) -> list[dict[str, Any]]:
     given = body["input"]
-    return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    return [{"type": "message", **item} for item in items]  # A message may leave out its type.
 
 
 def _messages(body: dict[str, Any]) -> list[Message]:

@@ -121,6 +121,38 @@ def test_a_probe_that_never_starts_is_replaced(desk, fleet):
     assert fleet.send(WORK) == {"a": 1}
 
 
+@pytest.mark.parametrize("others", [0, 30], ids=["with room", "from the backlog"])
+def test_an_operators_retry_is_never_a_probe(desk, fleet, others):
+    eject(fleet)
+    failed = [call.id for call in desk.list_calls(tool="work").calls if call.status == "failed"]
+    for _ in range(others):
+        fleet.start(OTHER)
+    fleet.take()
+    for id in fleet.on("a"):
+        fleet.finish(id)
+    fleet.wait(WORK, 5)
+    retries = [desk.calls.retry(id, tenant=None, by="ops").id for id in failed]
+    fleet.wait(WORK, 0)
+    fleet.take()
+    while fleet.running:
+        fleet.finish(next(iter(fleet.running)))
+        fleet.take()
+    assert len(retries) == 5
+    assert {desk.call(id).attempts[0].worker for id in retries} <= {"b", "c"}
+    assert fleet.send(WORK) == {"a": 1}
+
+
+@pytest.mark.parametrize(("others", "expected"), [("b", "b"), ("", "a")])
+def test_an_operators_retry_goes_to_another_worker_if_there_is_one(desk, fleet, others, expected):
+    join(fleet, "a", "a")
+    fleet.send(WORK)
+    join(fleet, others, slots=1)
+    (failed,) = desk.list_calls(tool="work").calls
+    retry = desk.calls.retry(failed.id, tenant=None, by="ops")
+    fleet.take()
+    assert fleet.running == {retry.id: expected}
+
+
 def test_a_retry_is_never_a_probe_and_a_failed_idempotent_probe_puts_off_the_others(desk, fleet):
     eject(fleet)
     fleet.send(SAFE, 21)

@@ -48,10 +48,10 @@ local function has_room(worker, call)
   return Slots.takes_calls(worker) and Slots.room(worker) > 0 and (not sessions or sessions < call.session.per_worker)
 end
 
--- The worker that should get this call as its probe, if one should. A call that has failed is never a probe.
--- A call with a session may be one only if that has no worker yet.
+-- The worker that should get this call as its probe, if one should. A call that has failed is never a probe,
+-- nor is an operator's retry. A call with a session may be one only if that has no worker yet.
 function Probes.worker_for(queue, call)
-  local watch = queue.probes[call.tool] and not (call.attempts or call.group) and Watch.read(call.tool)
+  local watch = queue.probes[call.tool] and not (call.attempts or call.retry_of or call.group) and Watch.read(call.tool)
   for name, out in pairs(watch and watch.out or {}) do
     local worker = State.worker(name)
     if worker and is_due(out, worker) and has_room(worker, call)

@@ -20,17 +20,20 @@ local HOSTS_COMPARED = 32
 local NOBODY = {}
 
 -- The workers that have failed this call or have not taken it up, as a set and as a number.
+-- For an operator's retry, they include those that failed the call that it retries.
 local function failed_it(call)
-  if not (call.missed_by or call.attempts) then
+  if not (call.missed_by or call.attempts or call.retry_of) then
     return NOBODY, 0
   end
   local names, count = {}, 0
   for name in pairs(call.missed_by or {}) do
     names[name], count = true, count + 1
   end
-  for _, attempt in ipairs(call.attempts or {}) do
-    if Records.FAILURES[attempt.outcome or ''] and not names[attempt.worker] then
-      names[attempt.worker], count = true, count + 1
+  for _, tried in ipairs({ call, call.retry_of and Records.load_call(call.retry_of) or nil }) do
+    for _, attempt in ipairs(tried.attempts or {}) do
+      if Records.FAILURES[attempt.outcome or ''] and not names[attempt.worker] then
+        names[attempt.worker], count = true, count + 1
+      end
     end
   end
   return names, count

@@ -7,12 +7,13 @@ if TYPE_CHECKING:
     from ..local.fleet import OrchestratorProcess
     from ..local.process import Process
     from ..local.redis_server import RedisServer
-    from .calling import call_tool
+    from .calling import Conversation, call_tool
     from .scripted import ScriptedModel
     from .scripted_replies import RawReply, ScriptedRequest, ToolCall
     from .stack import LocalStack
 
 __all__ = [
+    "Conversation",
     "LocalStack",
     "OrchestratorProcess",
     "Process",
@@ -25,6 +26,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Conversation": ".calling",
     "LocalStack": ".stack",
     "OrchestratorProcess": "..local.fleet",
     "Process": "..local.process",

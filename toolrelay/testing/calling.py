@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import partial
 from secrets import token_hex
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 from ..completion_tokens import PATH, join_token, new_secret
 from ..config.settings import Settings
@@ -29,6 +29,40 @@ from ..tools.execution.batches import invoke_batch, share_out
 from ..tools.execution.open_session import OpenSession, OwnThread
 from ..tools.execution.outcomes import timed_out
 from ..tools.files import Exchange
+from ..tools.sessions import Session
+
+_CLOSE_SECONDS = 10
+
+
+class Conversation:
+    """Keeps sessions open from one `call_tool` to the next, until the end of a `with` block.
+
+    As on a worker, each opens at its first call, and each customer has their own.
+    """
+
+    def __init__(self) -> None:
+        self._sessions: dict[tuple[Session, str | None], OpenSession] = {}
+
+    def close(self) -> None:
+        """Close every session. Raises what one raised as it closed, which a worker only logs."""
+        on_loop(self._close())
+
+    async def _close(self) -> None:
+        sessions, self._sessions = self._sessions, {}
+        closing = [asyncio.create_task(session.close()) for session in sessions.values()]
+        if closing and (await asyncio.wait(closing, timeout=_CLOSE_SECONDS))[1]:
+            for task in closing:
+                task.cancel()
+            raise TimeoutError(f"A session did not close within {_CLOSE_SECONDS} seconds.")
+        for task in closing:
+            if failure := task.result():
+                raise failure
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def call_tool(
@@ -40,6 +74,7 @@ def call_tool(
     secrets: Mapping[str, str] | None = None,
     state: Any = None,
     session: Any = NO_SESSION,
+    conversation: Conversation | None = None,
     approve: bool = True,
     last_checkpoint: Any = None,
     on_checkpoint: Callable[[Any], object] | None = None,
@@ -56,7 +91,8 @@ def call_tool(
         customer: `ctx.customer`.
         secrets: `ctx.secrets`.
         state: `ctx.state`. The module's `lifespan()` is not entered.
-        session: `ctx.session`. By default, the tool's session is opened for this call alone.
+        session: A stand-in for `ctx.session`. The tool uses it on another thread than yours.
+        conversation: Keeps the tool's session for later calls. By default it lasts for this one.
         approve: If false, a call that needs approval stops at `awaiting_approval`.
         last_checkpoint: `ctx.last_checkpoint`, as an earlier attempt left it.
         on_checkpoint: Given each value that the tool saves, as the next attempt would get it.
@@ -93,6 +129,7 @@ def call_tool(
                 Exchange(workspace),
                 state,
                 session,
+                conversation,
                 approve,
                 checkpoints,
             )
@@ -122,6 +159,7 @@ async def _call(
     exchange: Exchange,
     state: Any,
     session: Any,
+    conversation: Conversation | None,
     approve: bool,
     checkpoints: dict[str, Any],
 ) -> Call:
@@ -186,7 +224,9 @@ async def _call(
         completion_url=token and f"http://toolrelay.invalid{PATH}{token}",
         **checkpoints,
     )
-    attempt = asyncio.create_task(_attempt_in_session(tool, arguments, granted, exchange))
+    attempt = asyncio.create_task(
+        _attempt_in_session(tool, arguments, granted, exchange, conversation)
+    )
     done, _ = await asyncio.wait([attempt], timeout=tool.spec.timeout)
     if done and time.monotonic() < deadline:  # An async tool that blocks holds up the timer.
         return _end(call, tool, attempt.result())
@@ -196,21 +236,27 @@ async def _call(
 
 
 async def _attempt_in_session(
-    tool: Tool[..., Any], arguments: steps.Arguments, context: ToolContext, exchange: Exchange
+    tool: Tool[..., Any],
+    arguments: steps.Arguments,
+    context: ToolContext,
+    exchange: Exchange,
+    conversation: Conversation | None,
 ) -> Outcome:
     definition = tool._behaviour.session
     if definition is None or context._session is not NO_SESSION:
         return await _attempt(tool, arguments, context, exchange)
-    session = OpenSession(definition, context, Context())
+    kept, key = conversation._sessions if conversation else {}, (definition, context.customer)
+    session = kept[key] = kept.get(key) or OpenSession(definition, context, Context())
     try:
         context._session = await session.value()
     except BaseException as error:
+        kept.pop(key, None)
         await session.close()
         private = to_redact(context.values, context.secrets)
         return steps.from_exception(tool, error, context=private, began=False)
     outcome = await _attempt(tool, arguments, context, exchange, session.thread)
-    if failure := await session.close():  # A worker would only log it, but a test should see it.
-        raise failure
+    if not conversation and (failure := await session.close()):
+        raise failure  # A worker would only log it, but a test should see it.
     return outcome
 
 

@@ -16,7 +16,7 @@ from toolrelay import (
     session,
     tool,
 )
-from toolrelay.testing import call_tool
+from toolrelay.testing import Conversation, call_tool
 from toolrelay.tools.loading import load_tools
 
 
@@ -111,6 +111,42 @@ def test_call_tool_opens_and_closes_the_session_around_a_call_even_if_it_fails()
 
     assert (call_tool(fail, state="No.").content, seen) == ("No.", ["closed"])
     assert (call_tool(fail, session="Mine.").content, seen) == ("Mine.", ["closed"])
+
+
+def test_a_conversation_keeps_a_session_on_its_thread_for_each_customer():
+    exec(python_blocks("docs/guides/keep-state-in-a-session.md")[0], guide := {})
+
+    def save(**options):
+        return call_tool(guide["save_note"], {"text": "Hi"}, **options).result
+
+    with Conversation() as one, Conversation() as two:
+        assert [save(conversation=chat) for chat in (one, one, two, one)] == [1, 2, 1, 3]
+        assert save(conversation=one, customer="ana") == 1
+
+
+def test_a_conversation_tries_again_to_open_a_session_and_closes_them_all_at_its_end():
+    seen = []
+
+    @session
+    async def tab(ctx: ToolContext):
+        seen.append(ctx.values["name"])
+        yield ctx.values["name"]
+        seen.append("closed")
+        raise OSError("Stuck.")
+
+    def name(ctx: ToolContext) -> str:
+        """Say what the session holds."""
+        return ctx.session
+
+    named, chat = tool(name, session=tab), Conversation()
+    assert call_tool(named, conversation=chat).status == "failed"
+    for given in "ab":
+        assert call_tool(named, conversation=chat, context={"name": given}).result == "a"
+    call_tool(named, conversation=chat, context={"name": "c"}, customer="ana")
+    assert seen == ["a", "c"]
+    with pytest.raises(OSError, match="Stuck"):
+        chat.close()
+    assert seen == ["a", "c", "closed", "closed"]
 
 
 def test_a_session_that_does_not_open_fails_the_call_before_it_starts():

@@ -173,6 +173,11 @@ def call_tools(
     chat = any("function" in item or "custom" in item for item in items)
     if chat and function_calls:
         raise ToolrelayError("Give call_tools Chat Completions calls or Responses items, not both.")
+    if not (chat or function_calls) and any("name" in item for item in items):
+        raise ToolrelayError(
+            "call_tools got no tool call in a form that it knows. Write each as "
+            '{"id": "call_1", "function": {"name": "add", "arguments": "JSON text"}}.'
+        )
     if not chat and not function_calls:
         raise ToolrelayError("call_tools got no tool call: check for one before calling it.")
     body = {

@@ -176,6 +176,12 @@ def test_call_tools_without_a_call_says_so(client, nothing):
         client.call_tools(nothing, tools=["*"])
 
 
+@pytest.mark.parametrize("form", [{"arguments": {}}, {"type": "tool_use", "id": "1", "input": {}}])
+def test_call_tools_shows_the_form_of_a_call_to_one_who_gave_another(client, form):
+    with pytest.raises(ToolrelayError, match='"function": {"name"'):
+        client.call_tools([{"name": "add", **form}], tools=["*"])
+
+
 def test_a_misspelt_name_does_not_silently_leave_a_tool_out(client):
     with pytest.raises(ToolrelayError, match="No tool matches 'ad'"):
         client.definitions(["add", "ad"])

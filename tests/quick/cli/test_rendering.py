@@ -9,7 +9,7 @@ from toolrelay.cli.render.approvals import decision_commands, print_approval_pro
 from toolrelay.cli.render.board import Board
 from toolrelay.cli.render.details import print_call
 from toolrelay.cli.render.listings import stats_view
-from toolrelay.records import QueueInfo
+from toolrelay.records import QueueInfo, ToolStats
 
 MEGABYTE = "word " * 200_000
 
@@ -49,3 +49,11 @@ def test_stats_shows_a_queues_stuck_slots():
     idle = {"depth": 0, "running": 0, "demand": 0, "oldest_seconds": 0}
     queue = QueueInfo(name="q", workers=1, capacity=2, stuck=2, **idle)
     assert "2 slots stuck" in printed(Console.print, stats_view(300, [], [queue]))
+
+
+def test_stats_with_no_call_in_its_window_says_where_to_find_earlier_ones():
+    def shown(calls):
+        tool = ToolStats(name="t", calls=calls)
+        return printed(Console.print, stats_view(300, [tool], []))
+
+    assert ["--window" in shown(calls) for calls in (0, 1)] == [True, False]

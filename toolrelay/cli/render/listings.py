@@ -140,6 +140,8 @@ def stats_view(
     parts: list[RenderableType] = [heading, "", by_tool if tools else Text("None.", "dim")]
     if causes := [block(tool.cause) for tool in tools if tool.cause]:
         parts += ["", *causes]
+    elif tools and not any(tool.calls for tool in tools):
+        parts += ["", Text("For earlier calls, use a longer --window, or toolrelay errors.", "dim")]
     return Group(*parts, "", by_queue) if queues else Group(*parts)
 
 

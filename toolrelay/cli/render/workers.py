@@ -36,7 +36,9 @@ def print_workers(
 
 
 def print_sessions(console: Console, page: SessionPage) -> None:
-    table = new_table("session", "worker", ">calls", ">age", ">used", "customer", "conversation")
+    table = new_table(
+        "session", "worker", ">open calls", ">age", ">last used", "customer", "conversation"
+    )
     for session in page.sessions:
         table.add_row(
             line(session.name, "bold"),

@@ -36,6 +36,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Deploy with Docker Compose": [deploying.init, deploying.deploy, deploying.scale],
     "Run and inspect": [
         running.run,
+        running.call,
         running.send,
         running.fork,
         reading.runs,

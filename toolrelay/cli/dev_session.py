@@ -21,7 +21,7 @@ from ..local.redis_server import RedisServer
 from ..local.storage import storage_in
 from ..records import ToolSpec
 from .render.log_lines import LogTail, in_order, readable, reason_to_exit
-from .render.next_steps import curl_for, print_next_steps
+from .render.next_steps import call_command, print_next_steps
 from .render.text import block, make_console
 
 _DATA = Path(".toolrelay")
@@ -29,8 +29,8 @@ _DRAIN_SECONDS = 30
 """So that workers with old code do not pile up behind long calls."""
 _STOP_SECONDS = 5
 _NO_MODEL = (
-    "No model is set, and /v1/tool-calls needs none. For `toolrelay run`, put TOOLRELAY_MODEL and "
-    "OPENAI_API_KEY (or ANTHROPIC_API_KEY, or OPENAI_BASE_URL) in .env, which is reloaded too."
+    "No model is set, and `toolrelay call` needs none. For `toolrelay run`, put TOOLRELAY_MODEL "
+    "and OPENAI_API_KEY (or ANTHROPIC_API_KEY, or OPENAI_BASE_URL) in .env, which is reloaded too."
 )
 
 
@@ -165,7 +165,7 @@ class _Session:
         if (settings.model or settings.models_file) and has_model_server(settings):
             first = f'toolrelay run "What can you do with {tools[0].name}?"'
         else:
-            first = curl_for(tools[0], url, with_key=bool(settings.api_key or settings.keys_file))
+            first = call_command(tools[0])
             self._console.print(_NO_MODEL, style="yellow")
         print_next_steps(self._console, url, [first, "toolrelay runs", "toolrelay tools"])
 

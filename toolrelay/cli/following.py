@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ..client import Client
 from ..display import inert
-from ..records import Call, Event, EventType, Run, needs_person
+from ..records import Call, CallStatus, Event, EventType, Run, needs_person
 from .approving import ask
 from .render.approvals import decision_commands, print_prompt
 from .render.board import Board, ended_lines
@@ -93,16 +93,32 @@ def _print_event(console: Console, board: Board, event: Event, call: Call | None
             print_line(console, text)
 
 
+def _print_answer(text: str) -> None:
+    if sys.stdout.isatty():
+        print_whole(make_console(), block(f"\n{text.rstrip()}"))
+    else:
+        print(inert(text).removesuffix("\n"), flush=True)
+
+
+def print_result(call: Call) -> None:
+    """What a model would be told of a call that has ended. Only a success goes to stdout."""
+    if call.status == CallStatus.SUCCEEDED:
+        _print_answer(call.content or "")
+    else:
+        print_whole(make_console(stderr=True), block(call.content or call.status, "red"))
+        if call.error and call.error.type == "missing_conversation":
+            print_hint("Add --conversation, with any name.")
+        elif call.traceback:
+            print_hint(f"For its traceback: toolrelay calls {call.id}")
+
+
 def print_outcome(run: Run, *, with_answer: bool) -> None:
     console = make_console(stderr=True)
     for call in run.awaiting:
         print_prompt(console, call)
         print_hint(decision_commands(call))
     if with_answer and run.output:
-        if sys.stdout.isatty():
-            print_whole(make_console(), block(f"\n{run.output.rstrip()}"))
-        else:
-            print(inert(run.output).removesuffix("\n"), flush=True)
+        _print_answer(run.output)
     console.print()
     if run.error:
         console.print(block(run.error.message, "red"), soft_wrap=not console.is_terminal)

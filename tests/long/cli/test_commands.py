@@ -12,6 +12,7 @@ from tests.quick.cli.desk import HOSTILE, asking
 from tests.quick.cli.terminal import Terminal
 from tests.waiting import wait_for
 from toolrelay import APIError
+from toolrelay.cli.render.next_steps import call_command
 from toolrelay.testing import LocalStack, RawReply, ScriptedModel
 
 ADD = ("add", {"a": 1, "b": 2})
@@ -348,3 +349,38 @@ def test_approving_an_id_twice_does_not_approve_a_prompt_that_nobody_saw(
     assert re.search(r"customer +\[b\]ana", cli("calls", id).out)
     assert cli(*re.search(r"toolrelay (approve .*)", again.err)[1].split()).code == 0
     assert client.wait(run.id).calls[0].result == "paid 5 dollars"
+
+
+def test_call_prints_only_the_result_on_stdout(cli, tmp_path):
+    assert cli("call", "add", "a:=1", '{"b": 2}').out == "3\n"
+    assert json.loads(cli("call", "whoami", "-c", "user=ana").out) == {"user": "ana"}
+    (note := tmp_path / "note.txt").write_text("Milk")
+    done = cli("call", "read", "--file", f"document={note}", "--customer", "ana")
+    assert (done.code, done.out) == (0, "Milk\n")
+    assert json.loads(cli("call", "add", "a=1", "b=2", "--json").out)["calls"][0]["result"] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "said"),
+    [
+        (["crash"], 1, "no such shelf"),
+        (["shout", "text=Sold out"], 1, "Sold out"),
+        (["add", "a:=1"], 1, "invalid"),
+        (["ad"], 1, "add"),
+        (["add", "a"], 2, "key=text"),
+        (["put", "thing=fig", "times:=1"], 1, "--conversation"),
+        (["refund", "order=A", "amount:=5"], 4, "toolrelay approve"),
+    ],
+)
+def test_call_says_why_there_is_no_result(cli, client, arguments, code, said):
+    done = cli("call", *arguments)
+    if code == 4:
+        client.cancel_run(newest(client).id)
+    assert (done.code, done.out) == (code, "")
+    assert said in done.err
+
+
+def test_the_call_that_dev_suggests_keeps_a_session_within_its_conversation(cli):
+    suggested = shlex.split(call_command(desk.put.spec))[1:]
+    assert [cli(*suggested).out for _ in range(2)] == ["1\n", "2\n"]
+    assert cli(*suggested[:-1], "another").out == "1\n"

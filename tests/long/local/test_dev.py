@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 import signal
 import subprocess
 
@@ -25,12 +27,13 @@ def session(tmp_path_factory):
         yield dev, client, folder
 
 
-def test_with_no_model_it_says_so_and_the_request_that_it_suggests_works(session):
+def test_with_no_model_it_says_so_and_the_command_that_it_suggests_works(session):
     dev, client, _ = session
-    body = json.loads(dev.expect(r"-d '(.*)'\n")[1])
+    command = [*TOOLRELAY, *shlex.split(dev.expect(r"    toolrelay (call .*)\n")[1])]
     assert "No model is set" in dev.printed
     assert "Ready, with greet, wave" in dev.printed
-    assert client.call_tools(body["tool_calls"], tools=["*"]).calls[0].result == "Hello, text"
+    env = os.environ | {"TOOLRELAY_URL": client.url}
+    assert subprocess.check_output(command, env=env, timeout=100) == b"Hello, text\n"
     dev.expect(r"\d\d:\d\d:\d\d worker +call\.\w+ +tool=greet")
 
 

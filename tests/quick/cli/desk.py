@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from toolrelay import Approval, Retry, ToolContext, ToolError, tool
+from toolrelay import Approval, File, Retry, ToolContext, ToolError, session, tool
 from toolrelay.testing import ToolCall
 
 HOSTILE = "[red]x[/red] [/oops] :smile: \x1b]0;title\x07 \x1b[2J \x9b2J \u202egnp.exe \r"
@@ -75,6 +75,24 @@ async def hold(until: str, ctx: ToolContext) -> str:
 @tool(description=HOSTILE + "Complain.")
 def shout(text: str) -> str:
     raise ToolError(text)
+
+
+@session
+def basket():
+    yield []
+
+
+@tool(session=basket)
+def put(thing: str, times: int, ctx: ToolContext) -> int:
+    """Put something in the conversation's basket, and count what is there."""
+    ctx.session.extend([thing] * times)
+    return len(ctx.session)
+
+
+@tool
+def read(document: File) -> str:
+    """Read a file."""
+    return document.path.read_text()
 
 
 def asking(*calls):

@@ -1,9 +1,10 @@
 """The commands that start a run and follow it."""
 
 import json
+import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,6 +35,20 @@ Params = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY:=JSON", help="For the model, such as temperature:=0. Repeats."),
 ]
+Context = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--context", "-c", metavar="KEY=TEXT", help="For tools, unseen by the model. Repeats."
+    ),
+]
+Conversation = Annotated[
+    str | None, typer.Option(metavar="ID", help="The conversation that the run belongs to.")
+]
+Customer = Annotated[str | None, typer.Option(metavar="ID", help="Whom the run is for.")]
+Files = Annotated[
+    list[str] | None,
+    typer.Option("--file", "-f", metavar="PATH", help="A file to upload, or an id. Repeats."),
+]
 
 
 def run(
@@ -42,25 +57,15 @@ def run(
         typer.Argument(metavar="QUESTION", help="What to ask; - reads standard input."),
     ] = None,
     tools: Tools = None,
-    context: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--context", "-c", metavar="KEY=TEXT", help="For tools, unseen by the model. Repeats."
-        ),
-    ] = None,
+    context: Context = None,
     model: Model = None,
     instructions: Instructions = None,
     param: Params = None,
-    conversation: Annotated[
-        str | None, typer.Option(metavar="ID", help="The conversation that the run belongs to.")
-    ] = None,
-    customer: Annotated[str | None, typer.Option(metavar="ID", help="Whom the run is for.")] = None,
+    conversation: Conversation = None,
+    customer: Customer = None,
     low: Annotated[bool, typer.Option("--low", help="Give it low priority.")] = False,
     secret: Secrets = None,
-    files: Annotated[
-        list[str] | None,
-        typer.Option("--file", "-f", metavar="PATH", help="A file to upload, or an id. Repeats."),
-    ] = None,
+    files: Files = None,
     earlier: Annotated[
         str | None,
         typer.Option(
@@ -132,7 +137,59 @@ def run(
                 stream=not no_stream,
                 output_schema=schema,
             )
-        _follow_and_exit(client, run, own=attach is None, as_json=as_json)
+        _, code = _follow(client, run, own=attach is None, as_json=as_json)
+    raise typer.Exit(code)
+
+
+def call(
+    tool: Annotated[str, typer.Argument(metavar="TOOL", help="A tool's name.")],
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="ARGUMENT", help="key=text, key:=JSON or a JSON object."),
+    ] = None,
+    context: Context = None,
+    conversation: Conversation = None,
+    customer: Customer = None,
+    secret: Secrets = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--file", "-f", metavar="KEY=PATH", help="Upload a file as this argument. Repeats."
+        ),
+    ] = None,
+    as_json: AsJSON = False,
+) -> None:
+    """Call one tool without a model, and print its result.
+
+    A tool that has a session needs --conversation, which can be any name. Exits 0 if the call
+    succeeded or goes on in the background, 1 if it did not succeed, and 4 if it needs a person and
+    there is no terminal to ask at. Ctrl-C cancels it.
+    """
+    values, context_values = read_values(arguments, "ARGUMENT"), read_values(context, "--context")
+    paths = read_values(files, "--file")
+
+    from ..following import print_result
+
+    with connect() as client:
+        ids = _uploaded(client, [str(path) for path in paths.values()], customer, None)
+        values.update(zip(paths, ids, strict=True))
+        function = {"name": tool, "arguments": json.dumps(values)}
+        run = client.call_tools(
+            [{"id": f"call_{os.urandom(4).hex()}", "type": "function", "function": function}],
+            tools=[tool],
+            context=context_values or None,
+            conversation_id=conversation,
+            customer=customer,
+            secrets=read_secrets(secret),
+            files=ids or None,
+            max_wait=0,
+        )
+        run, code = _follow(client, run, own=True, as_json=as_json)
+    for ended in (each for each in run.calls if each.ended):
+        if not as_json:
+            print_result(ended)
+        code = code or int(ended.status != "succeeded")
+    raise typer.Exit(code)
 
 
 def send(
@@ -140,10 +197,7 @@ def send(
     message: Annotated[
         str, typer.Argument(metavar="MESSAGE", help="What to say; - reads standard input.")
     ],
-    files: Annotated[
-        list[str] | None,
-        typer.Option("--file", "-f", metavar="PATH", help="A file to upload, or an id. Repeats."),
-    ] = None,
+    files: Files = None,
     secret: Secrets = None,
     as_json: AsJSON = False,
 ) -> None:
@@ -206,7 +260,8 @@ def fork(
             max_wait=0,
         )
         print_hint("If the model calls a tool again, it runs again, unless it has dedupe.")
-        _follow_and_exit(client, run, own=True, as_json=as_json)
+        _, code = _follow(client, run, own=True, as_json=as_json)
+    raise typer.Exit(code)
 
 
 def _uploaded(
@@ -219,8 +274,8 @@ def _uploaded(
     return [f if path_of(f) else client.upload_file(f, customer=customer).id for f in files]
 
 
-def _follow_and_exit(client: "Client", run: "Run", *, own: bool, as_json: bool) -> NoReturn:
-    """Ctrl-C cancels the run only if it is this command's `own`."""
+def _follow(client: "Client", run: "Run", *, own: bool, as_json: bool) -> "tuple[Run, int]":
+    """Gives the exit code too. Ctrl-C cancels the run only if it is this command's `own`."""
     from ...client import APIError, Client
     from ..following import follow, print_outcome
     from ..render.text import print_hint, print_json
@@ -248,7 +303,7 @@ def _follow_and_exit(client: "Client", run: "Run", *, own: bool, as_json: bool) 
         print_hint(f"To save its files: toolrelay download {run.id}")
     if code == _NEEDS_A_PERSON:
         print_hint(again)
-    raise typer.Exit(code)
+    return run, code
 
 
 def _read_schema(path: Path) -> dict[str, Any]:

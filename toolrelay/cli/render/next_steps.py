@@ -28,19 +28,16 @@ def print_next_steps(console: Console, url: str, commands: Sequence[str]) -> Non
     console.print("\n  Ctrl-C stops everything.\n", style="dim")
 
 
-def curl_for(tool: ToolSpec, url: str, *, with_key: bool) -> str:
+def call_command(tool: ToolSpec) -> str:
     """A command that calls the tool without a model, with a sample for each required argument."""
     properties = tool.parameters.get("properties", {})
-    arguments = {
-        name: _sample(properties.get(name)) for name in tool.parameters.get("required", ())
-    }
-    call = {"id": "1", "function": {"name": tool.name, "arguments": json.dumps(arguments)}}
-    body = json.dumps({"tools": ["*"], "tool_calls": [call]})
-    key = ' -H "Authorization: Bearer $TOOLRELAY_API_KEY"' if with_key else ""
-    return (
-        f"curl '{url}/v1/tool-calls?wait=30' -H 'Content-Type: application/json'{key} \\\n"
-        f"      -d {shlex.quote(body)}"
-    )
+    words = ["toolrelay", "call", tool.name]
+    for name in tool.parameters.get("required", ()):
+        value = _sample(properties.get(name))
+        words.append(
+            f"{name}={value}" if isinstance(value, str) else f"{name}:={json.dumps(value)}"
+        )
+    return shlex.join([*words, "--conversation", "first"] if tool.session else words)
 
 
 def _sample(schema: Any) -> object:

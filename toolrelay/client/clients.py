@@ -2,10 +2,11 @@
 
 import asyncio
 import functools
+import inspect
 import ssl
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
 import httpx2
 
@@ -34,6 +35,16 @@ def _http_options(link: Link) -> dict[str, Any]:
     return {"limits": _LIMITS, "trust_env": False, "verify": tls}
 
 
+def _signature_as_method(operation: Callable[..., object]) -> inspect.Signature:
+    """For `help()` and mocks: `self` in place of the link, and what the operation ends with."""
+    signature = inspect.signature(operation)
+    link, *others = signature.parameters.values()
+    return signature.replace(
+        parameters=[inspect.Parameter("self", link.kind), *others],
+        return_annotation=get_args(signature.return_annotation)[-1],
+    )
+
+
 def _blocking(
     operation: Callable[Concatenate[Link, P], Operation[T]],
 ) -> Callable[Concatenate["Client", P], T]:
@@ -41,6 +52,7 @@ def _blocking(
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._perform(operation(self._link, *args, **kwargs))
 
+    vars(method)["__signature__"] = _signature_as_method(operation)
     return method
 
 
@@ -51,6 +63,7 @@ def _awaitable(
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._perform(operation(self._link, *args, **kwargs))
 
+    vars(method)["__signature__"] = _signature_as_method(operation)
     return method
 
 

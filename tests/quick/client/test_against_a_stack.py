@@ -1,3 +1,4 @@
+import pydoc
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,7 @@ from tests.docs import python_blocks
 from tests.quick.cli import desk
 from tests.quick.cli.desk import asking
 from tests.waiting import wait_for
-from toolrelay import APIError, ToolrelayError
+from toolrelay import APIError, AsyncClient, Client, ToolrelayError
 from toolrelay.demo.script import script as demo_script
 from toolrelay.testing import LocalStack, ScriptedModel
 
@@ -180,6 +181,13 @@ def test_call_tools_without_a_call_says_so(client, nothing):
 def test_call_tools_shows_the_form_of_a_call_to_one_who_gave_another(client, form):
     with pytest.raises(ToolrelayError, match='"function": {"name"'):
         client.call_tools([{"name": "add", **form}], tools=["*"])
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_help_shows_each_method_as_it_is_called(kind):
+    shown = pydoc.render_doc(kind, renderer=pydoc.plaintext)
+    assert "get_run(self, run_id: str) -> toolrelay.records.runs.Run" in shown
+    assert "client.link" not in shown
 
 
 def test_a_misspelt_name_does_not_silently_leave_a_tool_out(client):

@@ -114,7 +114,8 @@ def test_call_tool_opens_and_closes_the_session_around_a_call_even_if_it_fails()
 
 
 def test_a_conversation_keeps_a_session_on_its_thread_for_each_customer():
-    exec(python_blocks("docs/guides/keep-state-in-a-session.md")[0], guide := {})
+    exec("\n".join(python_blocks("docs/guides/keep-state-in-a-session.md")), guide := {})
+    guide["test_notes_are_numbered"]()
 
     def save(**options):
         return call_tool(guide["save_note"], {"text": "Hi"}, **options).result

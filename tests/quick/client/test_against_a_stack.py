@@ -179,7 +179,7 @@ def test_call_tools_without_a_call_says_so(client, nothing):
 
 @pytest.mark.parametrize("form", [{"arguments": {}}, {"type": "tool_use", "id": "1", "input": {}}])
 def test_call_tools_shows_the_form_of_a_call_to_one_who_gave_another(client, form):
-    with pytest.raises(ToolrelayError, match='"function": {"name"'):
+    with pytest.raises(ToolrelayError, match=r'"function": {"name"'):
         client.call_tools([{"name": "add", **form}], tools=["*"])
 
 

@@ -24,6 +24,8 @@ function Batch.begin(writes)
   Batch.pools_changed = false -- see builds.lua
   Batch.users, Batch.changed_users = {}, {} -- see shares.lua
   Batch.texts = {} -- see text.lua
+  Batch.allows_effects = false -- see restarts.lua
+  Batch.memory_share = false -- see memory.lua
   Batch.sessions = {} -- see sessions.lua
   Batch.turn = Batch.now_us -- see lines.lua
   Batch.reported = {} -- the damaged records that this batch has reported

@@ -1,5 +1,7 @@
 -- Whether Redis has room for more work.
 
+local Batch = require('batch')
+
 local Memory = {}
 
 -- Gives its limit in bytes, and what it uses.
@@ -12,9 +14,13 @@ function Memory.limit()
   return limit, tonumber(string.match(info, 'used_memory:(%d+)'))
 end
 
+-- A batch writes its runs when it ends, so one look serves them all.
 function Memory.is_over(share)
-  local limit, used = Memory.limit()
-  return used > limit * share
+  if not Batch.memory_share then
+    local limit, used = Memory.limit()
+    Batch.memory_share = used / limit
+  end
+  return Batch.memory_share > share
 end
 
 return Memory

@@ -115,9 +115,11 @@ local function pass_on(call, kind)
 end
 
 function Limits.pass_place_on(call)
-  pass_on(call, SHARED)
-  pass_on(call, TOOL)
-  pass_on(call, OWN)
+  if call.has_shared_place or call.released or call.has_customer_slot then
+    pass_on(call, SHARED)
+    pass_on(call, TOOL)
+    pass_on(call, OWN)
+  end
 end
 
 -- From the calls that have waited long for a slot. Gives how many calls it read.
@@ -228,7 +230,9 @@ function Limits.take_permits(call, limits, attempt, in_batch)
     pass_on(call, TOOL)
     limits = { own = limits.own }
   end
-  take_permit(call, TOOL, limits, attempt)
+  if limits.concurrency or limits.rate or call.released then
+    take_permit(call, TOOL, limits, attempt)
+  end
   if limits.own or call.has_customer_slot then
     take_permit(call, OWN, limits.own or {}, attempt)
   end
@@ -253,6 +257,9 @@ end
 
 -- A permit has no clock of its own: it lasts as long as the attempt's lease.
 function Limits.free_permits(call, attempt)
+  if not (attempt.permit or attempt.own_permit or attempt.shared_permit) then
+    return
+  end
   for i = 1, #KINDS do
     local kind = KINDS[i]
     if attempt[kind.permit] then

@@ -28,7 +28,7 @@ end
 
 -- Gives { is_compared, mark, is_active, behind }.
 function Restarts.read()
-  local stored = Db.ask_once('HMGET', Keys.storage, 'database', 'server', 'mark', 'active', 'behind')
+  local stored = Db.call('HMGET', Keys.storage, 'database', 'server', 'mark', 'active', 'behind')
   return {
     is_compared = not stored[1] or (stored[2] == Restarts.server() and not stored[5]),
     mark = tonumber(stored[3]) or 0,
@@ -47,11 +47,14 @@ end
 
 -- For a call that is not idempotent. Until Redis has been compared, it may have been made already.
 function Restarts.allow_effect()
-  local state = Restarts.read()
-  if state.is_compared and not state.is_active then
-    Restarts.note_activity()
+  if not Batch.allows_effects then
+    local state = Restarts.read()
+    if state.is_compared and not state.is_active then
+      Restarts.note_activity()
+    end
+    Batch.allows_effects = state.is_compared
   end
-  return state.is_compared
+  return Batch.allows_effects
 end
 
 function Restarts.move_mark(past)

@@ -30,91 +30,90 @@ local State = require('state')
 local Waiting = require('waiting')
 local Webhooks = require('webhooks')
 
+local function grant(call, attempt)
+  return Replies.json({
+    grant = {
+      attempt = #call.attempts,
+      idempotency_key = call.idempotency_key,
+      queued_ms = attempt.started_at - attempt.queued_at,
+      completion_secret = call.completion and call.completion.secret,
+      checkpoint = call.checkpointed and Checkpoints.read(call),
+      session = attempt.session,
+    },
+  })
+end
+
+-- Nobody can say whether its effect was already made. It takes the damaged entry's place, in doubt.
+local function settle_unchecked(call, dedupe)
+  local outcome = Settle.verdict('failed', 'damaged_record', 'This call was not run. An earlier call may have '
+    .. 'made the same effect, and the record of that is damaged. A person must check it.')
+  outcome.in_doubt, call.dedupe = true, dedupe or call.dedupe
+  Settle.call(call, outcome)
+end
+
+local function approved_another_version(call, args)
+  return call.approved and (call.asked_version or call.version) ~= args.version
+end
+
+local function ask_a_person(call, run, args, approval)
+  if approved_another_version(call, args) then
+    approval.preview = 'The tool has changed since this call was approved, so check it again.\n\n'
+      .. approval.preview
+  end
+  call.edited_earlier = call.edited and true or call.edited_earlier
+  call.approved, call.edited, call.decided_by, call.decided_by_person = nil, nil, nil, nil
+  call.asked_version, call.revision = args.version, (call.revision or 0) + 1
+  Changes.set_field(call, 'preview', approval.preview)
+  Changes.set_field(call, 'validated', approval.validated)
+  Waiting.park(call, 'approval', Batch.now + args.approval_timeout)
+  Changes.emit_call(call, 'call.awaiting_approval', { preview = approval.preview, revision = call.revision })
+  Webhooks.owe(run)
+end
+
+-- The call was made for a version of its tool that had no session.
+local function join_session(call, run, args)
+  local refusal
+  call.session, refusal = SessionCalls.ask(run, args.session, call.position)
+  Limits.pass_place_on(call)
+  if refusal then
+    Settle.call(call, refusal)
+  else
+    SessionCalls.begin(call)
+  end
+end
+
+local function start_attempt(call, args, in_batch)
+  local attempt = {
+    worker = args.worker,
+    build = (State.worker(args.worker) or {}).build,
+    token = args.token,
+    queued_at = call.queued_at,
+    started_at = Batch.now,
+  }
+  attempt.session = call.session and SessionCalls.start(call)
+  Waiting.vacate(call, args.worker)
+  call.status, call.started_at = 'running', call.started_at or Batch.now
+  call.attempts = call.attempts or {}
+  call.attempts[#call.attempts + 1] = attempt
+  call.completion, call.delegates = call.completion or args.completion, args.delegates
+  call.timeout, call.max_attempts = args.timeout, args.max_attempts
+  call.queued_at, call.missed_by, call.progress = nil, nil, nil
+  Deadlines.set('call', call.id, Batch.now + Batch.lease)
+  Attempts.count_running(call, 1)
+  Limits.take_permits(call, args.limits, attempt, in_batch)
+  if call.batch then
+    Members.start(call, attempt)
+  end
+  Changes.emit_call(call, 'call.started', {
+    worker = args.worker,
+    attempt = #call.attempts,
+    queued_ms = Batch.now - attempt.queued_at,
+  })
+  return attempt
+end
+
 return function(args)
   local call, run = Records.load_call(args.id)
-
-  local function grant(attempt)
-    return Replies.json({
-      grant = {
-        attempt = #call.attempts,
-        idempotency_key = call.idempotency_key,
-        queued_ms = attempt.started_at - attempt.queued_at,
-        completion_secret = call.completion and call.completion.secret,
-        checkpoint = call.checkpointed and Checkpoints.read(call),
-        session = attempt.session,
-      },
-    })
-  end
-
-  -- Nobody can say whether its effect was already made. It takes the damaged entry's place, in doubt.
-  local function settle_unchecked(dedupe)
-    local outcome = Settle.verdict('failed', 'damaged_record', 'This call was not run. An earlier call may have '
-      .. 'made the same effect, and the record of that is damaged. A person must check it.')
-    outcome.in_doubt, call.dedupe = true, dedupe or call.dedupe
-    Settle.call(call, outcome)
-  end
-
-  local function approved_another_version()
-    return call.approved and (call.asked_version or call.version) ~= args.version
-  end
-
-  local function ask_a_person(approval)
-    if approved_another_version() then
-      approval.preview = 'The tool has changed since this call was approved, so check it again.\n\n'
-        .. approval.preview
-    end
-    call.edited_earlier = call.edited and true or call.edited_earlier
-    call.approved, call.edited, call.decided_by, call.decided_by_person = nil, nil, nil, nil
-    call.asked_version, call.revision = args.version, (call.revision or 0) + 1
-    Changes.set_field(call, 'preview', approval.preview)
-    Changes.set_field(call, 'validated', approval.validated)
-    Waiting.park(call, 'approval', Batch.now + args.approval_timeout)
-    Changes.emit_call(call, 'call.awaiting_approval', { preview = approval.preview, revision = call.revision })
-    Webhooks.owe(run)
-  end
-
-  -- The call was made for a version of its tool that had no session.
-  local function join_session()
-    local refusal
-    call.session, refusal = SessionCalls.ask(run, args.session, call.position)
-    Limits.pass_place_on(call)
-    if refusal then
-      Settle.call(call, refusal)
-    else
-      SessionCalls.begin(call)
-    end
-  end
-
-  local function start_attempt(in_batch)
-    local attempt = {
-      worker = args.worker,
-      build = (State.worker(args.worker) or {}).build,
-      token = args.token,
-      queued_at = call.queued_at,
-      started_at = Batch.now,
-    }
-    attempt.session = call.session and SessionCalls.start(call)
-    Waiting.vacate(call, args.worker)
-    call.status, call.started_at = 'running', call.started_at or Batch.now
-    call.attempts = call.attempts or {}
-    call.attempts[#call.attempts + 1] = attempt
-    call.completion, call.delegates = call.completion or args.completion, args.delegates
-    call.timeout, call.max_attempts = args.timeout, args.max_attempts
-    call.queued_at, call.missed_by, call.progress = nil, nil, nil
-    Deadlines.set('call', call.id, Batch.now + Batch.lease)
-    Attempts.count_running(call, 1)
-    Limits.take_permits(call, args.limits, attempt, in_batch)
-    if call.batch then
-      Members.start(call, attempt)
-    end
-    Changes.emit_call(call, 'call.started', {
-      worker = args.worker,
-      attempt = #call.attempts,
-      queued_ms = Batch.now - attempt.queued_at,
-    })
-    return attempt
-  end
-
   local replayed = Attempts.find(call, args.token)
   if replayed and not replayed.ended_at then
     if args.waits then -- Its tool has been waiting for the replicas, and has used none of its time.
@@ -122,7 +121,7 @@ return function(args)
       Changes.save_call(call)
       Deadlines.set('call', call.id, Batch.now + Batch.lease)
     end
-    return grant(replayed)
+    return grant(call, replayed)
   elseif replayed or not Records.is_as_read(call, args) then
     return Replies.call_state(call, true)
   elseif Family.is_doomed(run) or call.session and not SessionCalls.may_claim(call, args.worker) then
@@ -130,7 +129,7 @@ return function(args)
   elseif call.placed_on ~= args.worker and not call.session and Choice.is_left_out(args.worker, call) then
     return Replies.call_state(call, true)
   elseif args.session and not call.session then
-    join_session()
+    join_session(call, run, args)
     return Replies.call_state(call)
   end
 
@@ -160,15 +159,15 @@ return function(args)
   elseif verdict.outcome then
     Settle.call(call, verdict.outcome)
   elseif verdict.damaged then
-    settle_unchecked(verdict.dedupe)
+    settle_unchecked(call, verdict.dedupe)
   elseif args.refusal then
     Settle.call(call, args.refusal)
     Blame.refusal(call, args.worker)
   elseif args.approval then
-    ask_a_person(args.approval)
-  elseif approved_another_version() and args.approval_timeout then
+    ask_a_person(call, run, args, args.approval)
+  elseif args.approval_timeout and approved_another_version(call, args) then
     -- This version's hook would let the call by, but a person had a say in it, and keeps it.
-    ask_a_person({ preview = Records.get_field(call, 'preview') or call.tool })
+    ask_a_person(call, run, args, { preview = Records.get_field(call, 'preview') or call.tool })
   elseif cache_key and CachedCalls.answer(call, cache_key) then
     Limits.pass_place_on(call)
     return Replies.call_state(call)
@@ -186,7 +185,7 @@ return function(args)
     if cache_key or call.cache then
       CachedCalls.start(call, cache_key, args.cache)
     end
-    return grant(start_attempt(in_batch))
+    return grant(call, start_attempt(call, args, in_batch))
   end
   Limits.pass_place_on(call)
   return Replies.call_state(call)

@@ -71,7 +71,7 @@ end
 function Placement.join(call)
   local queue, run = State.queue(call.queue), Records.run_of(call)
   Db.postpone('ZADD', Keys.ready .. queue.name, call.queued_at, call.id)
-  Shares.note_use(queue, call)
+  Shares.note_use(queue, call, run)
   if call.session then
     Hosting.check(call)
   elseif call.max_batch then

@@ -20,8 +20,12 @@ Shares.PROBE = 'toolrelay.probe' -- `doctor` is no customer. See PROBE in work.p
 
 -- A tenant and a customer, as one name. fair_queue.lua reads it back.
 function Shares.user_of(run)
-  Batch.users[run] = Batch.users[run] or run.tenant .. ':' .. Records.customer_key(run)
-  return Batch.users[run]
+  local user = Batch.users[run]
+  if not user then
+    user = run.tenant .. ':' .. Records.customer_key(run)
+    Batch.users[run] = user
+  end
+  return user
 end
 
 -- `holder` is a tenant or a user.
@@ -32,16 +36,18 @@ function Shares.held_by(queue, holder)
 end
 
 -- The queue remembers its `last_user` and when that was, and when anyone else last used it.
-function Shares.note_use(queue, call)
+local function note_use(queue, call, user)
   State.save('queues', queue)
   if call.tool == Shares.PROBE then
     return
-  end
-  local user = Shares.user_of(Records.run_of(call))
-  if queue.last_user ~= user then
+  elseif queue.last_user ~= user then
     queue.last_user, queue.others_used_at = user, queue.used_at
   end
   queue.used_at = Batch.now
+end
+
+function Shares.note_use(queue, call, run)
+  note_use(queue, call, Shares.user_of(run))
 end
 
 -- Have fair_queue.lua put this user in their right place, before it next chooses.
@@ -55,43 +61,44 @@ function Shares.note_change(queue, user, served)
   changed[user] = changed[user] or served or false
 end
 
--- A withdrawn build's idle slots are of no use to a new customer.
-local function usable(queue, field)
-  local sum = 0
-  for i = 1, #queue.pools do
-    local pool = State.pool(queue.pools[i])
-    sum = sum + (pool and not (pool.standing == 'withdrawn' and queue.pools[2]) and pool[field] or 0)
-  end
-  return sum
-end
-
+-- How many slots are kept in reserve, and how many are free. A withdrawn build's are of no use to a new customer.
 local function reserve_of(queue)
-  local slots = usable(queue, 'slots')
-  return slots >= FEWEST_FOR_A_RESERVE and math.max(math.floor(slots / 10), 1) or 0
+  local names, slots, free = queue.pools, 0, 0
+  for i = 1, #names do
+    local pool = State.pool(names[i])
+    if pool and not (pool.standing == 'withdrawn' and names[2]) then
+      slots, free = slots + pool.slots, free + pool.free
+    end
+  end
+  return slots >= 10 and (slots - slots % 10) / 10 or slots >= FEWEST_FOR_A_RESERVE and 1 or 0, free
 end
 
 function Shares.only_reserve_is_free(queue)
-  local reserve = reserve_of(queue)
-  return reserve > 0 and usable(queue, 'free') <= reserve
+  local reserve, free = reserve_of(queue)
+  return reserve > 0 and free <= reserve
 end
 
 function Shares.reserve_is_in_use(queue)
   return (queue.in_reserve or 0) >= reserve_of(queue)
 end
 
+local function is_into_reserve(queue)
+  local reserve, free = reserve_of(queue)
+  return free < reserve and (queue.in_reserve or 0) < reserve
+end
+
 -- The call has just taken a slot, or freed one.
 function Shares.count(call, change)
   local queue, run = State.queue(call.queue), Records.run_of(call)
-  local user = Shares.user_of(run)
-  local takes_reserve = change > 0 and usable(queue, 'free') < reserve_of(queue)
-    and not Shares.reserve_is_in_use(queue)
+  local user, key = Shares.user_of(run), Keys.shares .. queue.name
+  local takes_reserve = change > 0 and is_into_reserve(queue)
   if takes_reserve or call.in_reserve then
     call.in_reserve, queue.in_reserve = takes_reserve or nil, math.max((queue.in_reserve or 0) + change, 0)
   end
   queue.held = math.max(queue.held + change, 0)
-  Changes.tally(Keys.shares .. queue.name, run.tenant, change)
-  Changes.tally(Keys.shares .. queue.name, user, change)
-  Shares.note_use(queue, call)
+  Changes.tally(key, run.tenant, change)
+  Changes.tally(key, user, change)
+  note_use(queue, call, user)
   if next(queue.lanes) then
     Shares.note_change(queue, user, change > 0)
   end
@@ -105,9 +112,11 @@ function Shares.lone_user(queue)
 end
 
 function Shares.may_take_a_slot(queue, run)
+  if not Shares.only_reserve_is_free(queue) then
+    return true
+  end
   local user = Shares.user_of(run)
-  return not Shares.only_reserve_is_free(queue)
-    or not run.priority and (Shares.lone_user(queue) == user or Shares.held_by(queue, user) == 0)
+  return not run.priority and (Shares.lone_user(queue) == user or Shares.held_by(queue, user) == 0)
 end
 
 -- For when no call is under way.

@@ -34,9 +34,12 @@ end
 Slots.takes_calls = takes_calls
 
 -- How many calls it could start, or 0 while it has enough to take up.
-function Slots.room(worker)
-  return worker.untaken < MAX_UNTAKEN and worker.held < worker.capacity and worker.capacity - worker.held or 0
+local function room_of(worker)
+  local free = worker.capacity - worker.held
+  return free > 0 and worker.untaken < MAX_UNTAKEN and free or 0
 end
+
+Slots.room = room_of
 
 local function add_to_totals(pool, worker, sign)
   State.save('pools', pool)
@@ -66,7 +69,7 @@ local function offer(pool)
   end
 end
 
--- Every change to a worker goes through here, which keeps its pool in step. False clears a field.
+-- Every change to a worker goes through here or `count`, which keep its pool in step. False clears a field.
 function Slots.change(worker, fields)
   local pool, room, took_calls = State.pool(worker.pool), Slots.room(worker), takes_calls(worker)
   if pool then
@@ -85,6 +88,28 @@ function Slots.change(worker, fields)
     if gained > 0 or switched or worker.isolating then
       offer(pool)
     end
+  end
+end
+
+-- The change that each call makes three times.
+local function count(worker, held, untaken)
+  local pool, old_room, old_free = State.pool(worker.pool), room_of(worker), worker.capacity - worker.held
+  worker.held, worker.untaken = held > 0 and held or 0, untaken > 0 and untaken or 0
+  State.save('worker_states', worker)
+  if not pool then
+    return
+  end
+  local room, free = room_of(worker), worker.capacity - worker.held
+  if takes_calls(worker) and (room ~= old_room or free ~= old_free) then
+    pool.free = pool.free + (free > 0 and free or 0) - (old_free > 0 and old_free or 0)
+    pool.open = pool.open + (room > 0 and 1 or 0) - (old_room > 0 and 1 or 0)
+    State.save('pools', pool)
+  end
+  if room ~= old_room then
+    rank(pool, worker)
+  end
+  if room > old_room or worker.isolating then
+    offer(pool)
   end
 end
 
@@ -109,7 +134,7 @@ end
 function Slots.hold(call, worker)
   call.placed_on = worker.name
   Db.postpone('ZADD', Keys.slots .. worker.name, UNTAKEN, call.id)
-  Slots.change(worker, { held = worker.held + 1, untaken = worker.untaken + 1 })
+  count(worker, worker.held + 1, worker.untaken + 1)
   Shares.count(call, 1)
 end
 
@@ -123,7 +148,7 @@ function Slots.confirm(call)
   if not call.taken_up then
     call.taken_up = true
     Changes.save_call(call)
-    Slots.change(worker, { untaken = math.max(worker.untaken - 1, 0) })
+    count(worker, worker.held, worker.untaken - 1)
   end
 end
 
@@ -140,11 +165,10 @@ function Slots.free(call, stuck)
   -- A worker that has started afresh under the same name does not have the calls of the last one.
   local was_held = worker and Db.call('ZREM', Keys.slots .. worker.name, call.id) == 1
   if was_held then
-    Slots.change(worker, {
-      held = math.max(worker.held - 1, 0),
-      untaken = math.max(worker.untaken - (call.taken_up and 0 or 1), 0),
-      capacity = math.max(worker.capacity - (stuck and not heir and 1 or 0), 0),
-    })
+    if stuck and not heir then
+      Slots.change(worker, { capacity = math.max(worker.capacity - 1, 0) })
+    end
+    count(worker, worker.held - 1, worker.untaken - (call.taken_up and 0 or 1))
   end
   call.placed_on, call.taken_up = nil, nil
   Changes.save_call(call)

@@ -11,15 +11,14 @@ local TURNS = 2 ^ 32
 
 local function read(key, name)
   local known = Batch.states[key]
-  if not known then
-    known = {}
-    Batch.states[key] = known
+  local record = known and known[name]
+  if record == nil then
+    record = Db.decode(Db.call('HGET', key, name))
+    record = record and record.name == name and record or false
+    known = known or {}
+    Batch.states[key], known[name] = known, record
   end
-  if known[name] == nil then
-    local record = Db.decode(Db.call('HGET', key, name))
-    known[name] = record and record.name == name and record or false
-  end
-  return known[name] or nil
+  return record or nil
 end
 
 local function write(key, name, record)
@@ -33,8 +32,11 @@ State.read, State.write = read, write
 
 -- { name, pools, lanes, epoch, held, turn, served, isolating } and the last users: see shares.lua.
 function State.queue(name)
-  local queue = read(Keys.queues, name) or { name = name, pools = {}, lanes = {}, epoch = 0, held = 0, turn = 0 }
-  Batch.states[Keys.queues][name] = queue
+  local queue = read(Keys.queues, name)
+  if not queue then
+    queue = { name = name, pools = {}, lanes = {}, epoch = 0, held = 0, turn = 0 }
+    Batch.states[Keys.queues][name] = queue
+  end
   return queue
 end
 

@@ -59,12 +59,16 @@ function Changes.tally(key, field, by, kind)
   Batch.tallies[key] = kind or 'hash'
 end
 
--- `about` is the JSON of further fields, each after a comma.
-local function emit(run, type, about, details)
-  run.events = run.events + 1
-  local rest = next(details) and string.sub(cjson.encode(details), 2)
-  local text = '{"id":' .. Text.json(run.events) .. ',"type":"' .. type .. '","at":' .. Text.json(Batch.now) .. about
-    .. (rest and ',' or '') .. (rest or '}')
+-- The JSON of these fields, each after a comma.
+local function members(details)
+  local text = ''
+  for name, value in pairs(details) do
+    text = text .. ',"' .. name .. '":' .. Text.json(value)
+  end
+  return text
+end
+
+local function append(run, text)
   local events = (Batch.changes[run.id] or Changes.of(run)).events
   events[#events + 1] = text
   if Batch.emitted then
@@ -74,7 +78,9 @@ end
 
 -- Add an event to the run's trace. It gets its `id`, `type` and `at` here.
 function Changes.emit(run, type, details)
-  emit(run, type, '', details)
+  run.events = run.events + 1
+  append(run, '{"id":' .. Text.json(run.events) .. ',"type":"' .. type .. '","at":' .. Text.json(Batch.now)
+    .. members(details) .. '}')
 end
 
 -- The same, with `call_id`, `tool_call_id`, `tool` and `iteration`.
@@ -82,9 +88,10 @@ function Changes.emit_call(call, type, details)
   local run, id = Records.run_of(call), call.tool_call_id
   -- A call's id holds nothing that JSON must escape, and usually ends in its tool_call_id.
   id = id == Batch.call_keys[call.id] and id or string.sub(cjson.encode(id), 2, -2)
-  local about = ',"call_id":"' .. call.id .. '","tool_call_id":"' .. id .. '","tool":' .. Text.json(call.tool)
-    .. ',"iteration":' .. Text.json(call.iteration)
-  emit(run, type, about, details)
+  run.events = run.events + 1
+  append(run, '{"id":' .. Text.json(run.events) .. ',"type":"' .. type .. '","at":' .. Text.json(Batch.now)
+    .. ',"call_id":"' .. call.id .. '","tool_call_id":"' .. id .. '","tool":' .. Text.json(call.tool)
+    .. ',"iteration":' .. Text.json(call.iteration) .. members(details) .. '}')
 end
 
 -- A signal only wakes waiters early, so an ACL that forbids it must not stop the script.

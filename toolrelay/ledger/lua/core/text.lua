@@ -4,11 +4,20 @@ local Batch = require('batch')
 
 local Text = {}
 
+local SMALL = 1000
+
+local small = {} -- Counts, ids of events and short times come again in every batch.
+
 function Text.json(value)
-  local text = Batch.texts[value]
+  local text = small[value] or Batch.texts[value]
   if not text then
     text = cjson.encode(value)
-    Batch.texts[value] = text
+    local kind = type(value)
+    if kind == 'number' and value >= 0 and value < SMALL and value % 1 == 0 then
+      small[value] = text
+    elseif kind ~= 'table' then
+      Batch.texts[value] = text
+    end
   end
   return text
 end

@@ -30,17 +30,15 @@ function Changes.save_run(run)
   Changes.of(run)
 end
 
-local function of_call(call)
-  return Batch.changes[Batch.run_ids[call.id]] or Changes.of(Records.run_of(call))
-end
-
 function Changes.save_call(call)
-  of_call(call).calls[call.id] = call
+  local id = call.id
+  local changed = Batch.changes[Batch.run_ids[id]] or Changes.of(Records.run_of(call))
+  changed.calls[id] = call
 end
 
 function Changes.set_field(call, name, value)
-  local fields, key = of_call(call).fields, Batch.call_keys[call.id]
-  fields[name .. ':' .. key] = value
+  local changed = Batch.changes[Batch.run_ids[call.id]] or Changes.of(Records.run_of(call))
+  changed.fields[name .. ':' .. Batch.call_keys[call.id]] = value
 end
 
 function Changes.increment(key, field, by)
@@ -55,8 +53,12 @@ end
 -- Like `increment`, for a count of things that come and go. Its field is deleted at zero.
 -- The key is a hash or, with `kind` 'sorted', a sorted set.
 function Changes.tally(key, field, by, kind)
-  Changes.increment(key, field, by)
-  Batch.tallies[key] = kind or 'hash'
+  local fields = Batch.increments[key]
+  if fields then
+    fields[field] = (fields[field] or 0) + by
+  else
+    Batch.increments[key], Batch.tallies[key] = { [field] = by }, kind or 'hash'
+  end
 end
 
 -- The JSON of these fields, each after a comma.

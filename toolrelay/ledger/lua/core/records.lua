@@ -72,21 +72,24 @@ local function load(kind, id, stored)
 end
 
 function Records.load_run(id)
-  if not Batch.loaded[id] then
-    Batch.loaded[id] = load('run', id, Db.call('HGET', Keys.run .. id, 'state'))
+  local run = Batch.loaded[id]
+  if not run then
+    run = load('run', id, Db.call('HGET', Keys.run .. id, 'state'))
+    Batch.loaded[id] = run
   end
-  return Batch.loaded[id]
+  return run
 end
 
 -- The call and its run, or nothing.
 function Records.load_call(id)
   local run_id, key = Records.split_id(id)
-  local run = run_id and Records.load_run(run_id)
-  if run and not Batch.loaded[id] then
-    Batch.loaded[id] = load('call', id, Db.call('HGET', Keys.run .. run_id, 'call:' .. key))
+  local run, call = run_id and Records.load_run(run_id), Batch.loaded[id]
+  if run and not call then
+    call = load('call', id, Db.call('HGET', Keys.run .. run_id, 'call:' .. key))
+    Batch.loaded[id] = call
   end
-  if run and Batch.loaded[id] then
-    return Batch.loaded[id], run
+  if run and call then
+    return call, run
   end
 end
 
@@ -121,7 +124,7 @@ end
 
 -- Runs with no customer count as one customer.
 function Records.customer_key(run)
-  return Records.digest(run.customer) or '-'
+  return run.customer and Records.digest(run.customer) or '-'
 end
 
 -- The run that `args.id` names, unless `args.tenant` may not see it.

@@ -68,6 +68,7 @@ end
 
 -- For a write that takes any number of values, and whose reply is not needed. It is joined with
 -- those like it, and sent before the next other command that names this key first, or by `Db.flush`.
+-- True if it was joined to an earlier one.
 function Db.postpone(command, key, first, second)
   local words = Batch.postponed[key]
   if words and (words[1] ~= command or words[MAX_WORDS]) then
@@ -80,6 +81,7 @@ function Db.postpone(command, key, first, second)
   else
     Batch.postponed[key] = { command, key, first, second }
   end
+  return words ~= nil
 end
 
 function Db.flush()

@@ -35,9 +35,9 @@ end
 function Lines.add(all, run, id, rank, since)
   local place = place_of(all)
   local group, customer = path_of(place, run)
-  Db.call('ZADD', all, since or rank, id)
-  Db.call('ZADD', Keys.line .. group .. ':' .. customer, rank, id)
-  if Db.call('ZADD', Keys.line_customers .. group, 'NX', next_turn(), customer) == 1 then
+  Db.postpone('ZADD', all, since or rank, id)
+  local has_turn = Db.postpone('ZADD', Keys.line .. group .. ':' .. customer, rank, id)
+  if not has_turn and Db.call('ZADD', Keys.line_customers .. group, 'NX', next_turn(), customer) == 1 then
     Db.call('ZADD', Keys.line_tenants .. place, 'NX', next_turn(), run.tenant)
   end
 end

@@ -97,7 +97,7 @@ return function()
   return Replies.json({
     events = Batch.emitted,
     next_in = has_more and 0 or first[1] and math.min(math.max(first[2] - Batch.now, 0), Batch.lease),
-    runs_ready = Db.call('EXISTS', Keys.ready_runs, Keys.ready_endings) > 0,
+    runs_ready = Db.call('EXISTS', Keys.ready_runs) + Db.call('EXISTS', Keys.ready_endings) > 0,
     damaged = damaged,
   })
 end

@@ -16,6 +16,7 @@ from toolrelay.redis.errors import Outdated, Unavailable
 from toolrelay.redis.signals import Signals
 from toolrelay.telemetry.logs import configure_logging
 from toolrelay.telemetry.tracing import configure_tracing
+from toolrelay.ticks import next_tick
 
 from .alerts.receivers import Receivers, open_receivers
 from .engine.background import run_engine
@@ -83,7 +84,7 @@ async def _serve(
 async def _stop_when_outdated(ledger: Ledger, server: Server) -> Outdated:
     """After a change of the stored format or of the storage, it could only refuse requests."""
     while True:
-        await asyncio.sleep(_FORMAT_CHECK_SECONDS)
+        await next_tick(_FORMAT_CHECK_SECONDS)
         try:
             with suppress(Unavailable):
                 await ledger.storage.check()

@@ -16,6 +16,7 @@ from toolrelay.records.ids import new_token
 from toolrelay.redis.errors import Unavailable
 from toolrelay.stats.alerts import Change, CheckTurn, StoredAlert
 from toolrelay.stats.causes import contrast, describe, find_suspects
+from toolrelay.ticks import next_tick
 
 from .figures import FigureReader
 from .receivers import Receiver
@@ -61,7 +62,7 @@ class Watcher:
                     # With many tools in trouble, checking must not add to the load.
                     now = time.monotonic()
                     due = now + min(5 * (now - began), _MAX_REST_SECONDS)
-            await asyncio.sleep(_TICK_SECONDS)
+            await next_tick(_TICK_SECONDS)
 
     async def check(self, turn: CheckTurn) -> None:
         figures = await self._reader.read(turn)
@@ -94,7 +95,7 @@ class Watcher:
     async def _watch_redis_forever(self) -> None:
         while True:
             while await self._redis_answers():
-                await asyncio.sleep(_TICK_SECONDS)
+                await next_tick(_TICK_SECONDS)
             since, began, alert = datetime.now(UTC), time.monotonic(), None
             while not await self._redis_answers():
                 if alert is None and time.monotonic() - began >= self._down_after:

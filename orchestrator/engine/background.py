@@ -11,6 +11,7 @@ from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
 from toolrelay.redis.errors import Outdated, Unavailable
 from toolrelay.redis.signals import Signals
+from toolrelay.ticks import next_tick
 
 from ..alerts.receivers import Receiver
 from ..alerts.watcher import Watcher
@@ -67,7 +68,7 @@ async def run_engine(
             "minutes": (ledger.long_stats.close_minutes, 30),
             "hours": (ledger.long_stats.close_hours, 30),
             "attempts' minutes": (ledger.attempt_stats.close_minute, 30),
-            "builds": (ledger.builds.judge, 0.25),
+            "builds": (ledger.builds.judge, 0.2),
         }
         if ledger.store:
             chores["store's probe"] = ledger.store.try_again, settings.lease_seconds / 3
@@ -85,12 +86,12 @@ async def run_engine(
             await asyncio.wait(tasks)
 
 
-async def _repeat(chore: Chore, pause: float) -> None:
+async def _repeat(chore: Chore, period: float) -> None:
     while True:
         with suppress(Unavailable):  # Whoever noticed the outage has logged it.
             while await chore():
                 pass
-        await asyncio.sleep(pause)
+        await next_tick(period)
 
 
 async def _keep_running(name: str, job: Routine) -> None:

@@ -12,6 +12,7 @@ from toolrelay.ledger.model_waits import ModelPolicy
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.turns import ClaimedRun
 from toolrelay.redis.errors import NotFound, Outdated, Unavailable
+from toolrelay.ticks import next_tick
 
 from .step import Stepper
 
@@ -65,7 +66,7 @@ class Runner:
     async def renew_leases(self) -> None:
         """Also how a step learns that its run was cancelled, timed out or taken over."""
         while True:
-            await asyncio.sleep(self._renew_every)
+            await next_tick(self._renew_every)
             if held := dict(self._steps):
                 lost = await self._ledger.turns.renew(list(held.values()))
                 for step, run in held.items():

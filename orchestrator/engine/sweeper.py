@@ -10,6 +10,7 @@ from toolrelay.config.settings import Settings
 from toolrelay.ledger import Ledger
 from toolrelay.records import FAILURES, Event, EventType
 from toolrelay.redis.errors import Unavailable
+from toolrelay.ticks import next_tick
 
 from ..providers import Models
 from ..telemetry.spans import close_run_span
@@ -46,7 +47,10 @@ async def sweep_forever(
         damaged = sweep.damaged
         if sweep.runs_ready:  # In case the signal was missed.
             runs_ready.set()
-        await asyncio.sleep(interval if sweep.next_in is None else min(sweep.next_in, interval))
+        if sweep.next_in is not None and sweep.next_in < interval:
+            await asyncio.sleep(sweep.next_in)
+        else:
+            await next_tick(interval)
 
 
 async def _log_damage(ledger: Ledger, count: int) -> None:

@@ -1,12 +1,12 @@
 """Which replicas the primary has, and how many of them a change waits for."""
 
-import asyncio
 import re
 from contextlib import suppress
 
 import structlog
 
 from ..errors import ToolrelayError
+from ..ticks import next_tick
 from .connection import SharedConnection
 from .health import read_info
 from .primary import Primary
@@ -54,7 +54,7 @@ async def note_replicas(scripts: Scripts) -> bool:
 async def follow_replicas(scripts: Scripts) -> None:
     """Start to wait for a replica when two are added to a running fleet."""
     while _may_rise(scripts):
-        await asyncio.sleep(_LOOK_SECONDS)
+        await next_tick(_LOOK_SECONDS)
         with suppress(ToolrelayError):  # Others report an outage.
             if await note_replicas(scripts):
                 log.info("redis.waiting_for_replicas", replicas=scripts.wanted_replicas)

@@ -33,6 +33,8 @@ _Answer = TypeVar("_Answer")
 
 _MAX_ERROR_BYTES = 2**16
 _CONNECT_SECONDS = 10
+# Many servers close an idle connection after 5 seconds, and a request sent just then would fail.
+_IDLE_SECONDS = 4
 _STREAM_END_SECONDS = 0.05
 # A placeholder such as "x" is no secret, and hiding it would garble every message.
 _MIN_SECRET_CHARS = 4
@@ -58,7 +60,7 @@ class Endpoint:
         self._http = KeepAliveClient(
             auth=(url.username, url.password) if url.userinfo else None,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=connections),
+            limits=httpx2.Limits(max_connections=connections, keepalive_expiry=_IDLE_SECONDS),
             mounts=unproxied([url.host]),
             event_hooks={"response": [self._raise_if_refused]},
         )

@@ -13,7 +13,7 @@ from toolrelay.ledger import Ledger
 from toolrelay.ledger.new_run import Idempotency, NewRun, OnlyContinuation
 from toolrelay.ledger.runs import StoredRun
 from toolrelay.records import Format, Run, RunStatus
-from toolrelay.records.files import telling_of
+from toolrelay.records.files import with_file_list
 from toolrelay.redis.signals import Signals
 from toolrelay.telemetry.tracing import open_run_span
 
@@ -199,7 +199,7 @@ class Admission:
     async def _with_files(self, caller: Caller, run: NewRun, given: Sequence[str]) -> NewRun:
         new, every = await take_files(self._ledger, caller.own, run.customer, given, run.files)
         if new and run.plan.model:
-            told = run.plan.model_copy(update={"input": telling_of(new, run.plan.input)})
+            told = run.plan.model_copy(update={"input": with_file_list(new, run.plan.input)})
             run = replace(run, plan=told)
         return replace(run, files=every)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..jsontext import dumps
 from ..records import CallStatus
-from ..records.files import telling_of
+from ..records.files import with_file_list
 from ..records.ids import new_run_id
 from ..records.outcome import Delegation, Outcome
 from ..records.runs import title_of
@@ -52,7 +52,7 @@ async def prepare_child(
     task = [{"role": "user", "content": asked.task}]
     plan = Plan(
         **asked.model_dump(include=Plan.model_fields.keys() - {"model"}),
-        input=telling_of(files[-MAX_FILES:], task) if files else task,
+        input=with_file_list(files[-MAX_FILES:], task) if files else task,
         model=model,
         allowed_tools=parent.allowed_tools,
         descent=ParentAgents(

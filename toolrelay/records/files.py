@@ -29,7 +29,7 @@ class FileInfo(BaseModel):
         return f"{self.id} ({self.name}, {self.media_type}, {self.size:,} bytes)"
 
 
-def telling_of(files: Sequence[FileInfo], messages: list[Message]) -> list[Message]:
+def with_file_list(files: Sequence[FileInfo], messages: list[Message]) -> list[Message]:
     """The messages with a list of the files, where a continuation will have it too."""
     text = "\n".join([FILES_HEADING, *(f"- {file}" for file in files)])
     match messages:

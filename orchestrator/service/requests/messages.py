@@ -7,7 +7,7 @@ from toolrelay.ledger import Ledger
 from toolrelay.ledger.new_run import Idempotency, OnlyContinuation
 from toolrelay.ledger.runs import Overtaken
 from toolrelay.records import FileInfo, Run, RunSummary
-from toolrelay.records.files import telling_of
+from toolrelay.records.files import with_file_list
 from toolrelay.records.filters import RunFilter
 from toolrelay.records.ids import new_token
 
@@ -126,7 +126,7 @@ class Messages:
         files: list[FileInfo] = []
         if body.files:
             files, _ = await take_files(self._ledger, caller.own, run.customer, body.files)
-            messages = telling_of(files, messages)
+            messages = with_file_list(files, messages)
         return await self._ledger.inbox.send(run, messages, once, files=files, secrets=body.secrets)
 
     async def _check_tools(self, caller: Caller, run: RunSummary) -> None:

@@ -9,6 +9,8 @@ import pytest
 from tests.quick.tools.mcp.serving import call_that_gave, listing_of, scripted, with_tools
 from toolrelay import ToolContext
 from toolrelay.tools.execution.outcomes import from_exception
+from toolrelay.tools.sources.mcp import over_stdio
+from toolrelay.tools.sources.mcp.messages import UNREADABLE
 from toolrelay.tools.sources.mcp.over_stdio import _Output
 
 pytestmark = pytest.mark.timeout(60)
@@ -102,6 +104,30 @@ def test_a_reply_that_pauses_after_an_inner_message_is_not_taken_for_that():
     assert output.feed(start) + output.release() == []
     assert output.seconds_to_wait() is None
     assert [each.id for each in output.feed(b"}}\n")] == [2]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "ids"),
+    [
+        (b'{"jsonrpc":"2.0","id":1,"result":{"text":"', b'"}}', [1, 2]),
+        (b'{"jsonrpc":"2.0","result":{"text":"', b'"},"id":1}', [1, 2]),
+        (b"Downloading", b"", [2]),
+    ],
+)
+def test_an_endless_line_takes_bounded_memory_and_costs_only_its_own_call(
+    monkeypatch, start, end, ids
+):
+    monkeypatch.setattr(over_stdio, "_MAX_LINE_BYTES", 10_000)
+    output = _Output(lambda *_: None)
+    for chunk in [start, *[b"x" * 4000] * 100]:
+        assert output.feed(chunk) == []
+        assert len(output._partial) < 20_000
+
+    *cut, following = output.feed(end + b'\n{"jsonrpc":"2.0","id":2,"result":{}}\n')
+
+    assert [each.id for each in (*cut, following)] == ids
+    assert all(each.error.code == UNREADABLE for each in cut)
+    assert following.result == {}
 
 
 @pytest.mark.parametrize("fields", ['"error":{}', '"error":""', '"result":null,"error":{}'])

@@ -27,6 +27,8 @@ _EXIT_SECONDS = 2
 _QUIET_SECONDS = 0.25
 _MAX_HOLD_SECONDS = 5
 _MAX_LOGGED_LINES = 100
+_MAX_LINE_BYTES = 256 * 2**20
+_KEPT_BYTES = 1024
 
 
 @asynccontextmanager
@@ -83,6 +85,8 @@ class _Output:
         self._held: list[str] = []
         self._held_since = 0.0
         self._may_be_whole = False
+        self._is_too_long = False
+        """Then `_partial` has only the two ends of its line, where a reply's id is."""
 
     def seconds_to_wait(self) -> float | None:
         """After this long with no more output, `release` is due."""
@@ -93,6 +97,8 @@ class _Output:
 
     def feed(self, chunk: bytes) -> list[types.JSONRPCMessage]:
         self._partial += chunk
+        if self._is_too_long or len(self._partial) > _MAX_LINE_BYTES + len(chunk):
+            return self._skip_long_line()
         self._may_be_whole = self._partial[-16:].rstrip(b" \t\r").endswith(b"}")
         if b"\n" not in chunk:
             return []
@@ -117,7 +123,21 @@ class _Output:
     def finish(self) -> list[types.JSONRPCMessage]:
         """A reply that breaks off here is not unreadable: it was lost with its process."""
         messages = self.release()
+        if self._is_too_long:
+            return messages
         return [*read_messages(self._partial.decode(errors="replace")), *messages]
+
+    def _skip_long_line(self) -> list[types.JSONRPCMessage]:
+        line, has_ended, rest = self._partial.partition(b"\n")
+        line[_KEPT_BYTES:-_KEPT_BYTES] = b" [too long to read] "
+        self._is_too_long, self._may_be_whole = not has_ended, False
+        self._partial = bytearray() if has_ended else line
+        if not has_ended:
+            return []
+        text = line.decode(errors="replace")
+        if (reply := unreadable_reply(text)) is None:
+            self._on_text("stdout", text)
+        return [*filter(None, [reply]), *self.feed(bytes(rest))]
 
     def _release_lines(self) -> list[types.JSONRPCMessage]:
         lines, self._held = self._held, []

@@ -9,12 +9,14 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from pydantic_core import from_json
 
 from toolrelay.config.models import ModelConfig
 from toolrelay.records import Message
+from toolrelay.records.transcript import RESULT_TO_COME
 
 from .failures import encode
 from .records import Prompt
@@ -23,6 +25,7 @@ from .untrusted import as_list, as_object, as_str
 Item = dict[str, Any]
 
 _NO_REPLY = "(No reply was given.)"
+_UNDER_WAY = "That is under way."
 _NOT_RUN = "This call was not run: there were too many calls at once."
 _USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 MISTRALS_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -70,16 +73,23 @@ def with_natives(prompt: Prompt) -> Iterator[tuple[Message, Native | None]]:
     for index, message in enumerate(prompt.messages):
         role = message.get("role")
         if role == "user" and previous == "tool":
-            yield {"role": "assistant", "content": _NO_REPLY}, None
+            yield {"role": "assistant", "content": _reply_after(prompt.messages[:index])}, None
         previous = role
         if role != "assistant":
             yield message, None
         elif not (message.get("content") or message.get("tool_calls")):
-            yield {**message, "content": _NO_REPLY}, None
+            yield {**message, "content": _reply_after(prompt.messages[:index])}, None
         elif index < first and index in natives:
             yield message, Native("")
         else:
             yield message, natives.get(index)
+
+
+def _reply_after(messages: list[Message]) -> str:
+    """Stands for a missing reply. A model may copy it, so after a detached call it suits a user."""
+    answers = takewhile(lambda message: message.get("role") == "tool", reversed(messages))
+    is_waiting = any(RESULT_TO_COME in text_of(answer.get("content")) for answer in answers)
+    return _UNDER_WAY if is_waiting else _NO_REPLY
 
 
 def translate_history(

@@ -27,7 +27,7 @@ def obey(request):
     news = []
     for message in reversed(request.messages):
         if message["role"] == "assistant" and message.get("content"):
-            if message["content"] != "(No reply was given.)":
+            if message["content"] not in ("(No reply was given.)", "That is under way."):
                 break
         elif message["role"] in ("user", "tool"):
             content = message["content"]
@@ -180,6 +180,13 @@ def test_a_user_can_write_while_a_call_waits_for_approval(client, begin, api):
     assert run.output == "This call is waiting for a person's appr | Is it safe?"
     client.approve(run.awaiting[0].id)
     assert client.wait(run.id, until_ended=True).output.startswith("Paid with")
+
+
+def test_what_stands_between_a_detached_call_and_a_message_is_fit_to_copy(client, begin, model):
+    run = begin(calls(["pay"]))
+    client.send_message(run.id, "Is it safe?")
+    assert model.accepted[-1].messages[-2] == {"role": "assistant", "content": "That is under way."}
+    client.cancel_run(run.id)
 
 
 @pytest.mark.parametrize("first", ["Hello", calls(year("slow", "a"))])

@@ -225,7 +225,8 @@ def test_a_failed_detached_call_is_an_error_to_the_model_or_fails_the_run(
     failing = begin(calls(year("book", "broken")), on_tool_failure="fail")
     (tmp_path / "refused").touch()
     assert client.wait(told.id).output == "No such year."
-    blocks = [b for m in model.requests[-1]["messages"] for b in m["content"]]
+    contents = [message["content"] for message in model.requests[-1]["messages"]]
+    blocks = [block for content in contents if isinstance(content, list) for block in content]
     errors = [b.get("is_error", False) for b in blocks if b["type"] == "tool_result"]
     assert errors == [False, True]
     (tmp_path / "broken").touch()

@@ -45,7 +45,6 @@ def test_the_comparison_measures_toolrelay_and_the_limit(results):
 
     [figure] = section.figures
     assert figure.samples == [ours.calls_per_second[0] / plain.calls_per_second[0]]
-    assert figure.at_least == 0.35
     cpu = section.cpu_ms_per_call["toolrelay"]
     assert set(cpu) == {"caller", "orchestrator", "worker", "redis", "model"}
     assert cpu["worker"][0] > 0

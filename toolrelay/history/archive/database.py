@@ -56,7 +56,8 @@ def open_engine(given: str, connections: int = 1) -> Engine:
             options = {"prepare_threshold": None}
             url = _postgresql_url(given)
             return create_engine(url, pool_pre_ping=True, connect_args=options, **pool)
-        options_for_sqlite = {"timeout": 30, "isolation_level": None}
+        # A cached statement keeps its last values, and an insert has a hundred rows of them.
+        options_for_sqlite = {"timeout": 30, "isolation_level": None, "cached_statements": 16}
         engine = create_engine(_sqlite_url(given), connect_args=options_for_sqlite, **pool)
         event.listen(engine, "connect", _set_up_sqlite)
         return engine

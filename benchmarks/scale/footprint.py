@@ -13,7 +13,7 @@ from ..results import Figure
 from ..stack import pids_of
 from ..usage import pss_mb, rss_mb
 from ..workload import BenchmarkError, Plan
-from .rig import Rig, Trial, reaches
+from .rig import Rig, Trial, reaches, until_archived
 
 _WATCH_SECONDS = 12  # More than a lease, so that anything done once a lease is seen.
 _THREE_LEASES = 30
@@ -26,6 +26,7 @@ async def waiting(trial: Trial) -> None:
     add, count = trial.section.add, trial.sized(10_000)
     async with trial.rig() as rig:
         orchestrator = rig.stack.orchestrators[0].pid
+        await until_archived(rig.api)  # Or the warm-up's runs would count as idle work.
         async with rig.workers_busy():
             idle, before = await _commands_per_second(rig, 4), rss_mb(orchestrator)
             meter = rig.meter()
@@ -73,6 +74,7 @@ async def long_run(trial: Trial) -> None:
     async with trial.rig() as rig:
         rig.redis.config_set("auto-aof-rewrite-percentage", 0)  # A rewrite would shrink the file.
         for iterations in (short, long):
+            await until_archived(rig.api)  # So that no earlier run leaves Redis meanwhile.
             plan, before, meter = Plan(iterations), _bytes(rig), rig.meter()
             plan.check(await rig.api.ask(plan.question, max_iterations=iterations + 1))
             trial.section.add_cpu(f"{iterations} iterations", meter.ms_per_call(plan.calls))

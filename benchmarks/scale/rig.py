@@ -94,3 +94,15 @@ async def reaches(what: str, read: Callable[[], Awaitable[int]], count: int) -> 
         if time.monotonic() > deadline:
             raise BenchmarkError(f"There are {found} {what}, and the scenario needs {count}.")
         await asyncio.sleep(0.1)
+
+
+async def gauge(api: HttpApi, name: str) -> float:
+    text = await (await api.session.get("/metrics")).text()
+    return float(text.split(f"\ntoolrelay_{name} ")[1].split()[0])
+
+
+async def until_archived(api: HttpApi) -> None:
+    async def is_empty() -> int:
+        return await gauge(api, "runs_in_redis") == 0
+
+    await reaches("an empty ledger", is_empty, 1)

@@ -18,10 +18,10 @@ from redis import Redis
 from toolrelay import AsyncClient
 
 from ..fleet import Fleet
-from ..http_api import HttpApi, http_api
+from ..http_api import http_api
 from ..load import Load, drive, each
 from ..results import Figure
-from ..scale.rig import reaches
+from ..scale.rig import gauge, until_archived
 from ..systems.servers import postgresql
 from ..usage import rss_mb
 from ..workload import BenchmarkError, Plan
@@ -49,18 +49,6 @@ def production(trial: Trial, **env: str) -> Iterator[Production]:
             worker = fleet.worker(TOOLS, f"{__package__}.file_tools")
             pids = {"orchestrator": orchestrator.child.pid, "worker": worker.pid}
             yield Production(orchestrator.url, database.addresses[0], redis, Path(folder), pids)
-
-
-async def _gauge(api: HttpApi, name: str) -> float:
-    text = await (await api.session.get("/metrics")).text()
-    return float(text.split(f"\ntoolrelay_{name} ")[1].split()[0])
-
-
-async def _until_archived(api: HttpApi) -> None:
-    async def is_empty() -> int:
-        return await _gauge(api, "runs_in_redis") == 0
-
-    await reaches("an empty ledger", is_empty, 1)
 
 
 @asynccontextmanager
@@ -106,7 +94,7 @@ async def archive_load(trial: Trial) -> None:
                 memory: Any = stack.redis.info("memory")
                 return {
                     "mb": memory["used_memory"] / 1e6,
-                    "lag": await _gauge(api, "archive_lag_seconds"),
+                    "lag": await gauge(api, "archive_lag_seconds"),
                 }
 
             async def is_whole(run_id: str) -> bool:
@@ -116,7 +104,7 @@ async def archive_load(trial: Trial) -> None:
 
             async with _peaks(read, 1) as peaks:
                 await drive(one_run, Load(_LANES, seconds))
-            await _until_archived(api)
+            await until_archived(api)
             left = (await read())["mb"]
             whole = sum(await each(is_whole, made))
     add(Figure.of(f"Calls/s for {seconds:g} s", len(made) * Plan().calls / seconds, "calls/s"))
@@ -182,7 +170,7 @@ async def million_calls(trial: Trial) -> None:
                     await api.ended(
                         await start_call(api, "title", {"title": n % 4 or "a"}, **owner)
                     )
-            await _until_archived(api)
+            await until_archived(api)
 
             async def median_ms(page: str) -> float:
                 path = page.format(
@@ -261,7 +249,7 @@ async def large_run(trial: Trial) -> None:
                 body = {"tools": ["download"], "tool_calls": calls}
                 run = await api.request("POST", "/v1/tool-calls", json=body)
                 await read()
-                await _until_archived(api)
+                await until_archived(api)
                 await read()
         slow: Any = stack.redis.slowlog_get(100_000)
         memory: Any = stack.redis.info("memory")

@@ -1,8 +1,7 @@
 """toolrelay's own tools for the model. They join a run's tools when it first needs them.
 
 `toolrelay_read_result` also reads on in a result that was cut at `max_result_chars`: up to a
-million characters if `render` made it or it became a file, and not past the cut in an error or a
-repeated call's result.
+million characters if `render` made it or it became a file, and not past the cut in an error.
 """
 
 import re

@@ -19,7 +19,6 @@ from ..providers.params import REASONING_PARAMS
 from .images import Parts
 from .own_tools import with_own_tools
 
-# Said in words, since some servers stop calling tools when they are given a `response_format`.
 _ABOUT_THE_ANSWER = (
     "Your final answer must be JSON, with no other text, that fits this JSON Schema: {}\n"
     "Do not guess. First call any tools that you need, and answer only once you have their results."

@@ -79,16 +79,23 @@ def test_a_call_outlives_its_primary_and_the_logs_have_one_pair_of_lines(fleet, 
     gate.touch()
     new = redis.successor_of(old)
     runs = [client.wait(id) for id in (running, pay(client, file=second))]
-    logs = [process.logs()[at:] for process, at in zip(processes, before, strict=True)]
+
+    def new_lines():
+        texts = [process.logs()[at:] for process, at in zip(processes, before, strict=True)]
+        return "".join(text[: text.rfind("\n") + 1] for text in texts)
+
+    # A message from the old primary can start the second call before Celery has reconnected.
+    expected = ("redis.available", "worker.disconnected", "worker.reconnected")
+    wait_for(lambda: all(event in new_lines() for event in expected))
+    logs = new_lines()
     old.process.kill()
     redis.start_node(old, new)
 
     assert [run.calls[0].result for run in runs] == ["Paid."] * 2
     assert [first.read_text(), second.read_text()] == ["paid "] * 2
-    assert "exception" not in "".join(logs)
-    events = [json.loads(line)["event"] for line in "".join(logs).splitlines()]
-    for event in ("redis.available", "worker.disconnected", "worker.reconnected"):
-        assert events.count(event) == 1, logs
+    assert "exception" not in logs
+    events = [json.loads(line)["event"] for line in logs.splitlines()]
+    assert [events.count(event) for event in expected] == [1, 1, 1], logs
 
 
 def test_doctor_and_the_metrics_find_what_undoes_the_promise(fleet):

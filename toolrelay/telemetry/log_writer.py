@@ -14,20 +14,30 @@ from typing import TextIO
 _MAX_WAITING = 1000
 # A pipe takes this much in one piece, so the lines of processes that share it do not mix.
 _MAX_JOINED_CHARS = 4096
+_writers: list["LogWriter"] = []
+
+
+def write_waiting_lines() -> None:
+    """Call this before a tool begins. It may crash, keep the GIL, or log from another process."""
+    for writer in _writers:
+        writer.flush()
+
+
+atexit.register(write_waiting_lines)
 
 
 class LogWriter:
     """A logger for structlog, and a stream for `logging`. Lines keep their order.
 
-    Only the main thread's routine lines wait. No tool runs there, so none can hold them up. A
-    warning, or a line from another thread, is written at once, after those that wait.
+    Only the main thread's routine lines wait. A warning, or a line from another thread, is written
+    at once, after those that wait.
     """
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
-        atexit.register(self.flush)
+        _writers.append(self)
 
     def _start_afresh(self) -> None:
         self._waiting: deque[str] = deque()

@@ -17,6 +17,7 @@ from structlog.contextvars import bind_contextvars
 from toolrelay.ledger.work import Assignment, Grant
 from toolrelay.records import Policy, Progress
 from toolrelay.records.outcome import Outcome
+from toolrelay.telemetry.log_writer import write_waiting_lines
 from toolrelay.telemetry.secrets_in_use import SecretsInUse
 from toolrelay.tools import Tool, ToolContext
 from toolrelay.tools.checkpoints import refusal_for
@@ -137,6 +138,7 @@ class LocalJob:
         return self._await_result(value) if inspect.isawaitable(value) else self._result(value)
 
     def _begin_attempt(self) -> ToolContext:
+        write_waiting_lines()
         self._invoked = True
         self._span = open_tool_span(self._assignment, self._grant)
         saved = self._grant.checkpoint

@@ -15,6 +15,7 @@ import structlog
 from toolrelay.errors import ToolrelayError
 from toolrelay.ledger.work import Assignment, Grant
 from toolrelay.records import Policy
+from toolrelay.telemetry.log_writer import write_waiting_lines
 from toolrelay.tools.loading import Toolbox
 
 from .. import framing
@@ -201,6 +202,7 @@ class ChildLink:
 
     def send(self, message: object) -> None:
         if self.writer is not None and not self.writer.is_closing():
+            write_waiting_lines()
             self.writer.write(framing.encode(message))
 
     def receive(self, message: Any) -> None:

@@ -1,6 +1,7 @@
 """The races between starting a step and stopping it, which a whole stack cannot be timed to hit."""
 
 import asyncio
+import io
 import json
 import threading
 import time
@@ -9,14 +10,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.waiting import wait_for
 from toolrelay import tool
 from toolrelay.ledger.work import Assignment, Grant
 from toolrelay.store.names import Owner
 from toolrelay.store.workspace import Workspace
+from toolrelay.telemetry.log_writer import LogWriter
 from toolrelay.tools.loading import Toolbox
 from toolrelay.workers.attempt.stops import Stop, cut_off
 from toolrelay.workers.pools.interface import Halt, Prepared
 from toolrelay.workers.pools.job import LocalJob
+from toolrelay.workers.pools.prefork import ChildLink
 from toolrelay.workers.pools.runtime import Runtime
 
 GRANT = Grant(attempt=1, idempotency_key="key", queued_ms=0)
@@ -110,3 +114,34 @@ def test_the_timeout_runs_until_a_returned_generator_has_been_read(runtime, in_d
     job.invoke(GRANT)
     assert answers.get(timeout=30).status == "succeeded"
     assert runtime.ran == [0, 1, "returned"]
+
+
+@pytest.mark.parametrize("name", ["act", "lazy"])
+def test_the_log_says_that_a_call_started_before_its_tool_can_crash(runtime, name):
+    job, answers = prepared(runtime, name, '{"in_dict": false}' if name == "lazy" else "{}")
+    writer = LogWriter(stream := io.StringIO())
+
+    async def one_turn():
+        writer.info("call.started")
+        job.invoke(GRANT)
+        wait_for(lambda: runtime.ran)
+        assert stream.getvalue() == "call.started\n"
+
+    asyncio.run(one_turn())
+    job.interrupt()
+    answers.get(timeout=30)
+
+
+def test_the_log_says_that_a_call_started_before_a_child_can_add_to_it():
+    writer, written = LogWriter(stream := io.StringIO()), []
+    link = ChildLink(SimpleNamespace())
+    link.writer = SimpleNamespace(
+        is_closing=lambda: False, write=lambda _: written.append(stream.getvalue())
+    )
+
+    async def one_turn():
+        writer.info("call.started")
+        link.invoke(GRANT)
+
+    asyncio.run(one_turn())
+    assert written == ["call.started\n"]

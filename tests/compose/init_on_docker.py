@@ -201,6 +201,23 @@ def test_a_build_that_cannot_start_is_rolled_back_with_its_log(project):
     assert_is_as_before(project, workers)
 
 
+def test_scale_starts_no_worker_with_settings_that_were_rolled_back(project):
+    workers = project.containers("worker", "worker-slow")
+    write_tools(project, "'second'")
+    good = (project.folder / (override := "docker-compose.override.yml")).read_text()
+    project.write(override, good.replace("tools.py", "missing.py"))
+    try:
+        with project.started("toolrelay deploy") as deploy:
+            said = deploy.communicate()[0]
+        assert (deploy.returncode, "Rolled back" in said) == (1, True), said
+        with project.started("toolrelay scale slow --min 2") as scale:
+            said = next(line for line in scale.stdout if "Leaving" in line or "going" in line)
+        assert "settings that are not deployed" in said
+    finally:
+        project.write(override, good)
+    assert_is_as_before(project, workers)
+
+
 def test_an_interrupted_deploy_leaves_the_old_workers(project, client):
     workers = project.containers("worker", "worker-slow")
     write_tools(project, "'third'")

@@ -73,7 +73,10 @@ class Compose:
         return services
 
     def config_hash(self, service: str) -> str:
-        return self.run("config", f"--hash={service}").split()[-1]
+        """What a container would be labelled with, if it were made now."""
+        # In two steps, since most versions of Compose leave an `env_file` out of `--hash`.
+        command = [*self._program, "--file=-", "config", f"--hash={service}"]
+        return _output(command, given=self.run("config", "--format=json")).split()[-1]
 
     def api_url(self) -> str | None:
         """Where this project's proxy listens, if it has one and that is running."""

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from ..display import count
 from ..errors import ToolrelayError
 from ..records import QueueInfo, ToolInfo
-from .docker import WorkerService, sole_command
+from .docker import WorkerService, image_id, sole_command
 from .fleet import Fleet, Member, Say, without_repeats
 
 _EVERY_SECONDS = 2
@@ -72,6 +72,8 @@ class Scaler:
         self._queues = {queue, *_queues_of(self.service)}
         given = self.service.option("--concurrency", "-c")
         self._slots = int(given[-1]) if given else None
+        self._deployed: set[str] = set()
+        """The config hashes of the last workers of an active build that were seen."""
 
     def keep_scaling(self) -> None:
         while True:
@@ -86,7 +88,11 @@ class Scaler:
 
     def _adjust(self) -> str:
         members = self._fleet.members(self.service.name)
-        staying = [member for member in members if not member.is_leaving]
+        by_state = self._by_build_state([each for each in members if not each.is_leaving])
+        withdrawn = by_state["withdrawn"]
+        staying = [each for each in members if not each.is_leaving and each not in withdrawn]
+        if active := by_state["active"]:
+            self._deployed = {member.container.config_hash for member in active}
         for worker in filter(None, (member.worker for member in staying)):
             self._slots = worker.concurrency
             self._queues.update(worker.queues)  # Its other queues need it too.
@@ -97,6 +103,8 @@ class Scaler:
             needed = max(needed, workers_for_sessions(queue, self._fleet.client.tools(), staying))
         size = self._sizer.size(time.monotonic(), len(staying), needed)
 
+        if size != len(staying):  # Also on the way down, since what goes could not be replaced.
+            self._check_new_workers(withdrawn)
         if size > len(staying):
             self._fleet.compose.add(self.service.name, size - len(staying))
             return f"Demand is {demand}: going up from {len(staying)} to {count(size, 'worker')}."
@@ -104,11 +112,40 @@ class Scaler:
             for member in idle_first(staying)[: len(staying) - size]:
                 self._fleet.compose.stop(member.container)
             return f"Demand is {demand}: going down from {len(staying)} to {count(size, 'worker')}."
-        starting, draining = sum(not each.worker for each in staying), len(members) - len(staying)
-        states = [
-            f"{n} {state}" for n, state in ((starting, "starting"), (draining, "draining")) if n
-        ]
-        return ", ".join([count(size - starting, "worker"), *states]) + "."
+        others = {
+            "starting": sum(not each.worker for each in staying),
+            "draining": sum(each.is_leaving for each in members),
+            "withdrawn": len(withdrawn),
+        }
+        states = [f"{n} {state}" for state, n in others.items() if n]
+        return ", ".join([count(size - others["starting"], "worker"), *states]) + "."
+
+    def _by_build_state(self, members: Sequence[Member]) -> defaultdict[str | None, list[Member]]:
+        states = {build.name: build.state for build in self._fleet.client.builds()}
+        found = defaultdict[str | None, list[Member]](list)
+        for member in members:
+            if member.worker:
+                found[states.get(member.worker.build or "")].append(member)
+        return found
+
+    def _check_new_workers(self, withdrawn: Sequence[Member]) -> None:
+        """Raises if the folder would give workers that are withdrawn, or that had no trial.
+
+        A build's name is in its image, so new settings alone would pass for the active build.
+        """
+        settings = self._fleet.compose.config_hash(self.service.name)
+        image = image_id(self.service.image) if withdrawn else None
+        for container, worker, _ in withdrawn:
+            if worker and (container.image, container.config_hash) == (image, settings):
+                raise ToolrelayError(
+                    f"A new worker would run build {worker.build}, which is withdrawn. "
+                    "Mend or undo the change, and run `toolrelay deploy`."
+                )
+        if self._deployed and settings not in self._deployed:
+            raise ToolrelayError(
+                f"The compose file or .env gives {self.service.name} settings that are not "
+                "deployed. Undo the change, or run `toolrelay deploy`."
+            )
 
     def _service_of(self, queue: str) -> WorkerService:
         services = self._fleet.compose.worker_services()

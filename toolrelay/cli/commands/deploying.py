@@ -86,7 +86,8 @@ def scale(
     A worker finishes its calls before it is removed, and idle ones go first.
 
     It keeps the workers that have sessions, and adds more when new sessions find no room. It
-    changes nothing while a deploy is on trial, or the orchestrator does not answer.
+    changes nothing while a deploy is on trial, the orchestrator does not answer, or a new worker
+    would get a withdrawn build or settings that are not deployed.
     """
     from ...deployment.fleet import Fleet
     from ...deployment.scaling import Scaler, Sizer

@@ -11,7 +11,7 @@ from .calls import with_aliases
 from .mending.rewrites import rewrite_body, rewrite_prompt
 from .params import chosen_params
 from .records import Adjustment, Prompt, Request
-from .schemas import renaming_of
+from .schemas import renamings_of
 from .untrusted import as_list, as_object
 
 _UNSEEN_IMAGE = {"type": "text", "text": "(There is an image here, which you cannot be shown.)"}
@@ -32,7 +32,7 @@ def build_request(prompt: Prompt, config: ModelConfig, adjustments: Iterable[str
     if not config.images:
         messages = [_without_images(message) for message in messages]
     if api == "anthropic" or Adjustment.PLAIN_NAMES in made:
-        renamings = {tool.name: found for tool in prompt.tools if (found := renaming_of(tool))}
+        renamings = renamings_of(prompt.tools)
     if renamings:
         messages = [with_aliases(message, renamings) for message in messages]
     params = chosen_params(prompt, config, as_fallback=Adjustment.FALLBACK in made)

@@ -1,10 +1,9 @@
 """Schemas as one model's server takes them. Arguments are still checked against the original."""
 
-from collections.abc import Callable, Collection, Sequence
-from threading import Lock
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import lru_cache, partial
 from typing import Any, TypeVar
-
-from cachetools import LRUCache, cached
+from weakref import ref
 
 from toolrelay.records import ToolSpec, tool_definition
 from toolrelay.schemas.providers import describe, portable
@@ -16,41 +15,49 @@ from .records import Adjustment, Adjustments
 
 _Made = TypeVar("_Made")
 
-_MAX_CACHED = 16_384
-_MAX_LISTS = 64
+_MAX_OPTION_SETS = 128
 _SCALARS = ("string", "integer", "number", "boolean")
 
 
-def function_of(
-    tool: ToolSpec, strip: frozenset[str], adjustments: Adjustments, *, anthropic: bool = False
-) -> dict[str, Any]:
-    """The tool's name, description and parameters, and `strict` if it is."""
-    return _cached(tool, _function_of, strip, adjustments, anthropic)[1].copy()
-
-
 def functions_of(
-    tools: Sequence[ToolSpec], strip: frozenset[str], adjustments: Adjustments
+    tools: Sequence[ToolSpec],
+    strip: frozenset[str],
+    adjustments: Adjustments,
+    *,
+    anthropic: bool = False,
 ) -> list[dict[str, Any]]:
-    """`function_of` for each, in one lookup. They are shared, so copy one before changing it."""
-    return _cached_list(tuple(tools), strip, adjustments)[1]
+    """Each tool's name, description and parameters, and `strict` if it is.
+
+    They are shared with other requests, so copy one before changing it.
+    """
+    return _for_each(tools, _function_of, strip, adjustments, anthropic)
 
 
-@cached(LRUCache(_MAX_LISTS), key=lambda tools, *rest: (*map(id, tools), *rest), lock=Lock())
-def _cached_list(
-    tools: tuple[ToolSpec, ...], strip: frozenset[str], adjustments: Adjustments
-) -> tuple[tuple[ToolSpec, ...], list[dict[str, Any]]]:
-    return tools, [function_of(tool, strip, adjustments) for tool in tools]
+def renamings_of(tools: Sequence[ToolSpec]) -> dict[str, Renaming]:
+    """By name, for the tools with an argument whose name some provider refuses."""
+    renamings = _for_each(tools, _renaming_of)
+    return {tool.name: found for tool, found in zip(tools, renamings, strict=True) if found}
 
 
-def renaming_of(tool: ToolSpec) -> Renaming | None:
-    """None if every provider takes the names of this tool's arguments."""
-    return _cached(tool, _renaming_of)[1]
+def _for_each(
+    tools: Sequence[ToolSpec], make: Callable[..., _Made], *options: Hashable
+) -> list[_Made]:
+    """`make(tool, *options)` for each. Requests share their tools, so each is made only once."""
+    made = _made_by(make, options)
+    try:
+        return [made[id(tool)][0] for tool in tools]
+    except KeyError:
+        for tool in tools:
+            if (key := id(tool)) not in made:
+                # The entry goes with its tool, before another object can get that id.
+                made[key] = make(tool, *options), ref(tool, partial(made.pop, key))
+        return [made[id(tool)][0] for tool in tools]
 
 
-@cached(LRUCache(_MAX_CACHED), key=lambda tool, *rest: (id(tool), *rest), lock=Lock())
-def _cached(tool: ToolSpec, make: Callable[..., _Made], *options: object) -> tuple[ToolSpec, _Made]:
-    """A run's turns share its tools. An entry keeps its tool alive, so no other gets that id."""
-    return tool, make(tool, *options)
+@lru_cache(_MAX_OPTION_SETS)
+def _made_by(make: object, options: Hashable) -> dict[int, tuple[Any, ref[ToolSpec]]]:
+    """What has been made with these options, by the tool's `id`."""
+    return {}
 
 
 def _renaming_of(tool: ToolSpec) -> Renaming | None:
@@ -73,7 +80,9 @@ def _function_of(
     schema = function["parameters"]
     if tool_as_sent.strict and anthropic:  # It allows few unions, and takes optional parameters.
         schema = strict_form(tool.parameters, require_all=False)
-    if (anthropic or Adjustment.PLAIN_NAMES in adjustments) and (renaming := renaming_of(tool)):
+    if (anthropic or Adjustment.PLAIN_NAMES in adjustments) and (
+        renaming := renamings_of([tool]).get(tool.name)
+    ):
         schema = renaming.schema(schema)
     if in_words:
         schema = _in_words(schema)

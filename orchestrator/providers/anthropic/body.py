@@ -14,7 +14,7 @@ from toolrelay.schemas.strict import strict_form
 from ..history import Item, origin, translate_history
 from ..params import ONLY_IN_CHAT, named_tools, token_cap, without_cap
 from ..records import Adjustments, Prompt
-from ..schemas import function_of
+from ..schemas import functions_of
 from ..untrusted import as_count, as_json, as_object
 from .blocks import blocks_for, content_blocks
 
@@ -41,7 +41,8 @@ def build_body(
     system = [block for message in leading for block in content_blocks(message.get("content"))]
     system += content_blocks(params.pop("system", None))
     system += content_blocks(_set_format(params))
-    tools = [_tool(tool, config.strip_fields, adjustments) for tool in _offered(prompt)]
+    functions = functions_of(_offered(prompt), config.strip_fields, adjustments, anthropic=True)
+    tools = [_tool(function) for function in functions]
     choice = _tool_choice(prompt.tool_choice, params.pop("parallel_tool_calls", None))
     mark = params.pop("cache_control", {"type": "ephemeral"})
 
@@ -119,10 +120,10 @@ def _offered(prompt: Prompt) -> list[ToolSpec]:
     return [tool for tool in prompt.tools if tool.name in allowed]
 
 
-def _tool(tool: ToolSpec, strip: frozenset[str], adjustments: Adjustments) -> Item:
-    function = function_of(tool, strip, adjustments, anthropic=True)
-    function["input_schema"] = function.pop("parameters")
-    return function
+def _tool(function: Item) -> Item:
+    tool = function.copy()
+    tool["input_schema"] = tool.pop("parameters")
+    return tool
 
 
 def _tool_choice(choice: str | dict[str, Any] | None, parallel: object) -> Item | None:

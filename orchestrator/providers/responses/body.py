@@ -4,13 +4,13 @@ import hashlib
 from typing import Any
 
 from toolrelay.config.models import ModelConfig
-from toolrelay.records import Message, ToolSpec
+from toolrelay.records import Message
 
 from ..failures import encode
 from ..history import Item, calls_in, origin, parts_of, text_of, translate_history
 from ..params import ONLY_IN_CHAT, named_tools, token_cap, without_cap
 from ..records import Adjustment, Adjustments, Prompt
-from ..schemas import function_of
+from ..schemas import functions_of
 from ..untrusted import as_list, as_object
 
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
@@ -22,7 +22,7 @@ def build_body(
     prompt: Prompt, config: ModelConfig, adjustments: Adjustments
 ) -> tuple[dict[str, Any], str]:
     params = _params(prompt.params)
-    tools = [_tool(tool, config.strip_fields, adjustments) for tool in prompt.tools]
+    tools = _tools(prompt, config.strip_fields, adjustments)
     opening = [origin("responses", config), params.get("instructions"), tools]
     history, prefix = translate_history(prompt, opening, _items)
     # Requests with one key go to the machine that has them cached, but only about 15 a minute.
@@ -75,10 +75,11 @@ def _params(given: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def _tool(tool: ToolSpec, strip: frozenset[str], adjustments: Adjustments) -> Item:
+def _tools(prompt: Prompt, strip: frozenset[str], adjustments: Adjustments) -> list[Item]:
     # This API is strict unless it is told not to be.
     lenient = {} if "strict" in strip else {"strict": False}
-    return {"type": "function", **lenient, **function_of(tool, strip, adjustments)}
+    functions = functions_of(prompt.tools, strip, adjustments)
+    return [{"type": "function", **lenient, **function} for function in functions]
 
 
 def _tool_choice(choice: str | dict[str, Any]) -> str | dict[str, Any]:

@@ -1,6 +1,7 @@
 """One tool's odd schema costs no other tool, and loses none of its rules."""
 
 import json
+import weakref
 from typing import Annotated
 
 import pytest
@@ -193,3 +194,18 @@ def test_an_answer_may_follow_the_models_reasoning(before, form):
 )
 def test_json_inside_reasoning_or_prose_is_no_answer(text):
     assert read_answer({}, text)[1]
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_a_tools_schema_is_made_once_for_all_lists_and_is_not_kept_past_the_tool(api):
+    def last_schema(*tools):
+        sent = build_request(question(tools=tools), config(api)).body["tools"][-1]
+        return sent.get("input_schema") or sent.get("function", sent)["parameters"]
+
+    for n in range(20):  # A new tool is likely to get the address of the one before.
+        tool = tool_with(**{f"n{n}": {"type": "string"}})
+        assert list(last_schema(tool)["properties"]) == [f"n{n}"]
+        assert last_schema(tool_with("other"), tool) is last_schema(tool)
+        kept = weakref.ref(tool)
+        del tool
+        assert kept() is None

@@ -90,6 +90,7 @@ services:
     environment:
       <<: *settings
       TOOLRELAY_DATABASE_URL: ${TOOLRELAY_DATABASE_URL:-${POSTGRES_PASSWORD:+postgresql://toolrelay:${POSTGRES_PASSWORD}@postgres/toolrelay}}
+      GRAFANA_PASSWORD: "" # Or it would come with the rest of .env.
       TOOLRELAY_URL: http://127.0.0.1:8000
       # Where the links in alerts lead.
       TOOLRELAY_PUBLIC_URL: ${TOOLRELAY_PUBLIC_URL:-http://127.0.0.1:${TOOLRELAY_PORT:-8000}}
@@ -119,7 +120,7 @@ services:
       TOOLRELAY_WEBHOOK_SECRET:
       TOOLRELAY_WEBHOOK_HOSTS:
       TOOLRELAY_ALERT_URLS:
-    volumes: ["store:/store", "secrets:/secrets:ro"]
+    volumes: ["store:/store", "orchestrator-secrets:/secrets:ro"]
     networks: [default, database, monitoring]
     extra_hosts: ["host.docker.internal:host-gateway"]
     depends_on:
@@ -172,7 +173,7 @@ services:
       POSTGRES_USER: toolrelay
       POSTGRES_PASSWORD_FILE: /secrets/postgres-password
       PGDATA: /data # The image's own choice differs between versions.
-    volumes: ["postgres:/data", "secrets:/secrets:ro"]
+    volumes: ["postgres:/data", "postgres-secrets:/secrets:ro"]
     networks: [database] # Out of the workers' reach.
     depends_on:
       setup: { condition: service_completed_successfully }
@@ -193,6 +194,7 @@ services:
   setup:
     image: ${REDIS_IMAGE:-redis:7.4-alpine}
     entrypoint: sh /setup.sh
+    working_dir: /
     user: root
     cap_drop: [ALL]
     network_mode: none
@@ -202,7 +204,14 @@ services:
       GRAFANA_PASSWORD:
       HAS_KEYS: ${TOOLRELAY_API_KEY:+yes}${TOOLRELAY_KEYS_FILE:+yes}
       TOOLRELAY_ALLOW_ANONYMOUS:
-    volumes: ["./deploy/setup.sh:/setup.sh:ro", "secrets:/secrets", "redis-secrets:/redis-secrets"]
+    volumes:
+      - ./deploy/setup.sh:/setup.sh:ro
+      - secrets:/secrets
+      - orchestrator-secrets:/orchestrator-secrets
+      - redis-secrets:/redis-secrets
+      - postgres-secrets:/postgres-secrets
+      - prometheus-secrets:/prometheus-secrets
+      - grafana-secrets:/grafana-secrets
 
   scripted-model:
     <<: *toolrelay
@@ -229,7 +238,10 @@ services:
         printf %s "$${KEY:-$$(cat /secrets/api-key || echo none)}" > /tmp/toolrelay-key
         exec prometheus --config.file=/etc/toolrelay/prometheus.yml --storage.tsdb.path=/prometheus
     ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
-    volumes: ["./deploy/prometheus:/etc/toolrelay:ro", "prometheus:/prometheus", "secrets:/secrets:ro"]
+    volumes:
+      - ./deploy/prometheus:/etc/toolrelay:ro
+      - prometheus:/prometheus
+      - prometheus-secrets:/secrets:ro
     networks: [monitoring]
     depends_on:
       setup: { condition: service_completed_successfully }
@@ -252,7 +264,7 @@ services:
       - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./deploy/grafana/dashboards:/etc/toolrelay:ro
       - grafana:/var/lib/grafana
-      - secrets:/secrets:ro
+      - grafana-secrets:/secrets:ro
     networks: [monitoring]
     depends_on:
       setup: { condition: service_completed_successfully }
@@ -270,7 +282,11 @@ volumes:
   postgres:
   store:
   secrets:
+  orchestrator-secrets:
   redis-secrets:
+  postgres-secrets:
+  prometheus-secrets:
+  grafana-secrets:
   demo:
   prometheus:
   grafana:

@@ -324,6 +324,19 @@ class TestWithTheExampleEnvFile:
         wait_for(lambda: scraped() == 2, timeout=120, interval=1)
         assert "ToolrelayDown" in httpx2.get(f"{project.prometheus_url}/api/v1/rules").text
 
+    def test_each_container_has_only_its_own_secrets(self, project):
+        expected = {
+            "orchestrator": ["toolrelay.env"],
+            "postgres": ["postgres-password"],
+            "prometheus": [],  # Its key is the one in .env.
+        }
+        if os.environ.get("IMAGES") == "official":
+            expected["grafana"] = ["grafana-password"]
+        for service, files in expected.items():
+            assert project.compose("exec", "-T", service, "ls", "-A", "/secrets").split() == files
+        theirs = dotenv_values(project.folder / ".env")["GRAFANA_PASSWORD"]
+        assert theirs not in project.compose("exec", "-T", "orchestrator", "env")
+
     def test_a_models_key_alone_is_never_sent_to_the_scripted_model(self, project):
         """The orchestrator's command, with a `toolrelay` that only prints where it would ask."""
         project.write("bin/toolrelay", '#!/bin/sh\necho "asks $OPENAI_BASE_URL"')

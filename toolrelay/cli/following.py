@@ -13,7 +13,16 @@ from ..records import Call, CallStatus, Event, EventType, Run, needs_person
 from .approving import ask
 from .render.approvals import decision_commands, print_prompt
 from .render.board import Board, ended_lines
-from .render.text import block, line, make_console, print_hint, print_line, print_whole, retry_cause
+from .render.text import (
+    badge,
+    block,
+    line,
+    make_console,
+    print_hint,
+    print_line,
+    print_whole,
+    retry_cause,
+)
 from .render.timeline import summary
 
 _ASKING = (EventType.CALL_AWAITING_APPROVAL, EventType.CALL_AWAITING_INPUT)
@@ -112,6 +121,14 @@ def print_result(call: Call) -> None:
             print_hint(f"For its traceback: toolrelay calls {call.id}")
 
 
+def _status_of_its_call(run: Run) -> Text | None:
+    """A run that only makes one call completes, whatever came of that call."""
+    own = [call for call in run.calls if not call.retry_of]
+    if run.stop_reason == "tool_calls_done" and len(own) == 1:
+        return badge(own[0].status, in_doubt=own[0].in_doubt)
+    return None
+
+
 def print_outcome(run: Run, *, with_answer: bool) -> None:
     console = make_console(stderr=True)
     for call in run.awaiting:
@@ -122,7 +139,8 @@ def print_outcome(run: Run, *, with_answer: bool) -> None:
     console.print()
     if run.error:
         console.print(block(run.error.message, "red"), soft_wrap=not console.is_terminal)
-    console.print(Text.assemble(summary(run), (" · ", "dim"), line(run.id, "dim")), soft_wrap=True)
+    outcome = summary(run, _status_of_its_call(run))
+    console.print(Text.assemble(outcome, (" · ", "dim"), line(run.id, "dim")), soft_wrap=True)
     for call in run.calls:
         if call.in_doubt:
             print_hint(f"{call.tool} may have had its effect:\ntoolrelay calls {call.id}")

@@ -75,8 +75,8 @@ def print_trace(
         console.print(block(f"{run.error.type}: {run.error.message}", "red"))
 
 
-def summary(run: Run) -> Text:
-    """How a run went, on one line."""
+def summary(run: Run, status: Text | None = None) -> Text:
+    """How a run went, on one line. `status` takes the place of its own."""
     facts = []
     if run.stop_reason and run.stop_reason not in ("answer", "tool_calls_done", run.status):
         facts.append(run.stop_reason)
@@ -85,7 +85,7 @@ def summary(run: Run) -> Text:
     facts.append(count(len(run.calls), "call"))
     if run.usage.total_tokens:
         facts.append(count(run.usage.total_tokens, "token"))
-    return Text.assemble(badge(run.status), block(f" · {' · '.join(facts)}", "dim"))
+    return Text.assemble(status or badge(run.status), block(f" · {' · '.join(facts)}", "dim"))
 
 
 def _model_line(row: Row) -> _Line:

@@ -384,3 +384,45 @@ def test_the_call_that_dev_suggests_keeps_a_session_within_its_conversation(cli)
     suggested = shlex.split(call_command(desk.put.spec))[1:]
     assert [cli(*suggested).out for _ in range(2)] == ["1\n", "2\n"]
     assert cli(*suggested[:-1], "another").out == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["add", "a:=1", "b:=2"], "succeeded"),
+        (["add", "a:=1"], "invalid"),
+        (["crash"], "failed"),
+        (["shout", "text=Sold out"], "tool_error"),
+        (["hang"], "timed_out, in doubt"),
+        (["publish"], "(queued|awaiting_approval)"),
+    ],
+)
+def test_call_sums_up_with_its_calls_status_and_not_its_runs(cli, client, arguments, status):
+    said = cli("call", *arguments, "--conversation", arguments[0]).err  # So none is a repeat.
+    client.cancel_run((run := newest(client)).id)
+    assert re.search(rf"^. {status} · .*{run.id}$", said, re.M)
+    assert "completed" not in said
+
+
+def test_retry_says_how_to_see_the_end_or_waits_for_it(cli, client):
+    def suggested(done):
+        return cli(*shlex.split(re.search(r"toolrelay (.*)", done.err)[1]))
+
+    failed, fine = client.run(asking("crash", ADD), tools=["*"]).calls
+    assert re.search(f"retry of +{failed.id}", suggested(cli("retry", failed.id)).out)
+
+    done = cli("retry", failed.id, "--wait")  # It joins the retry that there is.
+    assert (done.code, "no such shelf" in done.out) == (1, True)
+    assert f"Retrying as {failed.run_id}" in suggested(cli("retry", failed.id)).out
+    assert client.get_call(client.get_call(failed.id).retried_by).retried_by
+
+    done = cli("retry", fine.id, "--wait", "--json")
+    assert (done.code, json.loads(done.out)["result"]) == (0, 3)
+
+
+def test_retry_does_not_wait_for_a_person(cli, client):
+    client.deny(call := call_of(client, REFUND))
+    client.wait(call.run_id)
+    done = cli("retry", call.id, "--wait")
+    client.cancel_call(client.get_call(call.id).retried_by)
+    assert (done.code, "awaiting_approval" in done.out) == (1, True)

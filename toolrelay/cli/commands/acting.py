@@ -1,5 +1,6 @@
 """The commands that change a run, a call or a tool."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -158,6 +159,7 @@ def retry(
     ] = False,
     secret: Secrets = None,
     yes: Yes = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait, and show how they ended.")] = False,
     as_json: AsJSON = False,
 ) -> None:
     """Run an ended call again, or all that failed in an outage.
@@ -165,24 +167,26 @@ def retry(
     Each runs under its idempotency key. With --error-group, or with --tool, --failed and --since,
     it shows how many there are and asks first. It skips calls that had their effect or may have,
     and those that were already retried or asked for again.
+
+    With --wait it exits with 1 unless every retry succeeded. It does not wait for a person, and
+    Ctrl-C cancels nothing.
     """
     from ...display import count
     from ..render.text import print_hint, print_json
+    from ..retrying import Endings, retries_since, start_of_next_calls
 
     filters = (tool, failed, since, until, customer, error_type, error_group, include_uncertain)
     if call_id and not any(filters):
-        with connect() as client:
-            return _report(
-                "Retrying as", client.retry(call_id, secrets=read_secrets(secret)), as_json
-            )
+        return _retry_one(call_id, read_secrets(secret), wait=wait, as_json=as_json)
     if call_id or secret or not (error_group or (tool and failed and since)):
         raise typer.BadParameter(
             "give a call's id, or --tool NAME --failed --since TIME, or --error-group ID."
         )
     with connect() as client:
+        tool = tool or client.get_error_group(error_group or "").tool
         wanted = partial(
             client.retry_failed,
-            tool or client.get_error_group(error_group or "").tool,
+            tool,
             error_group=error_group,
             since=since or datetime.fromtimestamp(0, UTC),
             until=until or datetime.now(UTC),
@@ -198,9 +202,47 @@ def retry(
                 "Uncertain calls failed after they had started, so they may have had their effect. "
                 "`toolrelay resolve` them, or add --include-uncertain."
             )
+        start = None
         if found.retried and confirmed("Retry them?", yes=yes):
+            start = start_of_next_calls(client, tool)
             found = wanted()
-    return print_json(found) if as_json else print(f"Retried {count(found.retried, 'call')}")
+        if not as_json:
+            print(f"Retried {count(found.retried, 'call')}", flush=True)
+        if start:
+            listing = ["toolrelay", "calls", "--tool", tool, "--since", start.isoformat()]
+            listing += ["--customer", customer] if customer else []
+            print_hint(f"To see how they end: {shlex.join(listing)}")
+        if not wait:
+            return print_json(found) if as_json else None
+        endings = Endings(client, retries_since(client, start, tool, customer) if start else ())
+    if as_json:
+        print_json({**found.model_dump(), "by_status": endings.by_status})
+    else:
+        endings.print()
+    raise typer.Exit(int(bool(endings.unsuccessful)))
+
+
+def _retry_one(call_id: str, secrets: dict[str, str] | None, *, wait: bool, as_json: bool) -> None:
+    from ..render.details import print_call
+    from ..render.text import make_console, print_hint, print_json
+    from ..retrying import wait_for_call
+
+    with connect() as client:
+        call = client.retry(call_id, secrets=secrets)
+        if not (wait and as_json):
+            _report("Retrying as", call, as_json)
+        if call.ended and call.status != "succeeded":  # A call has one retry, however often asked.
+            print_hint(f"That retry has ended. For another: toolrelay retry {call.id}")
+        elif not wait:
+            print_hint(f"For its result: toolrelay calls {call.id}")
+        if not wait:
+            return
+        call = wait_for_call(client, call)
+    if as_json:
+        print_json(call)
+    else:
+        print_call(make_console(), call)
+    raise typer.Exit(int(call.status != "succeeded"))
 
 
 def resolve(

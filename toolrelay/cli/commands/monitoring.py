@@ -10,18 +10,43 @@ from .reading import report_checks
 
 
 def errors(
+    group_id: Annotated[
+        str | None, typer.Argument(metavar="ID", help="Show this group, and its latest call.")
+    ] = None,
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool's.")] = None,
     since: Since = None,
     limit: Limit = 20,
     as_json: AsJSON = False,
 ) -> None:
-    """List failed calls by cause, the most recently seen first."""
+    """List failed calls by cause, the most recently seen first, or show one group."""
     from ..render.monitoring import print_error_groups
     from ..render.text import make_console, print_json
 
+    if group_id is not None:
+        if tool or since:
+            raise typer.BadParameter("--tool and --since have no effect with a group's id.")
+        return _show_group(group_id, as_json=as_json)
     with connect() as client:
         groups = client.error_groups(tool=tool, since=since, limit=limit)
     return print_json({"groups": groups}) if as_json else print_error_groups(make_console(), groups)
+
+
+def _show_group(group_id: str, *, as_json: bool) -> None:
+    from ...client import APIError
+    from ..render.monitoring import print_error_group
+    from ..render.text import make_console, print_json
+
+    with connect() as client:
+        group = client.get_error_group(group_id)
+        if as_json:
+            return print_json(group)
+        try:
+            example = client.get_call(group.call_id)
+        except APIError as error:
+            if error.status != 404:
+                raise
+            example = None
+    return print_error_group(make_console(), group, example)
 
 
 def alerts(

@@ -14,7 +14,7 @@ from .options import AsJSON, Cursor, Customer, Limit, Since, Until, seconds
 
 if TYPE_CHECKING:
     from ...client import Client
-    from ...records import CallPage, Check, Run, RunPage
+    from ...records import Alert, CallPage, Check, Run, RunPage
     from ...records.timeline import Children
 
 Page = TypeVar("Page", "RunPage", "CallPage")
@@ -187,22 +187,28 @@ def stats(
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
     as_json: AsJSON = False,
 ) -> None:
-    """Show each tool's failure rate, worst first, and the queues."""
-    from rich.console import RenderableType
+    """Show each tool's failure rate, worst first, the queues, and any alerts that fire."""
+    from rich.console import Group, RenderableType
     from rich.live import Live
 
     from ...client import APIError
     from ..render.builds import attempts_view
     from ..render.listings import stats_view
+    from ..render.monitoring import firing_lines
     from ..render.text import block, make_console, print_json
 
     console, whole = make_console(), round(window)
     with connect() as client:
 
+        def firing() -> "list[Alert]":
+            return [alert for alert in client.alerts() if not alert.resolved_at]
+
         def view() -> RenderableType:
-            if by:
-                return attempts_view(whole, client.stats(window=whole, group_by=by), by)
-            return stats_view(whole, client.stats(window=whole), client.queues())
+            tools = client.stats(window=whole, group_by=by)
+            tables = (
+                attempts_view(whole, tools, by) if by else stats_view(whole, tools, client.queues())
+            )
+            return Group(*firing_lines(firing()), tables)
 
         if watch and console.is_interactive and not as_json:
             with Live(view(), console=console, screen=True) as live:
@@ -217,6 +223,7 @@ def stats(
                 figures = {
                     "tools": client.stats(window=whole, group_by=by),
                     "queues": client.queues(),
+                    "alerts": firing(),
                 }
                 print_json({"window": whole, **figures}, one_line=watch)
             else:

@@ -61,6 +61,8 @@ def print_calls(console: Console, page: CallPage) -> None:
         facts = [f"{age(call.created_at)} ago"]
         if took := running_time(call):
             facts.append(f"took {took}")
+        if call.retry_of:
+            facts.append("a retry")
         if call.waiting_for and not needs_person(call):
             facts.append(f"waiting for {call.waiting_for}")
         print_line(

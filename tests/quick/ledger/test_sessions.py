@@ -475,6 +475,29 @@ def test_an_erasure_closes_the_sessions_that_it_covers(desk, fleet, by):
     assert use(fleet, **mine).status == ("tool_error" if by == "run_id" else "succeeded")
 
 
+@pytest.mark.parametrize("is_archived", [False, True])
+@pytest.mark.parametrize(
+    ("by", "link"),
+    [
+        ("run_id", {"conversation_id": "talk"}),
+        ("run_id", {"conversation_id": "talk", "branch": "run_1"}),
+        ("conversation_id", {"conversation_id": "renamed"}),
+    ],
+)
+def test_an_erasure_closes_the_sessions_of_the_runs_that_go_with_it(
+    desk, fleet, by, link, is_archived
+):
+    join(fleet, "w1", "w2")
+    first = use(fleet, conversation_id="talk").run_id
+    assert use(fleet, previous_run_id=first, **link).status == "succeeded"
+    use(fleet, conversation_id="other")
+    if is_archived:
+        desk.archive()
+    erasure = desk.erase(**{by: first if by == "run_id" else "talk"})
+    assert (erasure.status, erasure.runs) == ("completed", 2)
+    assert [session.conversation_id for session in sessions(desk)] == ["other"]
+
+
 def test_a_closed_session_leaves_only_keys_that_expire_and_name_nobody(desk, fleet):
     join(fleet, "w1")
     for number in range(3):

@@ -15,6 +15,7 @@ local function is_covered(session, args)
     return false
   end
   return not conversation or session.conversation_id == conversation or session.run_id == args.run_id
+    or Db.call('EXISTS', Keys.tombstone .. session.run_id) == 1 -- A continuation, a fork or a sub-agent.
     or session.parallel and Db.call('DEL', Sessions.mark_of(session.key, conversation)) == 1
 end
 

@@ -37,6 +37,21 @@ def test_the_next_attempt_gets_the_last_checkpoint_and_a_revoked_one_cannot_repl
     assert [desk.claim(each).checkpoint for each in (id, other)] == ["2", None]
 
 
+@pytest.mark.parametrize(("edit", "left"), [(None, "7"), ({"document": "another"}, None)])
+def test_a_call_whose_arguments_are_edited_starts_from_the_beginning(desk, edit, left):
+    old, new = (spec(version=version, idempotent=True, approval=True) for version in "12")
+    (id,) = desk.start(old)
+    desk.claim(id)
+    desk.calls.decide(id, tenant=None, approved=True, by="ana")
+    desk.claim(id)
+    save(desk, id, "7")
+    desk.finish(id, DRAINED)
+    desk.claim(id, new)
+    asked = desk.call(id).revision
+    desk.calls.decide(id, tenant=None, approved=True, by="ana", revision=asked, arguments=edit)
+    assert desk.claim(id, new).checkpoint == left
+
+
 def test_a_lost_attempt_with_a_new_checkpoint_is_excused_twenty_times(desk):
     (id,) = desk.start(JOB)
     while desk.claim(id):

@@ -5,6 +5,7 @@
 
 local Batch = require('batch')
 local Changes = require('changes')
+local Checkpoints = require('checkpoints')
 local Journal = require('journal')
 local Limits = require('limits')
 local Records = require('records')
@@ -57,6 +58,9 @@ return function(args)
   if args.approved then
     call.approved, call.edited = true, args.edited
     Changes.set_field(call, 'arguments', args.arguments)
+    if args.edited and call.checkpointed then -- It says how far the call came with other arguments.
+      Checkpoints.delete(call)
+    end
     Limits.dispatch(call)
   else
     local denial = Settle.with_reason('A person denied this call, so it was not run.', args.reason)

@@ -177,7 +177,7 @@ class LocalJob:
 
     def _context(self, **more: Any) -> ToolContext:
         call = self._assignment
-        return ToolContext(
+        context = ToolContext(
             call.context,
             customer=call.customer,
             secrets=call.secrets,
@@ -191,6 +191,9 @@ class LocalJob:
             cancel=self,
             **more,
         )
+        if hidden := self._private.get("hidden"):
+            context._to_hide = hidden
+        return context
 
     def _report(self, message: str, fraction: float | None) -> None:
         self._listener.progress(Progress.model_construct(message=message, fraction=fraction))

@@ -13,7 +13,7 @@ from toolrelay.ledger.work import SessionGrant
 from toolrelay.telemetry.secrets_in_use import SecretsInUse
 from toolrelay.text import redact
 from toolrelay.tools import ToolContext
-from toolrelay.tools.context import to_redact
+from toolrelay.tools.context import Private, to_redact
 from toolrelay.tools.execution.open_session import OpenSession
 from toolrelay.tools.sessions import Session, SessionGone
 
@@ -22,6 +22,8 @@ from ..pools.leftovers import Leftovers
 from ..timing import SESSION_CLOSE_SECONDS
 
 log = structlog.get_logger()
+
+_MAX_SECRETS = 64
 
 
 class HeldSessions:
@@ -71,6 +73,21 @@ class Held:
         # The ledger sends one call at a time, but one that it has given up on may still be running.
         self._turn = asyncio.Lock()
         self._opened: dict[Session, _Opened] = {}
+        self._secrets: list[str] = []
+        self._in_use: SecretsInUse | None = None
+
+    def with_earlier_secrets(self, private: Private) -> Private:
+        """A session may keep a token that its later calls are not given, and they may quote it."""
+        own = list(private.get("secrets", {}).values())
+        if new := [value for value in own if value not in self._secrets]:
+            self._secrets += new
+            # The first are those that it was opened with.
+            del self._secrets[_MAX_SECRETS // 2 : -_MAX_SECRETS // 2]
+            self._in_use = SecretsInUse({*self._secrets, *own})
+        if self._in_use is None:
+            return private
+        secrets = {str(number): value for number, value in enumerate({*self._secrets, *own})}
+        return {**private, "secrets": secrets, "hidden": self._in_use.in_any_line}
 
     @asynccontextmanager
     async def turn(self, definition: Session) -> AsyncIterator[None]:

@@ -66,6 +66,9 @@ class SessionJob(LocalJob):
         assert grant.session is not None
         held = self._sessions.find(grant.session, definition)
         async with held.turn(definition):
+            # A parallel session's connections are told apart by their credentials.
+            if not definition.policy.parallel:
+                self._private = held.with_earlier_secrets(self._private)
             context = self._context(attempt=grant.attempt, idempotency_key=grant.idempotency_key)
             context._cancel = context._on_progress = None  # It outlives this call.
             try:

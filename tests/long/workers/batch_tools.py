@@ -28,7 +28,7 @@ def _results(text, ctx):
         raise ValueError("Bad input.")
     if "busy" in text and ctx[0].attempt == 1:
         raise Retry(after=0)
-    ctx[-1].progress("last")
+    ctx[-1].progress(f"last of {[each.secrets for each in ctx]}" if "leak" in text else "last")
     results = {"decline": ToolError("No."), "leak": [dict(each.secrets) for each in ctx]}
     return [results.get(each, each.upper()) for each in text if each != "skip"]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import secrets
 import sqlite3
@@ -67,6 +68,17 @@ def buy(item: str, ctx: ToolContext) -> list:
 def crash(mark: str, ctx: ToolContext) -> None:
     """End the process."""
     os._exit(1)
+
+
+@tool(session=tab, idempotent=True, max_attempts=1)
+def quote_tokens(how: str, ctx: ToolContext) -> str:
+    """Sign in with the run's token, and quote all that the session has been given."""
+    ctx.session.setdefault("tokens", []).extend(ctx.secrets.values())
+    ctx.progress(said := " ".join(ctx.session["tokens"]))
+    logging.getLogger("shop").warning("Signed in with %s", said)
+    if how != "return":
+        raise (ToolError if how == "decline" else OSError)(said)
+    return said
 
 
 @session(idle=2, per_worker=1)

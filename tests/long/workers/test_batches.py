@@ -122,6 +122,9 @@ def test_no_call_is_shown_the_secrets_of_another(bench):
     _, spot = start(bench, "shout", "abcd", secrets={"key": "the-first-customers"}, customer="a")
     calls, _ = start(bench, "shout", ["leak", *"efg"], spot, customer="b")
     assert sorted(bench.ended(calls[0]).result, key=len) == [{}] * 4 + [{"key": "[redacted]"}] * 4
+    bench.ended(calls[-1])
+    [progress] = bench.events(calls[-1], "call.progress")
+    assert progress["message"].count("[redacted]") == 4
 
 
 def test_the_tools_page_shows_the_sizes_of_its_batches(bench, stack):

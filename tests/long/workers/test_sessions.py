@@ -84,6 +84,17 @@ def endings(run):
     return [(call.status, call.error and call.error.type) for call in run.calls]
 
 
+@pytest.mark.parametrize("how", ["return", "decline", "raise"])
+def test_the_secrets_of_a_sessions_earlier_calls_stay_redacted(stack, worker, talk, how):
+    for secrets in ({"token": "hidden-first-token"}, {"token": "hidden-second-token"}, None):
+        last = run(stack, [("quote_tokens", {"how": how})], conversation_id=talk, secrets=secrets)
+    [call] = last.calls
+    assert (call.error.message if call.error else call.result) == "[redacted] [redacted]"
+    assert "hidden-" not in f"{last.model_dump_json()} {stack.client.trace(last.id)}"
+    assert "Signed in with" in worker.logs()
+    assert "hidden-" not in worker.logs()
+
+
 def test_calls_share_their_conversations_state_in_the_models_order(stack, worker, talk):
     first = run(stack, [visit("a", 0.3), visit("b"), visit("c", 0.1)], conversation_id=talk)
     again = run(stack, [visit("d")], conversation_id=talk)

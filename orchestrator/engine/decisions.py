@@ -15,6 +15,7 @@ from toolrelay.schemas.answers import read_answer
 from ..providers import Reply
 from .own_tools import OWN_TOOLS, Wholes, answer
 from .prompts import limit_reached
+from .repeats import with_repeats_marked
 from .sessions import with_expected_sessions
 from .toolset import as_offered_now, invalid, screen
 
@@ -75,6 +76,7 @@ def act_on(
             left = max(plan.max_tool_calls - run.transcript.spent()[1], 0)
             refusal = invalid("limit", _OVER_BUDGET)
             calls[left:] = [replace(call, refusal=refusal) for call in calls[left:]]
+        calls = with_repeats_marked(calls, own_calls, run.transcript)
         return Turn(
             message=reply.message,
             calls=with_expected_sessions(calls, run.transcript, tools),

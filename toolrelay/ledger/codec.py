@@ -32,6 +32,8 @@ class NewCall:
     """Ends the call at once, with no worker."""
     expects_session: bool = False
     """The model has used this tool's session before, and so takes it to be open."""
+    repeats: str | None = None
+    """The `tool_call_id` of an equal detached call, whose result the model has not been given."""
 
 
 class OwnCall(NamedTuple):
@@ -133,6 +135,7 @@ def encode_turn(turn: Turn | None, writes: Writes) -> dict[str, object] | None:
                 arguments=writes.keep(call.arguments),
                 refusal=encode_outcome(call.refusal),
                 expects_session=call.expects_session or None,
+                repeats=call.repeats and call_key(call.repeats),
                 digest=digest(_value_or_text(call.arguments))
                 if call.spec and call.spec.background
                 else None,

@@ -222,6 +222,15 @@ function Repeats.judge_background(run, asked, context)
   return refusal, refusal and first or key
 end
 
+-- The model has asked again for a detached call, before it was given that call's result. It gives a
+-- refusal and the first call's id. If that call has ended badly, `Repeats.judge` will decide.
+function Repeats.judge_detached(id)
+  local first = Records.load_call(id)
+  if first and (not first.ended_at or first.status == 'succeeded') then
+    return Answers.under_way(first), id
+  end
+end
+
 function Repeats.accept(call, run, key)
   call.under_way = key
   Db.call('SET', key, call.id, 'PX', math.max(run.retention, call.queue_timeout))

@@ -38,6 +38,9 @@ end
 
 local function add_call(run, asked, tool, position)
   local under_way, ticket
+  if asked.repeats then
+    asked.refusal, under_way = Repeats.judge_detached(run.id .. '.' .. asked.repeats)
+  end
   if tool.session and not asked.refusal then
     ticket, asked.refusal = SessionCalls.ask(run, tool.session, Index.position_at(position), asked.expects_session)
   end

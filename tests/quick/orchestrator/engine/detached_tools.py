@@ -1,0 +1,29 @@
+import asyncio
+from pathlib import Path
+
+from toolrelay import ToolContext, session, tool
+
+
+@session
+def tab():
+    yield None
+
+
+async def book(seat: str, ctx: ToolContext, count: int = 1) -> str:
+    """Note the start, and return once the test says so."""
+    folder = Path(ctx.values["folder"])
+    with (folder / "started").open("a") as file:
+        file.write(f"{seat}\n")
+    while not (folder / "go").exists():
+        await asyncio.sleep(0.02)
+    return "Booked"
+
+
+TOOLS = [
+    tool(book, detach_after=0.05),
+    tool(book, name="book_in_session", detach_after=0.05, session=tab),
+    tool(book, name="book_in_one_slot", detach_after=0.05, queue="narrow"),
+    tool(book, name="book_once", detach_after=0.05, session=tab, dedupe=True),
+    tool(book, name="book_idempotent", detach_after=0.05, session=tab, idempotent=True),
+    tool(book, name="book_approved", detach_after=0.05, approval=True),
+]

@@ -70,7 +70,7 @@ class Runner:
             if held := dict(self._steps):
                 lost = await self._ledger.turns.renew(list(held.values()))
                 for step, run in held.items():
-                    if (run.id, run.token) in lost:
+                    if (run.id, run.token) in lost and not self._stepper.is_committing(run):
                         step.cancel()
 
     async def drain(self) -> None:

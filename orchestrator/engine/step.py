@@ -52,6 +52,7 @@ class Stepper:
         self._files = ledger.files
         self._turns = ledger.turns
         self._models = models
+        self._committing: set[tuple[str, str]] = set()
 
     async def step(self, run: ClaimedRun, catalog: Snapshot) -> None:
         """Raises `StorageUnavailable` only before the model is asked."""
@@ -128,6 +129,10 @@ class Stepper:
         ending = Ending(status=RunStatus.FAILED, error=ErrorInfo(type=kind, message=why))
         await self._commit(run, ending=ending)
 
+    def is_committing(self, run: ClaimedRun) -> bool:
+        """A commit spends the lease, and its step still has lines to log and a span to send."""
+        return (run.id, run.token) in self._committing
+
     async def _has_lost_lease(self, run: ClaimedRun) -> bool:
         """After a stall, another orchestrator may have committed this turn."""
         stalled = time.monotonic() - run.asked_at > self._lease_seconds / 2
@@ -187,17 +192,21 @@ class Stepper:
         **more: Any,
     ) -> None:
         ending = ending and with_answer_for_parent(ending, run.transcript)
-        commit = await self._turns.commit(run, turn=turn, ending=ending, **more)
-        if commit is Commit.LEASE_LOST:
-            log.info("run.lease_lost")
-            return
-        if turn:
-            log_calls(turn)
-        if commit is Commit.REPLIED:
-            log.info("run.replied")
-        elif ending:
-            log.info("run.finished", status=ending.status, stop_reason=ending.stop_reason)
-            await close_run_span(self._runs, self._models, run.id)
+        self._committing.add(lease := (run.id, run.token))
+        try:
+            commit = await self._turns.commit(run, turn=turn, ending=ending, **more)
+            if commit is Commit.LEASE_LOST:
+                log.info("run.lease_lost")
+                return
+            if turn:
+                log_calls(turn)
+            if commit is Commit.REPLIED:
+                log.info("run.replied")
+            elif ending:
+                log.info("run.finished", status=ending.status, stop_reason=ending.stop_reason)
+                await close_run_span(self._runs, self._models, run.id)
+        finally:
+            self._committing.discard(lease)
 
 
 def _with_estimate(reply: Reply, run: ClaimedRun, prompt: Prompt) -> Reply:

@@ -3,7 +3,6 @@
 `gen_ai.provider.name` follows from the server's host. An unknown host is named after its API.
 """
 
-import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 from datetime import datetime
@@ -34,8 +33,7 @@ async def close_run_span(runs: Runs, models: Models, run_id: str) -> None:
     """For whichever orchestrator ended the run."""
     if is_tracing():
         with suppress(Unavailable, NotFound):
-            # The run's lease is spent, and a step without one is cancelled.
-            run, stored = await asyncio.shield(runs.summary(run_id, shown=False))
+            run, stored = await runs.summary(run_id, shown=False)
             _send_run_span(run, stored, models.provider(run.model))
 
 

@@ -15,7 +15,8 @@ def mark_listed(path: Path | None, seconds: float) -> None:
         return
     until = time.time() + seconds
     try:
-        path.touch()
+        if not path.exists():  # Touching it would date it now, which fails a check.
+            path.touch()
         os.utime(path, (until, until))
     except OSError as error:
         log.error(

@@ -109,6 +109,8 @@ def fleet(tmp_path_factory):
             query = held.enter_context(prometheus(tmp_path_factory.mktemp("prom"), targets, KEY))
             wait_for(lambda: len(query("toolrelay_open_runs")) == 2, interval=0.2)
         make_mix(*clients, tmp_path_factory.mktemp("round"))
+        # The archive's figures change until it has every run.
+        wait_for(lambda: not counted(scrape(urls[0]), "archive_waiting_runs"), interval=0.2)
         clients[0].pause("unused")
         fleet = SimpleNamespace(urls=urls, clients=clients, targets=targets)
         if query:

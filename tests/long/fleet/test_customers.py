@@ -14,6 +14,7 @@ from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
 
 TOOLS = """
 import asyncio
+from pathlib import Path
 from toolrelay import Dedupe, File, ToolContext, tool
 
 @tool(dedupe=True, approval=True)
@@ -34,9 +35,10 @@ def log_in(ctx: ToolContext) -> str:
     return "In."
 
 @tool
-async def nap() -> None:
-    "Take a moment."
-    await asyncio.sleep(0.02)
+async def nap(ctx: ToolContext) -> None:
+    "Sleep until the gate is there."
+    while not Path(ctx.values["gate"]).exists():
+        await asyncio.sleep(0.02)
 """
 KEYS = {
     "app": 'scopes = ["run", "approve", "erase"]',
@@ -89,16 +91,18 @@ def command(stack, who, *words):
     return subprocess.check_output([sys.executable, "-m", "toolrelay", *words], env=env).decode()
 
 
-def test_a_new_customers_call_goes_ahead_of_anothers_backlog(stack, as_):
-    app = as_["app"]
-    as_["ops"].pause("nap")
-    bulk = [calling(app, "nap", 128, customer="bulk", max_wait=0) for _ in range(4)]
-    as_["ops"].resume("nap")
+def test_a_new_customers_call_goes_ahead_of_anothers_backlog(stack, as_, tmp_path):
+    app, gate = as_["app"], tmp_path / "gate"
+    options = {"context": {"gate": str(gate)}, "max_wait": 0}
+    bulk = [calling(app, "nap", 128, customer="bulk", **options) for _ in range(4)]
     assert ">bulk</a>" in get(stack, "ops", "/").text
-    assert calling(app, "nap", customer="new").calls[0].status == "succeeded"
-    assert not app.get_run(bulk[-1].id).ended
-    for run in bulk:
-        app.cancel_run(run.id)
+    newcomer = calling(app, "nap", customer="new", **options)
+    gate.touch()
+    [new] = app.wait(newcomer.id).calls
+    # The backlog is left to end, since a call that is cancelled as it runs would stay in doubt.
+    backlog = [call for run in bulk for call in app.wait(run.id).calls]
+    assert {call.status for call in (new, *backlog)} == {"succeeded"}
+    assert sum(call.started_at < new.started_at for call in backlog) < 128
 
 
 def test_a_refreshed_token_defeats_neither_dedupe_nor_an_idempotency_key(stack, as_):

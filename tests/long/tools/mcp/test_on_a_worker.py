@@ -165,7 +165,7 @@ def test_while_a_program_is_down_doctor_says_why_and_no_call_is_in_doubt(stack, 
     wait_for(lambda: not problems(stack))
     logs = stack.workers[0].logs()
     assert "t0ken" not in logs
-    assert all(json.loads(line) for line in logs.splitlines())
+    assert all(json.loads(line) for line in logs.split("\n")[:-1])
 
 
 def test_over_http_a_call_that_was_sent_is_in_doubt_and_the_next_is_not(stack, web):

@@ -157,21 +157,30 @@ def test_cancelling_a_run_abandons_the_request_to_the_model(stack, scripts):
     assert stack.client.get_run(run.id).calls == []
 
 
+def whole_lines(process):
+    return [json.loads(line) for line in process.logs().split("\n")[:-1]]
+
+
 def test_every_step_is_logged_as_json_with_its_ids(ask, stack):
     run, _ = ask([ToolCall("echo", {"text": "private"}, id="mine"), "Done"])
-
-    def lines():
-        logs = "".join(process.logs() for process in [*stack.orchestrators, *stack.workers])
-        assert "private" not in logs
-        return [line for line in map(json.loads, logs.splitlines()) if line.get("run_id") == run.id]
-
-    wait_for(lambda: {"run.finished", "call.finished"} <= {line["event"] for line in lines()})
-    steps = {(line["event"], line.get("iteration"), line.get("tool_call_id")) for line in lines()}
-    assert steps >= {
+    processes = [*stack.orchestrators, *stack.workers]
+    steps = {
         ("run.created", None, None),
+        ("run.finished", 2, None),
         *((f"model.{step}", n, None) for step in ("requested", "responded") for n in (1, 2)),
         *((f"call.{step}", 1, "mine") for step in ("queued", "started", "finished")),
     }
+
+    def logged():
+        return {
+            (line["event"], line.get("iteration"), line.get("tool_call_id"))
+            for process in processes
+            for line in whole_lines(process)
+            if line.get("run_id") == run.id
+        }
+
+    wait_for(lambda: logged() >= steps)
+    assert not any("private" in process.logs() for process in processes)
 
 
 @pytest.mark.parametrize("how", ["kill", "stop"])
@@ -190,7 +199,7 @@ def test_another_orchestrator_takes_over_without_asking_for_a_committed_turn(sta
     def holder():
         mine = {"event": "model.requested", "run_id": run.id, "iteration": 2}.items()
         for process in stack.orchestrators:
-            if any(mine <= json.loads(line).items() for line in process.logs().splitlines()):
+            if any(mine <= line.items() for line in whole_lines(process)):
                 return process
         return None
 

@@ -15,6 +15,7 @@ from tests.quick.orchestrator.http.api.wire import (
     problem,
     run_tool,
 )
+from tests.waiting import wait_for
 from toolrelay.testing import LocalStack, ScriptedModel, ToolCall
 
 OPEN_TO_ALL = {"/healthz", "/readyz"}
@@ -301,8 +302,8 @@ def test_a_key_cannot_approve_or_retry_its_way_to_another_tool(as_):
 def test_no_secret_or_context_value_reaches_a_log_or_an_error_even_at_debug_level(stack, as_):
     context = {"token": "sent-context-value"}
     body = {"input": "Hi", "tools": ["*"], "context": context}
-    for who in ("run", "kiosk"):
-        assert as_[who].post("/v1/runs?wait=60", json=body).json()["output"] == "Done."
+    runs = [as_[who].post("/v1/runs?wait=60", json=body).json() for who in ("run", "kiosk")]
+    assert [run["output"] for run in runs] == ["Done."] * 2
     json = {"Content-Type": "application/json"}
     refusals = [
         problem(as_["unknown"].post("/v1/runs", json=body), 401),
@@ -312,8 +313,15 @@ def test_no_secret_or_context_value_reaches_a_log_or_an_error_even_at_debug_leve
         problem(as_["run"].post("/v1/runs", json=body | {"contexts": context}), 422),
         problem(as_["run"].post("/v1/runs", content=str(body), headers=json), 422),
     ]
-    logs = [process.logs() for process in [*stack.orchestrators, *stack.workers]]
-    assert all("call.finished" in log or "run.finished" in log for log in logs)
+
+    def has_logged(process, event):
+        lines = process.logs().splitlines()
+        return all(any(event in line and run["id"] in line for line in lines) for run in runs)
+
+    [orchestrator], [worker] = stack.orchestrators, stack.workers
+    wait_for(lambda: has_logged(orchestrator, "run.finished"))
+    wait_for(lambda: has_logged(worker, "call.finished"))
+    logs = [orchestrator.logs(), worker.logs()]
     for text in [*logs, str(refusals), as_["operate"].post("/v1/doctor").text]:
         assert re.findall(r".*(?:s3cret|-context-value).*", text) == []
 

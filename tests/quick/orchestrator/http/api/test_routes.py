@@ -113,7 +113,8 @@ def test_the_same_idempotency_key_and_body_give_one_run_even_at_once(http):
 def test_a_traceparent_is_kept_with_the_run_unless_it_is_malformed(stack, http):
     def is_kept(traceparent):
         headers = {"traceparent": traceparent}
-        run = http.post("/v1/tool-calls", json=calling("echo"), headers=headers).json()
+        body = calling("refund", {"cents": 1})  # It awaits approval, and so stays in Redis.
+        run = http.post("/v1/tool-calls", json=body, headers=headers).json()
         with Redis.from_url(stack.redis_url, decode_responses=True) as redis:
             hashes = redis.scan_iter(f"*{run['id']}", _type="hash")
             return any(traceparent in value for key in hashes for value in redis.hvals(key))

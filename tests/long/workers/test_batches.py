@@ -40,7 +40,8 @@ def start(bench, tool, texts, spot=None, **options):
 
 
 def batches(spot):
-    return list(map(json.loads, spot.path.read_text().splitlines())) if spot.path.exists() else []
+    text = spot.path.read_text() if spot.path.exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]  # The last may be half written.
 
 
 def endings(bench, calls):

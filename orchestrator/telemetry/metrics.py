@@ -147,10 +147,10 @@ def _queues(queues: list[QueueInfo]) -> Lines:
     for field, text in (
         ("depth", "Calls ready for a worker."),
         ("running", "Calls that a worker is running."),
-        ("demand", "Ready plus running: the figure to scale on."),
+        ("demand", "The slots that its ready and running calls need: scale on this."),
         ("oldest_seconds", "How long the oldest ready call has waited."),
         ("workers", "Live workers that serve the queue."),
-        ("capacity", "Calls that the queue's workers can run at once."),
+        ("capacity", "Its workers' slots. Each runs one call, or one batch."),
         ("stuck", "Slots that are held by tools that would not stop, and so are not capacity."),
     ):
         yield from gauge(

@@ -44,7 +44,9 @@ class QueueInfo(BaseModel):
     name: str
     depth: int = Field(description="Calls ready for a worker.")
     running: int
-    demand: int = Field(description="Ready plus running: the figure to scale on.")
+    demand: int = Field(
+        description="The slots that its ready and running calls need: scale on this."
+    )
     oldest_seconds: float
     workers: int = Field(description="Not counting those that are draining.")
     capacity: int = Field(description="Its workers' slots, less those stuck or withdrawn.")

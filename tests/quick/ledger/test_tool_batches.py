@@ -82,6 +82,18 @@ def test_a_backlog_is_taken_in_full_batches_and_counts_as_few_slots(desk):
     assert [queue.demand for queue in desk.stats.queues()] == [0]
 
 
+@pytest.mark.parametrize(
+    ("size", "calls", "slots"),
+    [(3, 9, 3), (3, 10, 4), (64, 1664, 26), (256, 1280, 5), (512, 1536, 3), (600, 1201, 3)],
+)
+def test_demand_is_the_batches_that_a_backlog_fills(desk, size, calls, slots):
+    tool = batched(size)
+    desk.register("w1", tool, slots=0)
+    for made in range(0, calls, 128):
+        desk.start(*[tool] * min(128, calls - made))
+    assert [(queue.depth, queue.demand) for queue in desk.stats.queues()] == [(calls, slots)]
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
 def test_the_slot_and_the_permit_are_held_until_the_last_call_has_left(desk, order):
     tool = batched(max_concurrency=1)

@@ -89,9 +89,13 @@ function Members.halve_if_cut_off(call, attempt)
   end
 end
 
--- A call that is ready or running needs only its part of a slot. Keys.batched has the rest, in thousandths.
+-- Fine enough that a call's part of the largest batch is within 0.1%.
+Members.PARTS_OF_A_SLOT = 2 ^ 20
+
+-- A call that is ready or running needs only its part of a slot. Keys.batched has the rest.
 function Members.count_demand(call, change)
-  Changes.tally(Keys.batched, call.queue, change * (1000 - math.floor(1000 / call.max_batch)))
+  local whole = Members.PARTS_OF_A_SLOT
+  Changes.tally(Keys.batched, call.queue, change * (whole - math.floor(whole / call.max_batch)))
 end
 
 return Members

@@ -5,6 +5,7 @@ local Batch = require('batch')
 local Builds = require('builds')
 local Db = require('db')
 local Keys = require('keys')
+local Members = require('members')
 local State = require('state')
 
 return function()
@@ -16,7 +17,7 @@ return function()
       Db.call('ZCARD', Keys.ready .. queue),
       tonumber(Db.call('HGET', Keys.running, queue)) or 0,
       Batch.now - math.min(oldest or Batch.now, Batch.now),
-      math.floor((tonumber(Db.call('HGET', Keys.batched, queue)) or 0) / 1000),
+      math.floor((tonumber(Db.call('HGET', Keys.batched, queue)) or 0) / Members.PARTS_OF_A_SLOT),
     }
   end
   local withdrawn = {}

@@ -25,6 +25,7 @@ _TIMES_THE_REST = 2
 _SUDDEN = 7
 _NAMES_SHOWN = 3
 _MAX_NAME_CHARS = 64
+_REFUSED = "breaker_open"
 
 
 class Part(NamedTuple):
@@ -154,6 +155,9 @@ def _spread(evidence: Evidence) -> str:
 def _main_error(errors: Counter[str]) -> str:
     if not errors:
         return ""
+    # The refusals soon outnumber the failures that opened the breaker.
+    if errors[_REFUSED] and (others := errors - Counter({_REFUSED: errors[_REFUSED]})):
+        return f"{_main_error(others)}, and its breaker has refused calls"
     [(name, count)] = errors.most_common(1)
     how = "" if count == errors.total() else "mostly " if 2 * count > errors.total() else "often "
     return f": {how}{shorten(name, _MAX_NAME_CHARS)}"

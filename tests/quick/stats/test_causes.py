@@ -13,12 +13,12 @@ def parts(**counts):
     return [Part(name, Rate(*rate), {"KeyError": rate[0]}) for name, rate in counts.items()]
 
 
-def sentence(*, failed=None, anonymous=False, **by_kind):
+def sentence(*, failed=None, errors=None, anonymous=False, **by_kind):
     whole = Rate.sum(part.rate for part in by_kind.get("worker", ())) if failed is None else failed
     evidence = Evidence(
         tool="resize",
         since=datetime(2026, 1, 1, 14, 2, 30, tzinfo=UTC),
-        calls=Part(None, whole, {"KeyError": whole.bad}),
+        calls=Part(None, whole, errors or {"KeyError": whole.bad}),
         retried=failed == Rate(0, 100),
         ongoing=True,
         parts=by_kind,
@@ -80,6 +80,21 @@ def test_everywhere(customers):
     assert sentence(worker=EVEN, customer=customers) == (
         "resize fails 40% of calls everywhere, on all 3 workers, since 14:02 UTC: KeyError."
     )
+
+
+@pytest.mark.parametrize(
+    ("errors", "ending"),
+    [
+        ({"breaker_open": 50, "OSError": 10}, "UTC: OSError, and its breaker has refused calls."),
+        (
+            {"breaker_open": 50, "OSError": 3, "timeout": 7},
+            "UTC: mostly timeout, and its breaker has refused calls.",
+        ),
+        ({"breaker_open": 60}, "UTC: breaker_open."),
+    ],
+)
+def test_an_open_breaker_does_not_hide_the_error_that_opened_it(errors, ending):
+    assert sentence(worker=EVEN, errors=errors).endswith(ending)
 
 
 def test_calls_that_no_worker_ran():

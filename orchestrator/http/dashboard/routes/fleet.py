@@ -86,7 +86,8 @@ async def overview(
         failed_run=next(
             (r for r in failed.runs if r.ended_at and r.ended_at >= figures.since), None
         ),
-        queues=[(queue, health.judge_queue(queue)) for queue in queues],
+        queues=[(queue, health.judge_queue(queue, workers)) for queue in queues],
+        slots_in_use={queue.name: health.slots_in_use(queue, workers) for queue in queues},
         workers=workers,
         builds=await service.builds.list(caller),
         damaged=damaged,
@@ -144,7 +145,7 @@ async def tool(request: PageRequest, name: Segment, window: WindowSeconds = _WIN
         failures=failures.calls,
         charts=charts.for_tool(points),
         queue=queue,
-        verdict=queue and health.judge_queue(queue),
+        verdict=queue and health.judge_queue(queue, workers),
     )
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from toolrelay.display import FAILING_RATE, count
-from toolrelay.records import SUCCESSES, QueueInfo, ToolInfo, ToolStats
+from toolrelay.records import SUCCESSES, QueueInfo, ToolInfo, ToolStats, WorkerInfo
 
 from ....service.tools import Point
 from . import charts, words
@@ -103,7 +103,12 @@ def trouble(points: Sequence[Point]) -> Trouble | None:
     return Trouble(onset.start, earlier, None if recent else failing[-1].end)
 
 
-def judge_queue(queue: QueueInfo) -> Verdict:
+def slots_in_use(queue: QueueInfo, workers: Sequence[WorkerInfo]) -> int:
+    """The calls of a batch share a slot, and a worker's slots may hold other queues' calls."""
+    return min(queue.running, sum(each.running for each in workers if queue.name in each.queues))
+
+
+def judge_queue(queue: QueueInfo, workers: Sequence[WorkerInfo]) -> Verdict:
     waiting = f"{count(queue.depth, 'call')} waiting"
     oldest = f"the oldest for {words.seconds(queue.oldest_seconds)}"
     if not queue.workers:
@@ -123,6 +128,11 @@ def judge_queue(queue: QueueInfo) -> Verdict:
             slots = count(queue.capacity, "slot")
             advice = f"{waiting}, {oldest}. Demand is {queue.demand:,} for {slots}: add workers."
             return Verdict("warn", "Needs workers", advice)
-        advice = f"{waiting}, {oldest}. Its workers are busy with other queues, or not responding."
-        return Verdict("warn", "Falling behind", advice)
+        why = "Its workers are busy with other queues, or not responding."
+        if sessions := sum(each.sessions for each in workers if queue.name in each.queues):
+            why = (
+                f"Its workers hold {count(sessions, 'session')}, and may have no room for "
+                "another: add workers, or raise per_worker."
+            )
+        return Verdict("warn", "Falling behind", f"{waiting}, {oldest}. {why}")
     return Verdict("good", "Keeping up") if queue.demand else Verdict("quiet", "Idle")

@@ -9,7 +9,7 @@ from toolrelay.orchestrator.http.auth.keys import ANONYMOUS
 from toolrelay.orchestrator.http.auth.keys_file import Key
 from toolrelay.orchestrator.http.dashboard import session
 from toolrelay.orchestrator.http.dashboard.views import charts, health, transcript, waterfall, words
-from toolrelay.records import Deploy, QueueInfo, ToolStats
+from toolrelay.records import Deploy, QueueInfo, ToolStats, WorkerInfo
 from toolrelay.stats.reader import Point
 
 
@@ -94,15 +94,51 @@ def test_a_queue_needs_workers_only_when_calls_have_waited(depth, running, oldes
         workers=workers,
         capacity=4 * workers,
     )
-    assert health.judge_queue(queue).label == label
+    assert health.judge_queue(queue, []).label == label
 
 
 @pytest.mark.parametrize(("capacity", "tone"), [(2, "warn"), (0, "bad")])
 def test_stuck_slots_are_shown_even_with_no_call_waiting(capacity, tone):
     idle = {"depth": 0, "running": 0, "demand": 0, "oldest_seconds": 0}
-    verdict = health.judge_queue(QueueInfo(name="q", workers=1, capacity=capacity, stuck=2, **idle))
+    queue = QueueInfo(name="q", workers=1, capacity=capacity, stuck=2, **idle)
+    verdict = health.judge_queue(queue, [])
     assert (verdict.tone, verdict.label) == (tone, "Slots stuck")
     assert "hold 2 slots" in verdict.advice
+
+
+def worker(queue="q", **counts):
+    return WorkerInfo(
+        name="w", queues=[queue], pool="async", concurrency=4, tools=[], started_at=at(0), **counts
+    )
+
+
+def backlog(running=0):
+    return QueueInfo(
+        name="q", depth=3, running=running, demand=3, oldest_seconds=30, workers=1, capacity=4
+    )
+
+
+@pytest.mark.parametrize(
+    ("workers", "said"),
+    [
+        ([worker(sessions=2)], "hold 2 sessions, and may have no room"),
+        ([worker(), worker("other", sessions=2)], "busy with other queues"),
+    ],
+)
+def test_calls_that_wait_beside_free_slots_may_lack_room_for_a_session(workers, said):
+    assert said in health.judge_queue(backlog(), workers).advice
+
+
+@pytest.mark.parametrize(
+    ("running", "workers", "slots"),
+    [
+        (256, [worker(running=4)], 4),
+        (64, [worker(running=1), worker("other", running=4)], 1),
+        (1, [worker(running=4)], 1),
+    ],
+)
+def test_a_batch_uses_one_slot(running, workers, slots):
+    assert health.slots_in_use(backlog(running), workers) == slots
 
 
 def test_a_line_breaks_where_there_were_no_calls():

@@ -231,6 +231,7 @@ class Worker:
         await self._pool.start()
         await self._intake.consuming.wait()
         self.on_capacity()
+        await self._warn_of_namesake()
         await self._register()
         self._leases.keep_listed(True)
         info = self._info
@@ -243,6 +244,18 @@ class Worker:
             concurrency=info.concurrency,
             tools=len(self._offer.published),
         )
+
+    async def _warn_of_namesake(self) -> None:
+        """Only a warning, since one that has just been killed is still listed."""
+        with suppress(Unavailable, Outdated):
+            listed = await self._catalog.workers()
+            if any(each.name == self._info.name and each.state != "draining" for each in listed):
+                log.warning(
+                    "worker.name_in_use",
+                    worker=self._info.name,
+                    advice="Unless the other has just died, give each its own --name. Two workers "
+                    "of one name count as one, and lose their sessions.",
+                )
 
     async def _follow_offer(self) -> None:
         while await self._offer.changed.wait() and not self._drain.begun.is_set():

@@ -91,3 +91,11 @@ def test_only_the_call_that_crashes_the_only_worker_fails(tmp_path):
         assert bench.ended(crasher).status == "lost"
         assert [bench.ended(call).status for call in others] == ["succeeded"] * 7
         assert max(len(bench.ended(call).attempts) for call in others) > 2
+
+
+def test_a_worker_warns_that_its_name_is_in_use(tmp_path):
+    with LocalStack(module(tmp_path, "Named"), workers=0) as stack:
+        first, other, second = (stack.start_worker(name=name) for name in ("gpu", "cpu", "gpu"))
+        wait_for(lambda: all("worker.ready" in each.logs() for each in (first, other, second)))
+        warned = ["worker.name_in_use" in each.logs() for each in (first, other, second)]
+        assert warned == [False, False, True]

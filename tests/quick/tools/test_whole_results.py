@@ -1,5 +1,6 @@
 """Nothing in a result is dropped or changed on its way to JSON."""
 
+import dataclasses
 import email
 import io
 import json
@@ -18,6 +19,7 @@ from xml.etree import ElementTree
 import attrs
 import numpy as np
 import pandas as pd
+import pydantic
 import pytest
 import sqlalchemy
 from pydantic import BaseModel, Field, field_serializer
@@ -134,7 +136,48 @@ class Sale(NamedTuple):
     units: int
 
 
+class Receipt(BaseModel):
+    sale: Sale = Field(serialization_alias="Sale")
+    hidden: Sale = Field(Sale("s3cret", 0), exclude=True)
+
+
+@pydantic.dataclasses.dataclass
+class Day:
+    sales: dict[str, list[Sale]]
+
+
+@dataclasses.dataclass
+class Best:
+    sale: Sale
+
+
+class Reworded(BaseModel):
+    swapped: Sale
+    in_json: Sale
+    kept: Sale
+
+    @field_serializer("swapped")
+    def _swap(self, sale):
+        return sale.units, sale.shop
+
+    @field_serializer("in_json", when_used="json")
+    def _name(self, sale):
+        return sale.shop
+
+
+SALE, SOLD = Sale("a", 3), {"shop": "a", "units": 3}
 CASES = {
+    "a named tuple in a model": (Receipt(sale=SALE), {"Sale": SOLD}),
+    "one in a pydantic dataclass": (Day({"am": [SALE]}), {"sales": {"am": [SOLD]}}),
+    "one in a root model": (pydantic.RootModel[set[Sale]]({SALE}), [SOLD]),
+    "one deep in a model": (
+        Reading(more=(Best(SALE), Receipt(sale=SALE), Sale("b", SALE))),
+        {"ratio": 0, "more": [{"sale": SOLD}, {"Sale": SOLD}, {"shop": "b", "units": SOLD}]},
+    ),
+    "one that a model writes its own way": (
+        Reworded(swapped=SALE, in_json=SALE, kept=SALE),
+        {"swapped": [3, "a"], "in_json": "a", "kept": SOLD},
+    ),
     "named tuples": ([Sale("a", 3), (1, 2)], [{"shop": "a", "units": 3}, [1, 2]]),
     "a frame's tuples": (list(SALES.itertuples(index=False)), ROWS),
     "missing text in an array": (pd.Series(["a", None], dtype="category").unique(), ["a", None]),

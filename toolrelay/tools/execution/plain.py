@@ -38,6 +38,7 @@ from pydantic_core import from_json, to_json
 
 from ..files import File, describe
 from .frames import Labelled, Table, is_array, unpack
+from .named_tuples import is_named_tuple, with_names
 from .protocols import NoForm, contents_of
 
 COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -108,7 +109,7 @@ class Converter:
             return self._rows(value)
         if isinstance(value, Mapping | Labelled):
             return self._by_key(value.pairs if isinstance(value, Labelled) else list(value.items()))
-        if _is_named_tuple(value):
+        if is_named_tuple(value):
             return self._by_key(list(zip(value._fields, value, strict=True)))
         if isinstance(value, COLLECTIONS):
             return [self.plain(item) for item in value]
@@ -171,7 +172,7 @@ class Converter:
         serializer = getattr(value, "__pydantic_serializer__", None)
         if serializer is None:
             return {f.name: self.plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        held = serializer.to_python(value, by_alias=True, warnings=False)
+        held = with_names(serializer.to_python(value, by_alias=True, warnings=False), value)
         room, iterators_read = self._room, self._iterators_read
         kept = self._convert(held)
         if self._iterators_read == iterators_read:  # Or pydantic would find them empty.
@@ -230,12 +231,7 @@ def would_be_altered(value: object) -> bool:
             return True
     if isinstance(value, float):
         return not math.isfinite(value)  # A model writes null for it.
-    return _is_named_tuple(value) or _exact_text(value) is not None
-
-
-def _is_named_tuple(value: object) -> bool:
-    """Such as a database's row, of which pydantic would drop the names."""
-    return isinstance(value, tuple) and hasattr(type(value), "_fields")
+    return is_named_tuple(value) or _exact_text(value) is not None
 
 
 def _exact_text(value: Any) -> str | None:

@@ -77,6 +77,7 @@ def prompt_for(
         taken_ids=transcript.call_ids(),
         natives={index + len(system): native for index, native in transcript.natives().items()},
         failed_calls=transcript.failed_calls(),
+        detached_calls=transcript.detached_calls(),
         answer_schema=schema
         if only_answers and schema and schema.get("type") == "object"
         else None,

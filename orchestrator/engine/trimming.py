@@ -33,8 +33,11 @@ _AFTER_SHORTENING = 0.8
 _SHORT_RESULT_CHARS = 300
 _NOTICE_CHARS = 600
 _LEFT_OUT = "[Earlier messages are left out here, since the conversation is long.]"
-# Every notice that a call's outcome is unknown has these words, near its end.
-_DOUBT = re.compile(r"may (or may not )?(have )?taken? effect|call may have (been )?made")
+# Every notice that a call's outcome is unknown has these words, near its end. Words decide, since
+# the messages that a caller sends as `input` come with no record of their calls.
+_DOUBT = re.compile(
+    r"may (have taken|or may not (have taken|take)) effect|call may have (been )?made"
+)
 _INSTRUCTS = ("system", "developer")
 _CAPS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 

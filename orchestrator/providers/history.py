@@ -16,7 +16,6 @@ from pydantic_core import from_json
 
 from toolrelay.config.models import ModelConfig
 from toolrelay.records import Message
-from toolrelay.records.transcript import RESULT_TO_COME
 
 from .failures import encode
 from .records import Prompt
@@ -73,22 +72,22 @@ def with_natives(prompt: Prompt) -> Iterator[tuple[Message, Native | None]]:
     for index, message in enumerate(prompt.messages):
         role = message.get("role")
         if role == "user" and previous == "tool":
-            yield {"role": "assistant", "content": _reply_after(prompt.messages[:index])}, None
+            yield {"role": "assistant", "content": _reply_at(index, prompt)}, None
         previous = role
         if role != "assistant":
             yield message, None
         elif not (message.get("content") or message.get("tool_calls")):
-            yield {**message, "content": _reply_after(prompt.messages[:index])}, None
+            yield {**message, "content": _reply_at(index, prompt)}, None
         elif index < first and index in natives:
             yield message, Native("")
         else:
             yield message, natives.get(index)
 
 
-def _reply_after(messages: list[Message]) -> str:
+def _reply_at(index: int, prompt: Prompt) -> str:
     """Stands for a missing reply. A model may copy it, so after a detached call it suits a user."""
-    answers = takewhile(lambda message: message.get("role") == "tool", reversed(messages))
-    is_waiting = any(RESULT_TO_COME in text_of(answer.get("content")) for answer in answers)
+    answers = takewhile(lambda m: m.get("role") == "tool", reversed(prompt.messages[:index]))
+    is_waiting = any(answer.get("tool_call_id") in prompt.detached_calls for answer in answers)
     return _UNDER_WAY if is_waiting else _NO_REPLY
 
 

@@ -34,6 +34,8 @@ class Prompt:
     """The `Reply.native` of earlier turns, by the index of their message."""
     failed_calls: Collection[str] = ()
     """The ids of the calls whose result is an error."""
+    detached_calls: Collection[str] = ()
+    """The ids of the calls whose answer says that their result will follow."""
     answer_schema: dict[str, Any] | None = None
     """For a turn that may only answer: a schema that the server should enforce, if it can."""
     conversation: str = ""

@@ -49,7 +49,8 @@ class Effects:
         folders = {folder_in(result), folder_in(content), *(folder_of(f["id"]) for f in listed)}
         used = sorted(filter(None, folders))
         self.folders.update(used)
-        outcome = present(result=result, files=listed or None, folders=used or None)
+        whole = "" if call.get("has_whole") else None
+        outcome = present(result=result, whole=whole, files=listed or None, folders=used or None)
         self.fields[f"inherited:{call['id']}"] = dumps(
             {"status": call["status"], "content": content, **outcome}
         )

@@ -12,9 +12,6 @@ Format = Literal["chat", "responses"]
 CORRECTION = "That answer cannot be used, because it does not fit the JSON Schema."
 """How the message begins that asks the model to give its answer again."""
 
-RESULT_TO_COME = "You will be given its result when it comes"
-"""In the answer to a call that has been detached, which lua/talking/detaching.lua writes."""
-
 READ_RESULT = "toolrelay_read_result"
 CANCEL_CALL = "toolrelay_cancel_call"
 """toolrelay's own two tools for the model."""

@@ -39,6 +39,7 @@ class Inheritance(NamedTuple):
         kept = {
             "input_natives": self.transcript.natives(),
             "input_failures": sorted(self.transcript.failed_calls()),
+            "input_detached": sorted(self.transcript.detached_calls()) or None,
             "input_images": self.transcript.images(),
             "own_tools": self.transcript.has_own_tools or None,
             "input_wholes": self.transcript.wholes() or None,

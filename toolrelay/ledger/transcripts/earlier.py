@@ -64,6 +64,7 @@ class EarlierMessages:
             "input": plan.input[count:],
             "input_natives": {at: each for at, each in plan.input_natives.items() if at >= count},
             "input_failures": [id for id in plan.input_failures if id not in earlier.failed],
+            "input_detached": sorted({*(plan.input_detached or ())} - earlier.detached) or None,
             "input_images": {k: v for k, v in plan.input_images.items() if k not in earlier.images},
             "input_wholes": dict((plan.input_wholes or {}).items() - earlier.wholes.items())
             or None,

@@ -25,6 +25,7 @@ class Earlier(NamedTuple):
     messages: list[Message]
     natives: dict[int, str]
     failed: set[str]
+    detached: set[str]
     images: dict[str, list[FileInfo]]
     wholes: dict[str, str]
     chars: int
@@ -38,7 +39,7 @@ class Earlier(NamedTuple):
         return self._replace(messages=preamble + self.messages[old:], natives=natives)
 
 
-_NOTHING_EARLIER = Earlier([], {}, set(), {}, {}, 0)
+_NOTHING_EARLIER = Earlier([], {}, set(), set(), {}, {}, 0)
 
 
 class _Turn(NamedTuple):
@@ -135,6 +136,7 @@ class Transcript:
             history[:count],
             natives,
             self.failed_calls() - later,
+            self.detached_calls() - later,
             {id: images for id, images in self.images().items() if id not in later},
             self.wholes(),
             sum(added, earlier.chars if known else 0),
@@ -160,6 +162,14 @@ class Transcript:
         """The `tool_call_id` of each call whose answer is an error."""
         own = [turn.failed for turn in self._turns]
         return self._earlier.failed.union(self.plan.input_failures, *own)
+
+    def detached_calls(self) -> set[str]:
+        """The `tool_call_id` of each call whose answer says that its result will follow."""
+        if not self.has_own_tools:
+            return set()
+        return self._earlier.detached.union(
+            self.plan.input_detached or (), self._marked("detached")
+        )
 
     def files(self) -> dict[str, list[FileInfo]]:
         """The files in the answer to each of this run's calls, by `tool_call_id`."""

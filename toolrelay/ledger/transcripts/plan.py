@@ -81,6 +81,8 @@ class Plan(BaseModel):
     """The last that an earlier run of the conversation made."""
     input_wholes: dict[str, str] | None = None
     """See `Transcript.wholes`."""
+    input_detached: list[str] | None = None
+    """See `Transcript.detached_calls`."""
 
     def encode(self) -> str:
         return self.model_dump_json(exclude={name for name, value in self if value is None})

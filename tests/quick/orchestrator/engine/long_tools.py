@@ -38,6 +38,12 @@ def order(size: int) -> dict[str, str]:
     return {"shown": text("shown", size), "hidden": "not for the model"}
 
 
+@tool(dedupe=True)
+def echo(text: str) -> str:
+    """Say it once."""
+    return text
+
+
 @tool(deferred=600)
 def job() -> None:
     """Start a job."""

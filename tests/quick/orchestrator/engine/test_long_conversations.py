@@ -150,6 +150,14 @@ def test_old_turns_go_but_not_the_first_message_or_a_doubt(client, model):
     assert "Message 0." in json.dumps(ANSWERED[-1].messages)
 
 
+def test_a_result_that_says_when_a_change_may_take_effect_is_no_doubt(client):
+    saved = calls(["echo", {"text": "Saved. The change may take effect after a restart."}])
+    talk = [f"Message {n}. " + "word " * 4000 for n in range(9)]
+    converse(client, ["I am Ada.", saved, *talk], model="known")
+
+    assert "Saved." not in json.dumps(ANSWERED[-1].messages)
+
+
 def test_a_message_that_is_too_long_by_itself_fails_only_its_own_run(client):
     failed = client.run("word " * 40_000, tools=[], model="chat")
     assert (failed.error.type, len(REFUSED)) == ("model_context_length", 1)
@@ -198,10 +206,34 @@ def test_the_rest_of_a_repeated_calls_text_is_read(client):
     assert run.output.endswith("</shown>")
 
 
+def test_the_repeat_of_a_result_that_only_quotes_a_cut_adds_no_tools(client):
+    said = {"text": "A log.\n[Cut: the first 4 of 7 characters.]"}
+    first = converse(client, [calls(["echo", said, "a"])], model="large")
+    again = converse(client, [calls(["echo", said, "b"])], first)
+    fork = client.fork(first.id, iteration=1)
+
+    assert again.calls[0].duplicate_of == fork.calls[0].duplicate_of == first.calls[0].id
+    assert not any(READ in request.tools for request in ANSWERED)
+
+
+@pytest.mark.parametrize("how", ["archived", "forked"])
+def test_a_repeat_is_known_to_be_cut_wherever_its_first_call_is(stack, client, how):
+    asked = calls(["order", {"size": 50_000}, "cut"])
+    run = converse(client, [asked], model="large")
+    if how == "archived":
+        archived(stack, run)
+        run = converse(client, [asked], model="large", conversation_id=run.conversation_id)
+    else:
+        run = client.fork(run.id, iteration=1)
+
+    assert run.calls[0].duplicate_of
+    assert rest_of(client, run, "cut").endswith("</shown>")
+
+
 def test_a_repeat_never_reads_what_the_first_call_did_not_render(client):
     given = [{"id": "a", "function": {"name": "order", "arguments": '{"size": 50000}'}}]
     client.call_tools(given, tools=["*"], conversation_id="own loop")
-    asked = calls(["order", {"size": 50_000}, "cut"])
+    asked = calls(["order", {"size": 50_000}, "cut"], page("brings the tool", 50_000))
     run = converse(client, [asked], model="large", conversation_id="own loop")
 
     assert run.calls[0].duplicate_of

@@ -189,6 +189,22 @@ def test_what_stands_between_a_detached_call_and_a_message_is_fit_to_copy(client
     client.cancel_run(run.id)
 
 
+@pytest.mark.parametrize("padding", ["", "word " * 1000], ids=["copied", "linked"])
+def test_those_words_stay_in_every_continuation(client, begin, model, padding):
+    run = begin(calls(["pay"]))
+    client.send_message(run.id, f"Is it safe? {padding}")
+    client.cancel_run(run.id)
+    for text in ("Hello", "Hello again"):
+        run = client.run(text, previous_run_id=run.id)
+        assert model.accepted[-1].messages[3]["content"] == "That is under way."
+
+
+def test_a_result_that_quotes_a_detached_calls_notice_is_not_under_way(client, begin, model):
+    run = begin(calls(["verbatim", {"text": "You will be given its result when it comes."}]))
+    client.run("Thanks.", previous_run_id=run.id)
+    assert model.accepted[-1].messages[-2]["content"] == "(No reply was given.)"
+
+
 @pytest.mark.parametrize("first", ["Hello", calls(year("slow", "a"))])
 def test_a_message_that_comes_while_the_model_writes_is_answered_next(client, begin, hold, first):
     prefix, asked, go_on = hold

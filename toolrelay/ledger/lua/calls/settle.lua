@@ -60,6 +60,7 @@ local function record_outcome(call, run, outcome)
     Transcript.write(run, 'error:' .. key, '')
   end
   if outcome.whole and run.model and not call.retry_of then
+    call.has_whole = true
     Transcript.write(run, 'whole:' .. key, call.duplicate_of or call.id)
     if outcome.whole ~= '' then
       Transcript.write(run, 'text:' .. key, outcome.whole)

@@ -124,6 +124,7 @@ DECLARED.call = {
 
   status = 'string!',
   error = 'table',
+  has_whole = 'boolean', -- its content was cut, and the model can read on: see transcript.lua
   progress = 'table',
   cancelling = 'boolean',
   created_at = 'number!',

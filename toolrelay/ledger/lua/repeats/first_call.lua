@@ -21,6 +21,7 @@ end
 
 local function outcome_in(row)
   local outcome = { status = 'succeeded', result = result_in(row), content = row[4], files = Db.decode(row[7]) }
+  outcome.whole = (Db.decode(row[1]) or {}).has_whole and '' or nil
   outcome.folders = References.folders_of(outcome)
   return outcome
 end

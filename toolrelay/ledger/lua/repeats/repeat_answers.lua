@@ -57,18 +57,13 @@ local function to_run_anyway(call)
   return ' If it is really needed again, an operator can run `toolrelay retry ' .. call.id .. '`.'
 end
 
--- The mark is that of cut_for_model in text.py. A text in the store cannot be searched here.
-local function may_be_cut(content)
-  return is_marked(content) or string.find(content, '\n[Cut: the first ', 1, true)
-end
-
 local function copy_of(call, outcome, note)
   return {
     status = outcome.status,
     -- A direct result is read by the user, and not by the model.
     content = call.return_direct and outcome.content or with_note(note, outcome.content),
     result = outcome.result,
-    whole = not call.return_direct and may_be_cut(outcome.content) and '' or nil,
+    whole = not call.return_direct and outcome.whole or nil,
     files = outcome.files,
     folders = outcome.folders,
   }

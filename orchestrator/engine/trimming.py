@@ -5,12 +5,14 @@ cuts share their start, which keeps the provider's cache, and each can be built 
 
 The oldest results are cleared first, and then the oldest turns are left out. If the newest results
 do not fit by themselves, they are shortened. If the latest message alone is too long, the run fails
-with `model_context_length`.
+with `model_context_length`. A turn with a notice of a doubt stays until such turns alone would fill
+the context. The ledger still stops a repeat of its call.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from toolrelay.ledger.transcripts.messages import Transcript
 from toolrelay.ledger.transcripts.plan import Cut
@@ -29,6 +31,7 @@ _FULL = 0.85
 _AFTER_A_CUT = 0.3
 _MOST_FOR_OLD_TURNS = 0.4
 _AFTER_SHORTENING = 0.8
+_MOST_FOR_DOUBTS = 0.8
 
 _SHORT_RESULT_CHARS = 300
 _NOTICE_CHARS = 600
@@ -107,6 +110,7 @@ class Trimmer:
         tools = [*self._prompt.tools, *OWN_TOOLS.values()]
         room = most - size_of(replace(self._prompt, messages=instructions, tools=tools))
 
+        cut = self._give_up_doubts(cut, room)
         sizes = self._sizes(cut)
         total, cleared = sum(sizes.values()), cut.cleared
         for at in range(cleared, latest):
@@ -130,6 +134,30 @@ class Trimmer:
             if self._total(shorter := self._shorten(cut, room * _AFTER_SHORTENING)) <= room:
                 return shorter
         return self._shorten(cut.model_copy(update={"keeps_first": False}), room)
+
+    def _give_up_doubts(self, cut: Cut, room: float) -> Cut:
+        """The oldest, where keeping them all would end the conversation for good."""
+        history = self._history
+        sizes = {
+            turn.stop: tokens_in(history[turn[0]])
+            + sum(tokens_in(_cleared(history[at])) for at in turn[1:])
+            for turn in self._doubts(cut.doubts_from, self._latest)
+        }
+        if (total := sum(sizes.values())) <= room * _MOST_FOR_DOUBTS:
+            return cut
+        for end, size in sizes.items():
+            cut, total = cut.model_copy(update={"doubts_from": end}), total - size
+            if total <= room * _AFTER_A_CUT:
+                break
+        return cut
+
+    def _doubts(self, start: int, end: int) -> Iterator[range]:
+        """The positions of each turn between these two that has a notice of a doubt."""
+        history = self._history
+        starts = [at for at in range(start, end) if history[at]["role"] != "tool"]
+        for first, after in pairwise([*starts, end]):
+            if any(map(_notice_in, history[first + 1 : after])):
+                yield range(first, after)
 
     def _sizes(self, cut: Cut) -> dict[int, int]:
         return {at: tokens_in(m) for at, m in self._kept(cut) if m["role"] not in _INSTRUCTS}
@@ -179,15 +207,9 @@ class Trimmer:
 
         Where the cut is in the middle of an exchange, its question stays too.
         """
-        history, spared = self._history, set[int]()
-        question, turn, has_doubt = None, 0, False
+        history, question = self._history, None
+        spared = set[int]().union(*self._doubts(cut.doubts_from, cut.left_out))
         for at, message in enumerate(history[: cut.left_out]):
-            if message["role"] != "tool":
-                turn, has_doubt = at, False
-            elif has_doubt:
-                spared.add(at)
-            elif has_doubt := bool(_notice_in(message)):
-                spared.update(range(turn, at + 1))
             if _is_question(message):
                 question = at
             if message["role"] in _INSTRUCTS or (at == self._first and cut.keeps_first):

@@ -32,6 +32,8 @@ class Cut(BaseModel):
     result_chars: int = 0
     keeps_first: bool = True
     """False where the user's first message is itself too long."""
+    doubts_from: int = 0
+    """Before this message, a turn is left out even if it has a notice of a doubt."""
 
 
 class Link(NamedTuple):

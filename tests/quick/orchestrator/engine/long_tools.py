@@ -60,6 +60,12 @@ def pay() -> str:
     raise RuntimeError("The line dropped.")
 
 
+@tool
+def mail(text: str) -> str:
+    """Send a letter."""
+    raise RuntimeError("The line dropped.")
+
+
 @tool(approval=True)
 def confirm() -> str:
     """Wait for a person."""

@@ -158,6 +158,19 @@ def test_a_result_that_says_when_a_change_may_take_effect_is_no_doubt(client):
     assert "Saved." not in json.dumps(ANSWERED[-1].messages)
 
 
+@pytest.mark.parametrize("model", [*APIS, "known"])
+def test_the_oldest_doubts_go_before_they_fill_the_context(client, model):
+    letters = [calls(["mail", {"text": f"Letter {n}." + "word " * 1000}]) for n in range(36)]
+    run = converse(client, ["I am Ada.", *letters], model=model)
+
+    last = ANSWERED[-1]
+    assert "I am Ada." in json.dumps(last.messages)
+    notices = [m for m in last.messages if "may have taken effect" in str(m["content"])]
+    assert 5 < len(notices) < 36
+    assert changes_of_prefix() < 36 / 3
+    assert client.get_model_request(run.id, 2).body == last.raw
+
+
 def test_a_message_that_is_too_long_by_itself_fails_only_its_own_run(client):
     failed = client.run("word " * 40_000, tools=[], model="chat")
     assert (failed.error.type, len(REFUSED)) == ("model_context_length", 1)

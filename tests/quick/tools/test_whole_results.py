@@ -7,7 +7,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections import UserList, UserString
+from collections import OrderedDict, UserList, UserString
 from contextlib import closing
 from decimal import Decimal
 from enum import Enum
@@ -151,6 +151,12 @@ class Best:
     sale: Sale
 
 
+@dataclasses.dataclass
+class Draft:
+    title: str
+    id: int = dataclasses.field(init=False, repr=False)
+
+
 class Reworded(BaseModel):
     swapped: Sale
     in_json: Sale
@@ -174,6 +180,12 @@ CASES = {
         Reading(more=(Best(SALE), Receipt(sale=SALE), Sale("b", SALE))),
         {"ratio": 0, "more": [{"sale": SOLD}, {"Sale": SOLD}, {"shop": "b", "units": SOLD}]},
     ),
+    "one with numpy's values in a model": (
+        Reading(more=OrderedDict(am=Sale("a", np.int64(3)))),
+        {"ratio": 0, "more": {"am": SOLD}},
+    ),
+    "a field that was never set": (Draft("a"), {"title": "a"}),
+    "such a field in a list": ([Draft("a"), 1], [{"title": "a"}, 1]),
     "one that a model writes its own way": (
         Reworded(swapped=SALE, in_json=SALE, kept=SALE),
         {"swapped": [3, "a"], "in_json": "a", "kept": SOLD},

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import RootModel
@@ -20,7 +21,7 @@ def with_names(dumped: Any, original: Any) -> Any:
         original = original.root
     if dumped is original:
         return dumped
-    if type(dumped) is dict:
+    if isinstance(dumped, dict):
         parts = _parts_by_key(original)
         return {key: with_names(item, parts.get(key, item)) for key, item in dumped.items()}
     if isinstance(dumped, set | frozenset) and isinstance(original, set | frozenset):
@@ -30,10 +31,15 @@ def with_names(dumped: Any, original: Any) -> Any:
     if not is_sequence or len(dumped) != len(original):
         return dumped
     items = map(with_names, dumped, original)
-    # A model's own serializer may have reordered the items, and the names would then be wrong.
-    if is_named_tuple(original) and not any(map(_is_changed, dumped, original)):
+    if names_fit(dumped, original):
         return tuple.__new__(type(original), items)
     return type(dumped)(items)
+
+
+def names_fit(items: Sequence[Any], original: Any) -> bool:
+    """Whether that is a named tuple, and no serializer of a model's has reordered its items."""
+    is_alike = is_named_tuple(original) and len(items) == len(original)
+    return is_alike and not any(map(_is_changed, items, original))
 
 
 def _parts_by_key(value: Any) -> dict[Any, Any]:
@@ -50,6 +56,6 @@ def _parts_by_key(value: Any) -> dict[Any, Any]:
 
 
 def _is_changed(dumped: Any, original: Any) -> bool:
-    if dumped is original or not isinstance(dumped, _SCALARS):
+    if dumped is original or not isinstance(original, _SCALARS):
         return False
-    return not isinstance(original, _SCALARS) or dumped != original
+    return not isinstance(dumped, _SCALARS) or dumped != original

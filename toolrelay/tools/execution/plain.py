@@ -38,7 +38,7 @@ from pydantic_core import from_json, to_json
 
 from ..files import File, describe
 from .frames import Labelled, Table, is_array, unpack
-from .named_tuples import is_named_tuple, with_names
+from .named_tuples import is_named_tuple, names_fit, with_names
 from .protocols import NoForm, contents_of
 
 COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -171,7 +171,10 @@ class Converter:
     def _fields(self, value: Any) -> Any:
         serializer = getattr(value, "__pydantic_serializer__", None)
         if serializer is None:
-            return {f.name: self.plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+            names = [field.name for field in dataclasses.fields(value)]
+            return {
+                name: self.plain(getattr(value, name)) for name in names if hasattr(value, name)
+            }
         held = with_names(serializer.to_python(value, by_alias=True, warnings=False), value)
         room, iterators_read = self._room, self._iterators_read
         kept = self._convert(held)
@@ -190,7 +193,13 @@ class Converter:
         if isinstance(written, dict) and isinstance(held, dict) and len(written) == len(held):
             restored = map(self._restored, written.values(), held.values())
             return dict(zip(written, restored, strict=True))
-        if isinstance(written, list) and isinstance(held, list) and len(written) == len(held):
+        if isinstance(written, list) and names_fit(written, held):
+            return dict(zip(held._fields, map(self._restored, written, held), strict=True))
+        if (
+            isinstance(written, list)
+            and isinstance(held, list | tuple)
+            and len(written) == len(held)
+        ):
             return list(map(self._restored, written, held))
         return written
 

@@ -2,8 +2,7 @@
 
 - A turn that is cut off by length, or has an unknown finish reason, runs none of its calls, and
   leaves the run `incomplete`. A stream that breaks off is dropped whole, and asked for again.
-- If the finish reason says that the model made calls, and none came, its text is no answer. That is
-  a bad reply, unless no call could have run.
+- A call in the old `function_call` field is never run.
 - Of more calls than `TOOLRELAY_MAX_CALLS_PER_TURN`, the first ones run, and the model is told.
 - Calls under `tool_choice: "none"` are dropped. After three such replies with no text, the run ends
   with no `output`.
@@ -35,19 +34,18 @@ class Finish(IntEnum):
     """What a finish reason means. Where a reply has several, the highest counts."""
 
     WHOLE = 0
-    CALLS = 1
-    UNKNOWN = 2
-    LENGTH = 3
-    BAD_CALL = 4
-    GAVE_UP = 5
-    FILTERED = 6
+    UNKNOWN = 1
+    LENGTH = 2
+    BAD_CALL = 3
+    GAVE_UP = 4
+    FILTERED = 5
 
 
 _WHOLE = frozenset(
     {"", "stop", "stop_sequence", "stopped", "end", "end_turn", "endoftext", "eos", "eos_token"}
     | {"complete", "completed", "done", "finish", "finished", "normal", "success"}
+    | {"tool_call", "tool_calls", "tool_use", "function_call"}
 )
-_CALLS = frozenset({"tool_call", "tool_calls", "tool_use", "function_call"})
 # The first that matches counts: Gemini reports a bad call as "function_call_filter: MALFORMED...".
 _NOT_WHOLE = {
     Finish.BAD_CALL: re.compile(
@@ -72,8 +70,6 @@ def meaning(reason: str) -> Finish:
     """Only a reason that is known to mean a whole reply counts as one."""
     if reason in _WHOLE:
         return Finish.WHOLE
-    if reason in _CALLS:
-        return Finish.CALLS
     return next((f for f, words in _NOT_WHOLE.items() if words.search(reason)), Finish.UNKNOWN)
 
 
@@ -89,17 +85,13 @@ def make_reply(
 ) -> Reply:
     """The neutral form of a reply. `calls` are in the form of Chat Completions."""
     finish = meaning(reason)
-    asked = [] if prompt.tool_choice == "none" else calls
-    may_call = prompt.tools and prompt.tool_choice != "none"
-    lost_calls = finish is Finish.CALLS and not calls and may_call and text.strip()
-    # Some servers report such a reply as whole, or give no reason at all.
-    if (asked or lost_calls or not reason) and reached_cap(usage, request):
-        finish = max(finish, Finish.LENGTH)
-    elif lost_calls:
-        finish = Finish.BAD_CALL
     if error := _failure(finish, reason):
         error.usage = usage
         raise error
+    asked = [] if prompt.tool_choice == "none" else calls
+    # Some servers report such a reply as whole, or give no reason at all.
+    if (asked or not reason) and reached_cap(usage, request):
+        finish = Finish.LENGTH
     cut_off = _STOP_REASONS.get(finish)
     kept = [] if cut_off else read_calls(asked[: prompt.max_calls], prompt.taken_ids)
 
@@ -174,12 +166,6 @@ def _first_count(counts: dict[str, Any], names: Sequence[str]) -> int:
 def _failure(finish: Finish, reason: str) -> ModelError | None:
     if finish is Finish.GAVE_UP:
         return ModelError(ErrorType.SERVER_ERROR, f"The model gave up mid-reply ({reason}).")
-    if finish is Finish.BAD_CALL and reason in _CALLS:
-        return UnusableCall(
-            ErrorType.BAD_REPLY,
-            f"The model's server said that the model called a tool ({reason}), but sent no call: "
-            "check that its tool-call parser suits the model, or try another model.",
-        )
     if finish is Finish.BAD_CALL:
         return UnusableCall(
             ErrorType.BAD_REPLY,

@@ -61,7 +61,7 @@ def worst_reason(choices: list[dict[str, Any]], so_far: str = "") -> str:
         native = finish_reason(choice.get("native_finish_reason"))
         if meaning(native) is not Finish.BAD_CALL:
             reasons.append(finish_reason(choice.get("finish_reason")))
-        if meaning(native) not in (Finish.WHOLE, Finish.UNKNOWN):
+        if meaning(native) > Finish.UNKNOWN:
             reasons.append(native)
     return max(filter(None, reasons), key=meaning, default="") if reasons[1:] else so_far
 

@@ -209,7 +209,7 @@ def test_a_stream_that_breaks_dispatches_nothing_and_its_deltas_are_voided(loop)
 
 def test_the_tokens_of_empty_replies_are_counted(loop):
     usage = {"prompt_tokens": 10, "completion_tokens": 1}
-    empty, answer = completion(usage=usage), completion(content="A", finish="stop", usage=usage)
+    empty, answer = completion(usage=usage), completion(content="A", usage=usage)
     run, _ = loop.run(RawReply(empty), RawReply(answer))
     assert (run.output, run.usage.total_tokens) == ("A", 22)
 
@@ -219,10 +219,7 @@ def test_the_tokens_of_empty_replies_are_counted(loop):
 )
 def test_the_tokens_of_a_reply_that_the_server_spoilt_are_counted(loop, finish, tokens):
     usage = {"prompt_tokens": 10, "completion_tokens": 1}
-    spoilt, answer = (
-        completion(finish=finish, usage=usage),
-        completion(content="A", finish="stop", usage=usage),
-    )
+    spoilt, answer = completion(finish=finish, usage=usage), completion(content="A", usage=usage)
     run, _ = loop.run(RawReply(spoilt), RawReply(answer))
     assert run.usage.total_tokens == tokens
 
@@ -242,12 +239,3 @@ def test_a_reply_that_may_be_cut_off_is_no_answer_and_its_calls_do_not_run(
 ):
     run, _ = loop.run(RawReply(completion(call(), content="Half a", finish=finish)))
     assert (run.status, run.stop_reason, run.calls) == ("incomplete", stop_reason, [])
-
-
-def test_a_reply_whose_calls_were_lost_is_asked_for_again_and_never_completes_the_run(loop):
-    lost = RawReply(completion(content="Let me look.", usage={"completion_tokens": 5}))
-    run, _ = loop.run(lost, "Found.")
-    assert (run.output, len(run.messages)) == ("Found.", 2)
-
-    run, _ = loop.run(lost, lost, lost)
-    assert (run.status, run.error.type, run.usage.total_tokens) == ("failed", "model_bad_reply", 15)

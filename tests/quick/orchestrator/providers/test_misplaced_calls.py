@@ -16,8 +16,6 @@ from tests.quick.orchestrator.providers.wire import (
     read,
     rows,
 )
-from toolrelay.orchestrator.providers import ModelError
-from toolrelay.orchestrator.providers.apis import APIS
 from toolrelay.orchestrator.providers.request import build_request
 
 ONE, TWO = '{"n":1}', '{"n":2}'
@@ -160,52 +158,3 @@ def test_a_call_that_the_server_made_itself_is_not_ours():
 def test_text_that_a_stream_has_only_in_a_closing_message_is_kept(deltas):
     reply = read_stream("chat", [*deltas, completion(call(ONE), content="Looking.")])
     assert (reply.text, heard(reply)) == ("Looking.", [find(1)])
-
-
-LOOKING = "Let me look."
-TEXT_BLOCK = {"type": "text", "text": LOOKING}
-TEXT_ITEM = {"type": "message", "content": [{"type": "output_text", "text": LOOKING}]}
-[SAID] = completion(content=LOOKING, finish="stop")["choices"]
-LOST = {
-    "plain": ("chat", completion(content=LOOKING)),
-    "an empty list": ("chat", completion(content=LOOKING, tool_calls=[])),
-    "the old reason": ("chat", completion(content=LOOKING, finish="function_call")),
-    "a gateway's stop": ("chat", {"choices": [SAID | {"native_finish_reason": "tool_use"}]}),
-    "in a second choice": ("chat", {"choices": [SAID, *completion()["choices"]]}),
-    "streamed": ("chat", [chunk(content=LOOKING), chunk(finish="tool_calls")]),
-    "a stop follows": ("chat", [chunk(content=LOOKING, finish="tool_calls"), chunk(finish="stop")]),
-    "Messages": ("anthropic", {"content": [TEXT_BLOCK], "stop_reason": "tool_use"}),
-    "Messages, streamed": (
-        "anthropic",
-        [
-            {"type": "content_block_start", "content_block": TEXT_BLOCK},
-            {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
-        ],
-    ),
-    "Responses": (
-        "responses",
-        {"output": [TEXT_ITEM], "incomplete_details": {"reason": "tool_calls"}},
-    ),
-}
-
-
-@pytest.mark.parametrize(("api", "sent"), **rows(LOST))
-def test_the_text_before_calls_that_the_server_lost_is_no_answer(api, sent):
-    if isinstance(sent, list):
-        joiner = APIS[api].joiner()
-        for event in sent:
-            joiner.add(event)
-        sent = joiner.whole()
-    with pytest.raises(ModelError, match="sent no call") as raised:
-        read(sent, api)
-    assert raised.value.type == "model_bad_reply"
-
-
-@pytest.mark.parametrize("asked", [{"tool_choice": "none"}, {"tools": []}], ids=str)
-def test_that_text_is_the_answer_where_no_call_could_have_run(asked):
-    assert read(completion(content=LOOKING), **asked).text == LOOKING
-
-
-def test_calls_that_were_lost_to_the_cap_leave_the_reply_cut_off():
-    sent = completion(content=LOOKING, usage={"completion_tokens": 50})
-    assert read(sent, params={"max_tokens": 50}).cut_off == "length"

@@ -188,7 +188,7 @@ def test_a_turn_below_the_cap_or_an_answer_that_just_fits_is_not_cut():
 PROSE = '<tool_call>{"name": "find", "arguments": {}}</tool_call>'
 PARTS = [{"type": "thinking", "text": "Hm"}, {"type": "text", "text": "A"}]
 ANSWERS = {
-    "plain text": ({"content": "A"}, "A", "A"),
+    "tool_calls without calls": ({"content": "A"}, "A", "A"),
     "an empty list of calls": ({"content": "A", "tool_calls": []}, "A", "A"),
     "calls of the wrong type": ({"content": "A", "tool_calls": "find"}, "A", "A"),
     "a call as prose": ({"content": PROSE}, PROSE, PROSE),
@@ -204,7 +204,7 @@ ANSWERS = {
 
 @pytest.mark.parametrize(("sent", "text", "content"), **rows(ANSWERS))
 def test_without_calls_the_text_is_the_answer(sent, text, content):
-    reply = read(completion(finish="stop", **sent))
+    reply = read(completion(**sent))
     assert (reply.text, reply.calls) == (text, [])
     assert reply.message == {"role": "assistant", "content": content}
 
@@ -250,7 +250,7 @@ USAGE = {
 
 @pytest.mark.parametrize(("sent", "counts"), **rows(USAGE))
 def test_usage_is_counted_as_far_as_it_makes_sense(sent, counts):
-    usage = read(completion(content="A", finish="stop", usage=sent)).usage
+    usage = read(completion(content="A", usage=sent)).usage
     assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == counts
 
 
@@ -268,7 +268,7 @@ CACHE_COUNTS = {
 
 @pytest.mark.parametrize(("sent", "counts"), **rows(CACHE_COUNTS))
 def test_the_cache_is_counted_under_each_of_its_names(sent, counts):
-    usage = read(completion(content="A", finish="stop", usage={"prompt_tokens": 9, **sent})).usage
+    usage = read(completion(content="A", usage={"prompt_tokens": 9, **sent})).usage
     assert (usage.prompt_tokens, usage.cached_tokens, usage.cache_write_tokens) == (9, *counts)
 
 

@@ -96,7 +96,7 @@ CREDENTIALS = {
 def test_the_server_gets_the_credentials_that_were_set(url, key, authorization, query):
     async def echo(request):
         seen = f"{request.headers.get('Authorization')} {request.path_qs} {request.content_type}"
-        return web.json_response(completion(content=seen, finish="stop"))
+        return web.json_response(completion(content=seen))
 
     async def exchange():
         async with RawTestServer(echo) as server:

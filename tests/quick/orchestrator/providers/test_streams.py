@@ -220,7 +220,7 @@ def test_a_streamed_reply_equals_the_plain_one_and_has_usage(reply):
 
 
 def test_a_server_that_ignores_stream_is_understood():
-    assert ask(RawReply(completion(content="A", finish="stop")), asked=STREAMED).reply.text == "A"
+    assert ask(RawReply(completion(content="A")), asked=STREAMED).reply.text == "A"
 
 
 def test_an_endless_stream_is_refused_at_the_size_limit():

@@ -60,9 +60,10 @@ class NewRun:
     context: dict[str, Any]
     conversation_id: str
     scope: str | None = None
-    """This and the next four are described in lua/core/fields.lua."""
+    """This and the next five are described in lua/core/fields.lua."""
     said: str | None = None
     spoke: bool = False
+    learns_of: Sequence[str] = ()
     unplaced: Unplaced | None = None
     asked_digest: str | None = None
     metadata: dict[str, Any]
@@ -96,6 +97,7 @@ class NewRun:
             scope=self.scope,
             said=self.said,
             spoke=self.spoke or None,
+            learns_of=dict.fromkeys(self.learns_of, True) or None,
             unplaced=self.unplaced,
             asked_digest=self.asked_digest,
             previous_run_id=self.previous_run_id,

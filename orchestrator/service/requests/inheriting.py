@@ -65,19 +65,25 @@ async def continuation(
     new: list[Message] = (
         [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
     )
-    transcript, owed = await with_background_results(earlier, calls)
+    transcript, owed, failed = await with_background_results(earlier, calls)
     fields["input"] = [*transcript.history(), *new]
     whole = RunRequest.model_construct(**fields)
-    link: dict[str, Any] = {"previous_run_id": run.id, "spoke": any(map(is_from_user, new))}
+    link: dict[str, Any] = {"previous_run_id": run.id, "learns_of": failed}
+    link["spoke"] = any(map(is_from_user, new))
     if whole.conversation_id == run.conversation_id:
         link["unplaced"], link["branch"] = earlier.unplaced and "ambiguous", earlier.branch
     return Inheritance(whole, transcript, link, earlier.given_files, owed)
 
 
-async def with_background_results(earlier: StoredRun, calls: Calls) -> tuple[Transcript, list[str]]:
-    """Its transcript with those that have come since, and the ids of the calls still owed."""
+async def with_background_results(
+    earlier: StoredRun, calls: Calls
+) -> tuple[Transcript, list[str], list[str]]:
+    """Its transcript with those that have come since. Also the ids of the calls that are still
+    owed, and of those that the model now hears have failed.
+    """
     ended, owed = await _background_results(calls, earlier.transcript.owed(earlier.summary.id))
-    return earlier.transcript.with_results(ended) if ended else earlier.transcript, owed
+    transcript = earlier.transcript.with_results(ended) if ended else earlier.transcript
+    return transcript, owed, [call.id for call in ended if call.error]
 
 
 async def _background_results(calls: Calls, owed: list[str]) -> tuple[list[Call], list[str]]:

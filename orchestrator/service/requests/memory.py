@@ -40,11 +40,11 @@ async def remembering(
     if not (end := await offload(lambda: _count_known(sent, kept, end), size=size)):
         return run
 
-    transcript, owed = await with_background_results(earlier, calls)
+    transcript, owed, failed = await with_background_results(earlier, calls)
     # The client's instructions are today's, and may have the time in them.
     instructions, old = instructions_in(sent), len(instructions_in(kept))
     messages = [*instructions, *transcript.history()[old:], *sent[end:]]
-    link = {"previous_run_id": earlier.summary.id, "branch": earlier.branch}
+    link = {"previous_run_id": earlier.summary.id, "branch": earlier.branch, "learns_of": failed}
     run = replace(run, plan=run.plan.model_copy(update={"input": messages}))
     run = Inheritance(body, transcript, link, earlier.given_files, owed).apply(run)
     if moved := len(instructions) - old:

@@ -42,4 +42,5 @@ TOOLS = [
         "use_coupon", dedupe=Dedupe(arguments=["order"], context=[], seconds=99, per_customer=False)
     ),
     agent_tool(name="clerk", description="Pays.", instructions="Pay.", tools=["pay"]),
+    agent_tool(name="late_clerk", description="Pays.", instructions="Pay.", tools=["pay_later"]),
 ]

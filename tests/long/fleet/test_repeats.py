@@ -155,6 +155,27 @@ def test_a_background_call_that_is_under_way_is_not_started_again(client, order)
     assert len(order.charges) == 1
 
 
+@pytest.mark.parametrize("at_first", ["asks again", "delegates", "answers"])
+def test_the_message_that_brings_a_background_failure_does_not_allow_a_repeat(
+    client, order, at_first
+):
+    order.will("raise")
+    call = order.call("pay_later")
+
+    def go_on(earlier, *turns):
+        later = run(client, asking(*turns), previous_run_id=earlier and earlier.id)
+        wait_for(lambda: all(each.ended for each in client.calls(since=order.since).calls))
+        return later
+
+    first = go_on(None, call)
+    task = ToolCall("late_clerk", {"task": asking(call)})
+    second = go_on(first, {"asks again": call, "delegates": task, "answers": "Sorry."}[at_first])
+    assert len(order.charges) == 1
+    go_on(second, call)
+    kept, same = order.charges
+    assert kept == same
+
+
 class WaysIn:
     """Each asks for a call twice with no conversation id, and gives what the second was told."""
 

@@ -21,6 +21,7 @@ DECLARED.run = {
   -- Its history may go on from a conversation that it could not be placed in: 'ambiguous' where
   -- several fit, and 'unchecked' where the database or the store was down.
   unplaced = 'string',
+  learns_of = 'table', -- the set of earlier background calls whose failures its model is the first to hear of
   asked_digest = 'string', -- this and the next find it for a later request: see histories.py
   answer_digest = 'string',
   title = 'string',

@@ -43,6 +43,15 @@ local function has_user_written_since(told, run)
   return (run.heard_at or 0) > told.at and (run.spoke or run.said ~= told.said)
 end
 
+-- A background call's failure reaches the model with the next request, whose user has not heard of it.
+local function note_late_telling(key, entry, run)
+  local top = run.parent_call_id and Family.top(run) or run
+  if entry.told and top.learns_of and top.learns_of[entry.source] and entry.told.at < top.created_at then
+    entry.told = { at = top.created_at, said = top.said }
+    Dedupe.update(key, entry)
+  end
+end
+
 -- Make the call a repeat of the entry under `key`. `unseen` keeps the earlier outcome from it.
 local function repeat_of(call, run, key, entry, unseen, arguments)
   local outcome = entry.outcome
@@ -99,6 +108,7 @@ local function by_fingerprint(call, run, args, found)
   if not applies_to(call, entry) then
     return
   end
+  note_late_telling(key, entry, run)
   local doubt, told = Dedupe.doubt_in(entry), entry.told
   local happened = entry.outcome.status == 'succeeded'
   if doubt and not (run.scope and Batch.now >= doubt.at + Unfinished.SCOPE_LIFE) then

@@ -57,6 +57,8 @@ def test_errors_shows_the_group_of_an_id_that_it_listed(cli, client):
     assert json.loads(cli("errors", id, "--json").out)["count"] == 2
 
     assert cli("errors", id, "--since", "1h").code == 2
+    assert "No worker offers" in cli("errors", "--tool", "shpi").err
+    assert "No worker offers" not in cli("errors", "--tool", "ship", "--since", "2999-01-01").err
     unknown = cli("errors", "ship")
     assert (unknown.code, "no such error group" in unknown.err) == (1, True)
 

@@ -90,6 +90,7 @@ def test_a_character_that_the_terminal_lacks_is_spelled_out(cli, monkeypatch):
         (["run", "hi", "--param", "temperature:=NaN"], "not JSON"),
         (["approve", "r.c", "--arguments", "{"], "not JSON"),
         (["stats", "--window", "soon"], "such as 90s"),
+        (["stats", "--window", "100d"], "to 90d"),
         (["resolve", "r.c"], "--happened"),
     ],
 )

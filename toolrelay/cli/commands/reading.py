@@ -197,6 +197,8 @@ def stats(
     from ..render.monitoring import firing_lines
     from ..render.text import block, make_console, print_json
 
+    if not 1 <= window <= seconds("90d"):
+        raise typer.BadParameter("--window must be from 1s to 90d.")
     console, whole = make_console(), round(window)
     with connect() as client:
 

@@ -39,6 +39,10 @@ class Gateway(BaseHTTPRequestHandler):
         elif asked["method"] == "tools/call":
             self.server.calls += 1
             how = asked["params"]["arguments"]
+            if how.get("hold"):
+                self.server.holding.set()
+                self.server.release.wait(20)
+                how = {}
             if how.get("then_stop"):
                 self.server.shutdown()
                 self.server.socket.close()
@@ -65,6 +69,7 @@ def gateway():
     with ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as server:
         server.sessions, server.calls, server.refusals, server.hangs_up = set(), 0, {}, False
         server.without_session = (400, {}, "No valid session")
+        server.holding, server.release = threading.Event(), threading.Event()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -195,8 +200,12 @@ PAID = '{"jsonrpc": "2.0", "id": 0, "result": {"content": [{"type": "text", "tex
         ({"Content-Type": "text/plain"}, PAID, "Paid"),
         (EVENTS, f"data: ping\n\nevent: reply\ndata: {PAID}\n\n", "Paid"),
         (EVENTS, f"data: {PAID}", "Paid"),
+        *[
+            (EVENTS, f"event: log\ndata: {other}\n\ndata: {PAID}\n\n", "Paid")
+            for other in ('{"jsonrpc": "2.0"}', '{"error": "slow"}', '{"result": 1}', '"error": 1')
+        ],
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_an_odd_reply_is_read(gateway, headers, body, text):
     def call(pay):
@@ -241,6 +250,43 @@ def test_a_session_that_the_server_has_ended_is_opened_again(gateway, answer):
     first, second = with_tool(gateway, twice)
     assert first.value != second.value
     assert ("has restarted" in second.note, gateway.calls) == (True, 2)
+
+
+@pytest.mark.parametrize("session", ["customer", "shared"])
+def test_a_call_that_finds_the_session_ended_does_not_cut_off_the_others(gateway, session):
+    async def use(pay):
+        slow = asyncio.create_task(pay(ToolContext(), hold=True))
+        await asyncio.to_thread(gateway.holding.wait, 20)
+        gateway.sessions.clear()
+        quick = await asyncio.gather(*(pay(ToolContext()) for _ in range(3)))
+        gateway.release.set()
+        return await slow, quick
+
+    slow, quick = with_tool(gateway, use, session=session)
+    [new_session] = {each.text for each in quick}
+    assert (slow.text != new_session, gateway.calls) == (True, 4)
+
+
+@pytest.mark.parametrize(
+    ("status", "fields"),
+    [
+        (404, {"id": 1, **error(-32002, "No order 7")}),
+        (404, {"id": 1, "error": "No order 7"}),
+        (500, {"id": 1, **error("E_ORDER", "No order 7")}),
+        (403, error(-32000, "No order 7")),
+        (422, {"id": 1, "result": {"content": "No order 7", "isError": True}}),
+    ],
+    ids=str,
+)
+def test_the_model_gets_the_servers_words_under_an_error_status(gateway, status, fields):
+    how = {"status": status, "headers": JSON, "body": json.dumps({"jsonrpc": "2.0", **fields})}
+    assert "No order 7" in with_tool(gateway, lambda pay: outcome_of(pay, how)).content
+
+
+@pytest.mark.parametrize("body", ["", '{"jsonrpc": "2.0", "error": "Unknown session"}'])
+def test_a_server_that_loses_a_new_session_too_is_tried_again(gateway, body):
+    outcome = with_tool(gateway, lambda pay: outcome_of(pay, {"status": 404, "body": body}))
+    assert (outcome.error_type, outcome.harmless) == ("Retry", True)
 
 
 def test_each_customer_has_a_session_of_their_own(gateway):

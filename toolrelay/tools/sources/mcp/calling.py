@@ -7,7 +7,6 @@ from typing import Any
 
 from cachetools import FIFOCache
 from mcp import Client, MCPError, types
-from mcp.shared.exceptions import SessionNotFoundError
 
 from ....records import Policy
 from ...context import ToolContext
@@ -17,7 +16,13 @@ from ...options import Options
 from .connection import Connection, Unreachable
 from .connections import Connections, Owner
 from .content import read_result
-from .failures import Delivery, current_delivery, meaning_of, session_has_ended
+from .failures import (
+    Delivery,
+    current_delivery,
+    is_about_the_session,
+    meaning_of,
+    session_has_ended,
+)
 from .results import as_sent
 from .source import McpTools
 from .tasks import Task, asks_for_tasks
@@ -125,13 +130,13 @@ class Caller:
                 return None
             why = connection.describe(error, delivery)
             meaning = meaning_of(error, delivery, self._source, why)
+            self._on_doubt()
             if session_has_ended(error, delivery):
-                connection.close()
+                connection.is_retired = True  # Closing it would put its other calls in doubt.
                 if may_reopen:
                     return None
-                if isinstance(error, SessionNotFoundError):
+                if is_about_the_session(error, delivery):
                     meaning = Retry(f"The MCP server {self._source.name} keeps losing sessions.")
-            self._on_doubt()
             raise meaning from None
 
     def _note_for(self, conversation: Hashable, connection: Connection) -> str:

@@ -31,6 +31,8 @@ _CLOSE_SECONDS = 10
 _MAX_LINE_CHARS = 1_000
 _MAX_ERROR_CHARS = 20_000
 _ENDED = "Its process has ended."
+_STAND_INS = ("Server returned an error response", "Session terminated", "Not Found")
+"""What the SDK says in place of an error's body that has any flaw."""
 _numbers = count()
 _is_legacy: WeakKeyDictionary[McpTools, bool] = WeakKeyDictionary()
 """Whether a server is sent `initialize` first, and not the newer protocol's `server/discover`."""
@@ -115,6 +117,7 @@ class Connection:
         if isinstance(cause, MCPError) and cause.error.data:
             text += f" {json.dumps(cause.error.data, ensure_ascii=False)}"
         if delivery.is_from_server:
+            text = delivery.body if delivery.body and text in _STAND_INS else text
             return self._without_credentials(text, _MAX_ERROR_CHARS)
         return self._without_credentials(delivery.body or text, _MAX_LINE_CHARS)
 

@@ -76,6 +76,13 @@ def session_has_ended(error: MCPError, delivery: Delivery) -> bool:
     return says_so and response.status_code in (400, 401, 409, 410, 422)
 
 
+def is_about_the_session(error: MCPError, delivery: Delivery) -> bool:
+    """For a 404 on a new session. Some servers also send it for a record that does not exist."""
+    if not isinstance(error, SessionNotFoundError):
+        return False
+    return not delivery.is_from_server or _ABOUT_THE_SESSION.search(delivery.body) is not None
+
+
 def meaning_of_status(source: McpTools, response: httpx2.Response, why: str) -> Exception:
     """`why` is the body, without credentials."""
     subject, status = f"The MCP server {source.name}", response.status_code

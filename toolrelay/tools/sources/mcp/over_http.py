@@ -77,10 +77,12 @@ class _Events(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         source = _copy(self._response, content=self._chunks())
         async for event in httpx2.EventSource(source, max_event_size=_MAX_EVENT_BYTES):
-            messages = read_messages(event.data, reply_to=self._request_id)
+            # An event of another name, such as a log or a heartbeat, may only look like a reply.
+            reply_to = self._request_id if event.event in ("message", "error") else None
+            messages = read_messages(event.data, reply_to=reply_to)
             if self._has_ended and not messages:
                 return  # It broke off in this event.
-            if not messages and (error := unreadable_reply(event.data, self._request_id)):
+            if not messages and (error := unreadable_reply(event.data, reply_to)):
                 messages = [error]
             retry = "" if event.retry is None else f"retry: {event.retry}\n"
             for data in [*map(_encode, messages)] or [""]:

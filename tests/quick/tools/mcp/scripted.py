@@ -4,6 +4,7 @@ Its argument is a JSON file of habits. A call's `say` is its reply, in which ID 
 """
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -35,6 +36,9 @@ for number, line in enumerate(sys.stdin):
     elif method == "tools/list":
         pages = habits.get("pages", [{"tools": TOOLS}])
         reply = {"result": pages[int(params.get("cursor", 0))]}
+    elif method == "tools/call" and params["arguments"]["say"] == "crash":
+        subprocess.Popen([sys.executable, "-S", "-c", "import sys; sys.stdin.read()"])
+        sys.exit(1)
     elif method == "tools/call":
         said = params["arguments"]["say"].replace("ID", str(asked["id"]))
         sys.stdout.buffer.write(said.encode("latin-1") + habits.get("end", "\n").encode())

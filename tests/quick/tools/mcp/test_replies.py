@@ -5,6 +5,7 @@ import base64
 import json
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.quick.tools.mcp.serving import call_that_gave, listing_of, scripted, with_tools
 from toolrelay import ToolContext
@@ -58,6 +59,7 @@ def call_with(folder, output):
         (f"[{reply(PAID)}]", "Paid"),
         (reply(PAID + ',"error":null'), "Paid"),
         (reply(PAID + ',"error":{}'), "Paid"),
+        (reply(PAID + ',"error":{"code":0,"message":""}'), "Paid"),
         (reply({"content": [text("Paid \ud83d")]}), "Paid \ufffd"),
         (reply({"content": [text("\ude00 \U0001f600")]}), "\ufffd \U0001f600"),
         (reply(PAID.replace("Paid", "Pay\xe9")), "Pay\ufffd"),
@@ -206,6 +208,19 @@ def test_files_beyond_the_limit_cost_only_themselves(tmp_path):
     call = call_with(tmp_path, reply({"content": [text("Paid"), *[sound] * 103]}))
     assert (call.status, len(call.files)) == ("succeeded", 100)
     assert call.content.startswith("Paid\n[3 of this result's files could not be kept.]")
+
+
+def test_an_error_that_names_no_request_is_logged(tmp_path):
+    stray = '{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"Too long"}}'
+    with capture_logs() as logs:
+        assert call_with(tmp_path, f"{stray}\n{reply(PAID)}").content == "Paid"
+    assert any("Too long" in each["line"] for each in logs if each["event"] == "mcp.stdout")
+
+
+def test_a_server_that_crashes_while_its_child_holds_its_pipes_is_started_again(tmp_path):
+    (error, following), say = answers(tmp_path, "crash", reply(PAID))
+    assert from_exception(say, error, context={}).status == "lost"
+    assert (following.text, "has restarted" in following.note) == ("Paid", True)
 
 
 @pytest.mark.parametrize("how", ["exits", "answers and exits", "refuses everything"])

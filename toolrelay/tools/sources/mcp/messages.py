@@ -110,6 +110,8 @@ def _message(value: object, reply_to: int | str | None) -> types.JSONRPCMessage 
         return None
     envelope = {"jsonrpc": "2.0", "id": value.get("id") if reply_to is None else reply_to}
     error = value.get("error")
+    if isinstance(error, dict) and not any(error.values()):
+        error = {}
     # JavaScript writes an `Error` as {}, and Go writes an empty error beside a result.
     if error or (error in ({}, "") and value.get("result") is None):
         value = envelope | {"error": _error(error or "It gave no reason.")}

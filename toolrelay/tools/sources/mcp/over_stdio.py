@@ -42,7 +42,7 @@ async def over_stdio(
     """`on_text` gets "stdout" or "stderr", and each line there that is no message."""
     loop = asyncio.get_running_loop()
     process, pipes = await loop.subprocess_exec(
-        lambda: SubprocessStreamProtocol(limit=_CHUNK_BYTES, loop=loop),
+        lambda: _Pipes(limit=_CHUNK_BYTES, loop=loop),
         *address.command,
         env={**get_default_environment(), **env},
         cwd=address.cwd,
@@ -69,6 +69,20 @@ async def over_stdio(
             for task in (reading, writing, logging):
                 task.cancel()
             process.close()
+
+
+class _Pipes(SubprocessStreamProtocol):
+    """Ends the output of a program that has crashed, which a child of it may still hold open."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._program: asyncio.SubprocessTransport = transport
+
+    def process_exited(self) -> None:
+        # With 0, it may be a launcher whose child is the server.
+        if self._program.get_returncode() and (stdout := self._program.get_pipe_transport(1)):
+            asyncio.get_running_loop().call_later(_QUIET_SECONDS, stdout.close)
+        super().process_exited()
 
 
 class _Output:
@@ -161,6 +175,8 @@ async def _read(
         # Once the client has gone, the output is still read, so that the program can exit.
         with suppress(anyio.BrokenResourceError):
             for message in messages:
+                if isinstance(message, types.JSONRPCError) and message.id is None:
+                    on_text("stdout", message.error.model_dump_json())  # No call can be told.
                 await to_client.send(SessionMessage(message))
 
     output = _Output(on_text)

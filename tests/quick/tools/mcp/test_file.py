@@ -302,3 +302,12 @@ def test_a_name_never_passes_from_one_server_to_another():
     tools, [clash] = combine({first: {"x": 1}, second: {}}, [], owners)
     assert tools == {}
     assert "server a has a tool named x, and so has the server b" in clash
+
+
+@pytest.mark.parametrize("written", ["$MY_TOKEN", "${MY_TOKEN}", "${input:key}"])
+def test_the_headers_for_listing_are_filled_in_like_the_others(load, monkeypatch, written):
+    monkeypatch.setenv("INPUT_KEY", "s3cret")
+    options = {"list_headers": {"Authorization": f"Bearer {written}"}}
+    entry = {"url": "http://127.0.0.1:1/mcp", "toolrelay": options}
+    [server] = load(json.dumps({"mcpServers": {"web": entry}}))
+    assert server.address.for_listing == {"Authorization": "Bearer s3cret"}

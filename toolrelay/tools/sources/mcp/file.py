@@ -147,6 +147,8 @@ def _read_arguments(entry: Mapping[str, Any], folder: Path, inputs: object) -> d
         env = environment.own if "command" in entry else env
     if isinstance(headers := entry.get("headers"), dict):
         headers = {name: fill(_as_text(it)) for name, it in headers.items() if it is not None}
+    if isinstance(for_listing := given.get("list_headers"), dict):
+        given["list_headers"] = {name: fill(it) for name, it in for_listing.items()}
     if "command" in entry:
         command = entry["command"].strip() if type(entry["command"]) is str else entry["command"]
         words = command if isinstance(command, list) else [command]

@@ -145,6 +145,14 @@ def test_a_refused_key_is_a_failure_in_which_nothing_was_done(service, status, e
     assert from_exception(subject, raised.value, context={}).harmless
 
 
+@pytest.mark.parametrize("login", ["bob:hunter2%40hunter2", "sk_test_4eC39HqLyjW"])
+def test_the_login_in_a_url_is_redacted_as_the_service_got_it(service, login):
+    subject = tool_for(service.url.replace("//", f"//{login}@"))
+    call_tool(subject)
+    got = service.requests[0][0]["Authorization"]
+    assert call_tool(subject, {"body": f"Got {got}"}).content == "Got Basic [redacted]"
+
+
 def test_a_redirect_is_not_followed(service):
     call = call_tool(tool_for(service.url), {"status": 307, "headers": {"Location": "/other"}})
     assert (call.status, len(service.requests)) == ("failed", 1)

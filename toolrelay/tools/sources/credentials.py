@@ -7,6 +7,7 @@ anything that looks like a random token.
 """
 
 import re
+from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -68,6 +69,8 @@ def _credentials(name: str, value: str) -> Iterator[str]:
 def _in_url(url: str) -> Iterator[str]:
     with suppress(ValueError):
         parts = urlsplit(url)
-        yield unquote(parts.password or "")
+        yield (password := unquote(parts.password or ""))
+        if parts.username or password:  # As the header `Authorization: Basic` has them.
+            yield b64encode(f"{unquote(parts.username or '')}:{password}".encode()).decode()
         for name, value in parse_qsl(parts.query):
             yield from _credentials(name.lower(), value)

@@ -63,7 +63,8 @@ def _read(content: bytes, declared: Message) -> Posted:
         # As a tool's result, it may hold NaN, half an emoji or deep nesting.
         return Posted(from_json(encode_result(json.loads(text, strict=False), sys.maxsize) or ""))
     except (ValueError, RecursionError) as error:
-        if media_type.endswith("json") or (media_type == _FORM and text.startswith("{")):
+        is_json = media_type.endswith("json") and not media_type.endswith("ndjson")
+        if is_json or (media_type == _FORM and text.startswith("{")):
             raise InvalidRequest("body", f"Cannot be read as JSON: {error}.") from None
 
     is_text = media_type.startswith("text/") or media_type.endswith("xml")

@@ -114,8 +114,9 @@ FORM = "application/x-www-form-urlencoded"
         ("application/xml", b'<job state="done"/>', '<job state="done"/>'),
         ("application/json", rb'{"loss": NaN, "a": "\ud83d"}', {"loss": "NaN", "a": r"\ud83d"}),
         ("application/json; charset=utf-16", '{"a": 1}'.encode("utf-16"), {"a": 1}),
+        ("application/x-ndjson", b'{"a": 1}\n{"a": 2}\n', '{"a": 1}\n{"a": 2}\n'),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_jobs_body_is_the_result_in_any_format(stack, start_job, media_type, body, result):
     call, url = start_job()

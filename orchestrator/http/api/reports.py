@@ -50,7 +50,11 @@ async def read_report(request: Request) -> Posted:
 def _read(content: bytes, declared: Message) -> Posted:
     """JSON is taken under any type, since `curl -d` calls everything a form."""
     with suppress(ValueError):
-        if not flaw_in_json(value := from_json(content, allow_inf_nan=False)):
+        value = from_json(content, allow_inf_nan=False)
+        is_number = isinstance(value, float) and declared.get_content_maintype() == "text"
+        if is_number and str(value) != (text := content.decode().strip()):
+            return Posted(text)  # Such as the version 1.10, or the id 12e345.
+        if not flaw_in_json(value):
             return Posted(value)
     media_type, charset = declared.get_content_type(), declared.get_content_charset("utf-8")
     if charset in _NO_CHARSET:

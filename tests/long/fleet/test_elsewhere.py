@@ -111,12 +111,15 @@ FORM = "application/x-www-form-urlencoded"
         (FORM, b"a+b/cw==", "a+b/cw=="),
         ("text/plain; charset=unknown-8bit", b"Zo\xeb", r"Zo\xeb"),
         ("text/plain; charset=latin-1", b"Zo\xeb", "Zoë"),
+        ("text/plain", b"1.10\n", "1.10"),
+        ("text/plain", b"12e345", "12e345"),
+        ("text/plain", b"1.5", 1.5),
         ("application/xml", b'<job state="done"/>', '<job state="done"/>'),
         ("application/json", rb'{"loss": NaN, "a": "\ud83d"}', {"loss": "NaN", "a": r"\ud83d"}),
         ("application/json; charset=utf-16", '{"a": 1}'.encode("utf-16"), {"a": 1}),
         ("application/x-ndjson", b'{"a": 1}\n{"a": 2}\n', '{"a": 1}\n{"a": 2}\n'),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_jobs_body_is_the_result_in_any_format(stack, start_job, media_type, body, result):
     call, url = start_job()

@@ -256,3 +256,22 @@ def test_a_repeat_of_a_failure_is_told_why_and_runs_once_an_operator_has_cleared
 def test_an_idempotent_tool_whose_result_cannot_be_kept_is_not_run_again(desk):
     (id,) = desk.start(spec(idempotent=True))
     assert desk.work(id, replace(CRASHED, final=True)).status == "failed"
+
+
+@pytest.mark.parametrize("first", [TIMED_OUT, CRASHED, RETRY], ids=lambda each: each.error_type)
+@pytest.mark.parametrize("then", ["does nothing", "expires", "is cancelled", "succeeds"])
+def test_a_call_whose_retry_did_nothing_still_says_that_it_had_started(desk, first, then):
+    [id] = desk.start(spec(idempotent=True, max_attempts=2))
+    desk.work(id, first)
+    desk.fire("call", id)
+    if then == "expires":
+        desk.plant(id, queued_at=0)
+        desk.fire("call", id)
+    elif then == "is cancelled":
+        desk.calls.cancel(id, tenant=None, by="operator")
+    else:
+        desk.work(id, DONE if then == "succeeds" else RETRY)
+
+    call = desk.call(id)
+    assert call.ended
+    assert ("An earlier attempt" in call.content) == (first is not RETRY and then != "succeeds")

@@ -21,6 +21,7 @@ local Keys = require('keys')
 local Limits = require('limits')
 local Messages = require('messages')
 local Records = require('records')
+local References = require('references')
 local Remembering = require('remembering')
 local SessionCalls = require('session_calls')
 local Stats = require('stats')
@@ -49,6 +50,17 @@ function Settle.cut_off(call, outcome, attempt)
       .. ' Do not try it again: say that the outcome is unknown and that a person must check it.'
   end
   Settle.call(call, outcome, attempt)
+end
+
+-- An outcome that says that nothing was done knows only of the last attempt.
+local function mention_earlier_attempts(call, outcome)
+  for _, attempt in ipairs(call.attempts) do
+    if Records.FAILURES[attempt.outcome] and not attempt.harmless then
+      outcome.content = References.with_note('An earlier attempt at this call started, and may have had an effect. '
+        .. 'What follows is only about trying it again.\n\n', outcome.content)
+      return
+    end
+  end
 end
 
 local function record_outcome(call, run, outcome)
@@ -133,6 +145,9 @@ function Settle.call(call, outcome, attempt)
     call.completion.secret = nil
   end
   Deadlines.clear('call', call.id)
+  if outcome.status ~= 'succeeded' and call.idempotent and call.attempts and (not attempt or attempt.harmless) then
+    mention_earlier_attempts(call, outcome)
+  end
   record_outcome(call, run, outcome)
   Limits.pass_place_on(call)
 

@@ -5,33 +5,20 @@ local References = require('references')
 
 local Answers = {}
 
-local MARK = References.MARK
 local MAX_QUOTED_BYTES = 500
 local UNITS = { { 'day', 86400000 }, { 'hour', 3600000 }, { 'minute', 60000 }, { 'second', 1000 } }
 
 local NOT_RUN = 'This call was not run. '
 local IF_IT_READS = ' A tool that only reads should be marked `idempotent=True`.'
 
-local function is_marked(text)
-  return string.sub(text, 1, #MARK) == MARK
-end
-
 -- The start of a text from the ledger, cut between characters. Nothing if it is in the store.
 local function quote(text)
-  if not text or is_marked(text) then
+  if not text or References.is_marked(text) then
     return nil
   elseif #text <= MAX_QUOTED_BYTES then
     return text
   end
   return (string.gsub(string.sub(text, 1, MAX_QUOTED_BYTES), '[\192-\255][\128-\191]*$', '')) .. '...'
-end
-
-local function with_note(note, content)
-  if not is_marked(content) then
-    return note .. content
-  end
-  local rest = string.sub(content, #MARK + 1)
-  return is_marked(rest) and note .. rest or content .. '\n' .. note
 end
 
 local function ago(at)
@@ -61,7 +48,7 @@ local function copy_of(call, outcome, note)
   return {
     status = outcome.status,
     -- A direct result is read by the user, and not by the model.
-    content = call.return_direct and outcome.content or with_note(note, outcome.content),
+    content = call.return_direct and outcome.content or References.with_note(note, outcome.content),
     result = outcome.result,
     whole = not call.return_direct and outcome.whole or nil,
     files = outcome.files,

@@ -1,12 +1,26 @@
--- Which folders of the store an outcome refers to. store/values.py and store/names.py give the forms.
+-- References to values in the store, and the folders that an outcome uses. store/values.py and
+-- store/names.py give the forms.
 
 local References = {}
 
-References.MARK = '\0toolrelay:'
+local MARK = '\0toolrelay:'
+
+function References.is_marked(text)
+  return string.sub(text, 1, #MARK) == MARK
+end
+
+-- A text that is read as `note` and then `content`, which may be in the store.
+function References.with_note(note, content)
+  if not References.is_marked(content) then
+    return note .. content
+  end
+  local rest = string.sub(content, #MARK + 1)
+  return References.is_marked(rest) and note .. rest or content .. '\n' .. note
+end
 
 local function folder_of_value(text)
-  if text and string.sub(text, 1, #References.MARK) == References.MARK then
-    return string.match(text, '^%d+ ([^/]+/[^/]+)/', #References.MARK + 1)
+  if text and References.is_marked(text) then
+    return string.match(text, '^%d+ ([^/]+/[^/]+)/', #MARK + 1)
   end
 end
 

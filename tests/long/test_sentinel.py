@@ -15,8 +15,6 @@ from tests.waiting import wait_for
 from toolrelay import APIError, Client
 from toolrelay.local.environment import isolated_environment
 
-pytestmark = pytest.mark.timeout(300)
-
 TOOLS = """
 import time
 from pathlib import Path

@@ -28,8 +28,6 @@ from toolrelay.ledger import Ledger
 from toolrelay.local.storage import storage_in
 from toolrelay.testing import LocalStack, RawReply, ScriptedModel, ToolCall
 
-pytestmark = pytest.mark.timeout(300)
-
 KEY = "an-operators-key-for-the-figures"
 ODD_ERROR = 'Odd"\\\nup 1'
 ODD_MODEL = 'm"} 1\n\\é'

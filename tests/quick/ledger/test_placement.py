@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -382,6 +383,7 @@ def test_placing_takes_as_many_commands_with_1000_workers_and_10000_customers_as
     def commands_to_free_a_slot_and_fill_it():
         id = desk.pop("w0")
         desk.claim(id, worker="w0")
+        time.sleep(0.002)  # An attempt of 0 ms adds to one counter fewer.
         desk.redis.config_resetstat()
         desk.finish(id)
         assert desk.redis.info("commandstats")["cmdstat_lpush"]["calls"] == 1

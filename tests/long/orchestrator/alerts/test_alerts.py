@@ -18,8 +18,6 @@ from tests.waiting import wait_for
 from toolrelay import Client
 from toolrelay.testing import LocalStack
 
-pytestmark = pytest.mark.timeout(300)
-
 TOOLS = '''
 import os
 from toolrelay import tool

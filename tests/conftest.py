@@ -3,12 +3,22 @@ import gc
 import os
 import signal
 
+import hypothesis
 import pytest
 import redis
 
 from tests.audit import keys_without_expiry
 from toolrelay.local.environment import isolated_environment
 from toolrelay.local.redis_server import RedisServer
+
+# Every run tries the same examples, and none is timed. LEDGER_EXAMPLES searches at random.
+hypothesis.settings.register_profile(
+    "steady",
+    derandomize="LEDGER_EXAMPLES" not in os.environ,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("steady")
 
 
 def pytest_configure(config):

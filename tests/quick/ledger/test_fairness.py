@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.quick.ledger.desk import Desk, messages_of, spec
@@ -138,7 +138,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=25)
 @given(steps=st.lists(STEPS, min_size=5, max_size=20), slots=st.integers(1, 3))
 def test_no_line_waits_while_a_slot_is_free_and_no_limit_is_passed(desk, steps, slots):
     desk.redis.flushall()

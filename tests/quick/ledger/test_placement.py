@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.quick.ledger.desk import CRASHED, RETRY, TIMED_OUT, spec
@@ -417,7 +417,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=EXAMPLES, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=EXAMPLES)
 @given(steps=st.lists(STEPS, min_size=8, max_size=25))
 def test_no_call_waits_while_a_worker_that_may_take_it_has_a_slot_that_it_may_use(desk, steps):
     desk.redis.flushall()

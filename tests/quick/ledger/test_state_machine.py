@@ -1,13 +1,13 @@
 """Random orders of every move against the real ledger, with every command sent twice.
 
-LEDGER_EXAMPLES=500 searches for longer.
+LEDGER_EXAMPLES=500 searches for longer, and at random.
 """
 
 import os
 from collections import Counter
 from contextlib import suppress
 
-from hypothesis import HealthCheck, settings
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -49,7 +49,7 @@ MOVES = {
 
 
 def may_move(old, new):
-    """A queued call takes the outcome of a run only for one of three reasons."""
+    """A queued call takes the outcome of a run only for one of four reasons."""
     if new.status == old.status or new.status in MOVES[old.status]:
         return True
     if old.status != "queued":
@@ -58,7 +58,10 @@ def may_move(old, new):
         return new.status in RAN
     if old.waiting_for == "thread":
         return new.status == "timed_out"
-    return (new.status, new.error and new.error.type) == ("failed", "breaker_open")
+    ending = (new.status, new.error and new.error.type)
+    if new.retry_of and ending == ("tool_error", "already_done"):
+        return "asked for again" in new.content
+    return ending == ("failed", "breaker_open")
 
 
 COUNT_EVENTS = """local count = 0
@@ -251,11 +254,5 @@ def test_the_ledger_keeps_its_promises_in_any_order_and_under_replay(desk, monke
     monkeypatch.setattr(store, "run", twice)
     monkeypatch.setattr(LedgerMachine, "desk", desk, raising=False)
     run_state_machine_as_test(
-        LedgerMachine,
-        settings=settings(
-            max_examples=EXAMPLES,
-            stateful_step_count=40,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
+        LedgerMachine, settings=settings(max_examples=EXAMPLES, stateful_step_count=40)
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -164,7 +164,6 @@ VALUES = st.recursive(
 
 
 @both
-@settings(deadline=None, database=None, derandomize=True)
 @given(sent=st.dictionaries(NAMES, VALUES, max_size=2))
 def test_any_json_is_either_invalid_or_has_a_canonical_form_that_is_stable(subject, sent):
     checked = steps.validate(subject, json.dumps(sent), context={})

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.quick.orchestrator.providers.wire import (
@@ -296,7 +296,6 @@ MESSAGE = roughly(
 )
 
 
-@settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(MESSAGE, min_size=1, max_size=3), JUNK)
 def test_whatever_is_sent_the_reply_can_be_stored_and_replayed(messages, junk):
     joiner, deltas = CompletionJoiner(), TextDeltas()

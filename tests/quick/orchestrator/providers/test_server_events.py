@@ -14,7 +14,7 @@ def split(*pieces):
     return [event for piece in pieces for event in splitter.feed(piece) if any(event)]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(LINES)), st.sampled_from(["\n", "\r\n", "\r"]), st.integers(1, 40))
 def test_events_are_those_that_httpx_finds_however_the_stream_is_cut(lines, end, size):
     stream = end.join([*lines, "", ""]).encode()

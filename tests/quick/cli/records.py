@@ -23,6 +23,6 @@ def events(*steps):
     return [Event(id=1, type=type, at=at(time), **details) for time, type, details in steps]
 
 
-def attempt(queued, started, ended, outcome):
+def attempt(queued, started, ended, outcome, **fields):
     times = {"queued_at": at(queued), "started_at": at(started), "ended_at": at(ended)}
-    return Attempt(worker="w", outcome=outcome, **times)
+    return Attempt(worker="w", outcome=outcome, **times, **fields)

@@ -10,7 +10,7 @@ from toolrelay.records.timeline import build_timeline
 
 OF_CALL = {"call_id": "r.c"}
 RETRIED = call(
-    attempts=[attempt(10, 11, 12, "failed"), attempt(14, 15, 16, "succeeded")],
+    attempts=[attempt(10, 11, 12, "failed", error_type="Busy"), attempt(14, 15, 16, "succeeded")],
     created_at=at(4),
     ended_at=at(16),
 )
@@ -92,6 +92,7 @@ def test_the_terminal_draws_work_waits_and_who_approved():
         "  ✓ t                 2.0 s    2.0 s  2 attempts      ─┄┄┄┄┄─━───━",
         "    approved by Ada (through shop)",
         "    ✗ 1. failed       1.0 s    1.0 s  w                     ─━",
+        "    Busy",
         "    ✓ 2. succeeded    1.0 s    1.0 s  w                         ─━",
         "◆ model → answer               4.0 s                              ━━━━",
     ]

@@ -126,6 +126,7 @@ def _attempt_line(call: Call, span: Span) -> _Line:
         wait=(span.start - attempt.queued_at).total_seconds(),
         took=(span.end - span.start).total_seconds(),
         worker=attempt.worker,
+        notes=[line(attempt.error_type, "dim")] if attempt.error_type else [],
     )
 
 

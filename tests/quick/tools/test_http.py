@@ -153,6 +153,17 @@ def test_the_login_in_a_url_is_redacted_as_the_service_got_it(service, login):
     assert call_tool(subject, {"body": f"Got {got}"}).content == "Got Basic [redacted]"
 
 
+@pytest.mark.parametrize("status", [400, 403, 404])
+@pytest.mark.parametrize(
+    "key",
+    ["Xq3vT8bLw2ZkR7mNc5YhJ1dA", "3f2b8c1e-7d4a-4e9b-a6c5-0d1f2e3a4b5c", "bot123456:AAE-x_Y%3D%3D"],
+)
+def test_a_key_in_the_urls_path_is_redacted_from_an_error_but_not_a_result(service, key, status):
+    subject, said = tool_for(f"{service.url}/{key}/v1"), f"POST /do/{key}/v1"
+    assert "POST /do/[redacted]/v1" in call_tool(subject, {"status": status, "body": said}).content
+    assert call_tool(subject, {"body": said}).content == said
+
+
 def test_a_redirect_is_not_followed(service):
     call = call_tool(tool_for(service.url), {"status": 307, "headers": {"Location": "/other"}})
     assert (call.status, len(service.requests)) == ("failed", 1)

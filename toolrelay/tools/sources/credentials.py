@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from ...redaction import add_configured
+from ...redaction import Secrets, add_configured
 
 _CREDENTIAL = re.compile(
     r"auth(?!or(?!iz))|key(?!word|space|board)|token(?!izer)|secret|passw|passphrase|pwd|cookie|"
@@ -31,6 +31,7 @@ _IDENTIFIER = re.compile(
 )
 """Its value may look random, and is no credential for that."""
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}")
+_MAY_BE_A_KEY = re.compile(r"(?=\D*\d).{16,}")
 _NAME_AND_VALUE = re.compile(r"([\w-]+)(?:=|: ?(?!//))(.+)")
 
 
@@ -49,6 +50,15 @@ def hide_credentials_in_command(words: Sequence[str]) -> None:
         has_name = (named or before.startswith("-")) and not value.startswith(("-", "/"))
         if has_name and _CREDENTIAL.search(name.lower()):
             hide_credentials({name: value})
+
+
+def keys_in_path(url: str) -> Secrets:
+    """To hide in an error page, which often quotes the path that it was asked for.
+
+    A webhook's key cannot be told from a record's id there, so results keep both.
+    """
+    parts = urlsplit(url).path.split("/")
+    return Secrets(filter(_MAY_BE_A_KEY.match, {*parts, *map(unquote, parts)}))
 
 
 def _credentials(name: str, value: str) -> Iterator[str]:

@@ -25,7 +25,7 @@ from ..errors import CutOff, ResultTooLarge, Retry, ToolError
 from ..execution.plain import encodable
 from ..files import File
 from ..options import Options
-from .credentials import hide_credentials
+from .credentials import hide_credentials, keys_in_path
 from .files import file_of
 from .statuses import describe_refusal, error_for_status
 
@@ -149,7 +149,7 @@ async def _post(
             raise _broken(type(error).__name__) from None
     charset = response.encoding or "utf-8"
     if not response.is_success:
-        text = body.decode(charset, errors="replace")
+        text = keys_in_path(url).hide(body.decode(charset, errors="replace"))
     elif isinstance(read := _text_or_file(bytes(body), response.headers, charset), File):
         return response.status_code, read
     else:

@@ -182,6 +182,15 @@ def test_a_server_that_refuses_to_list_is_down_with_its_status(gateway):
     assert "It answered 401: Sign in." in listing_of(source_of(gateway)).down
 
 
+def test_a_key_in_the_urls_path_is_redacted_from_a_refusal(gateway):
+    path = "/s/Xq3vT8bLw2ZkR7mNc5YhJ1dA/mcp"
+    url, how = f"http://127.0.0.1:{gateway.server_port}{path}", {"status": 403, "body": path}
+    outcome = with_tools(mcp_tools(url=url), lambda tools: outcome_of(tools["pay"], how))
+    assert "/s/[redacted]/mcp" in outcome.content
+    gateway.refusals[None] = (404, {}, f"Cannot POST {path}")
+    assert "Cannot POST /s/[redacted]/mcp" in listing_of(mcp_tools(url=url)).down
+
+
 def test_a_server_that_hangs_up_unless_it_is_sent_initialize_first_is_used(gateway):
     gateway.hangs_up = True
     assert list(listing_of(source_of(gateway)).tools) == ["pay"]

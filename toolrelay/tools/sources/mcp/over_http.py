@@ -12,6 +12,7 @@ from mcp import types
 from mcp.client.streamable_http import streamable_http_client
 
 from ....net.hosts import is_this_machine
+from ..credentials import keys_in_path
 from ..http import CONNECT_SECONDS, shared_tls
 from .failures import current_delivery
 from .messages import read_messages, unreadable_reply
@@ -130,7 +131,7 @@ async def _with_short_body(response: httpx2.Response) -> httpx2.Response:
                         break
     finally:
         await response.aclose()
-    return _copy(response, content=bytes(body))
+    return _copy(response, content=keys_in_path(str(response.url)).hide_in_bytes(bytes(body)))
 
 
 def _copy(response: httpx2.Response, **body: Any) -> httpx2.Response:

@@ -1,9 +1,12 @@
 """What a continuation or a fork takes from an earlier run."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
+
+from pydantic_core import from_json
 
 from toolrelay.ledger.calls import Calls
 from toolrelay.ledger.new_run import NewRun
@@ -11,6 +14,8 @@ from toolrelay.ledger.runs import StoredRun
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.transcripts.messages import Transcript
 from toolrelay.records import Call, FileInfo, Message
+from toolrelay.records.ids import call_key
+from toolrelay.records.transcript import READ_RESULT
 
 from ...engine.toolset import select
 from ..caller import Caller
@@ -65,25 +70,37 @@ async def continuation(
     new: list[Message] = (
         [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
     )
-    transcript, owed, failed = await with_background_results(earlier, calls)
+    transcript, owed = await with_background_results(earlier, calls)
     fields["input"] = [*transcript.history(), *new]
     whole = RunRequest.model_construct(**fields)
-    link: dict[str, Any] = {"previous_run_id": run.id, "learns_of": failed}
+    link: dict[str, Any] = {"previous_run_id": run.id, "learns_of": unanswered(transcript)}
     link["spoke"] = any(map(is_from_user, new))
     if whole.conversation_id == run.conversation_id:
         link["unplaced"], link["branch"] = earlier.unplaced and "ambiguous", earlier.branch
     return Inheritance(whole, transcript, link, earlier.given_files, owed)
 
 
-async def with_background_results(
-    earlier: StoredRun, calls: Calls
-) -> tuple[Transcript, list[str], list[str]]:
-    """Its transcript with those that have come since. Also the ids of the calls that are still
-    owed, and of those that the model now hears have failed.
-    """
+def unanswered(transcript: Transcript) -> list[str]:
+    """The keys of the calls whose failures came after the model last wrote."""
+    failed = transcript.failed_calls()
+    latest = transcript.history()[transcript.latest_turn() :] if failed else []
+    calls = (call for message in latest for call in message.get("tool_calls") or ())
+    return [_key_of_result(call) for call in calls if call["id"] in failed]
+
+
+def _key_of_result(call: dict[str, Any]) -> str:
+    """A late result is the answer to a call that reads it."""
+    with suppress(KeyError, TypeError, ValueError):
+        if call["function"]["name"] == READ_RESULT:
+            return str(from_json(call["function"]["arguments"])["tool_call_id"])
+    return call_key(call["id"])
+
+
+async def with_background_results(earlier: StoredRun, calls: Calls) -> tuple[Transcript, list[str]]:
+    """Its transcript with those that have come since, and the ids of the calls still owed."""
     ended, owed = await _background_results(calls, earlier.transcript.owed(earlier.summary.id))
     transcript = earlier.transcript.with_results(ended) if ended else earlier.transcript
-    return transcript, owed, [call.id for call in ended if call.error]
+    return transcript, owed
 
 
 async def _background_results(calls: Calls, owed: list[str]) -> tuple[list[Call], list[str]]:

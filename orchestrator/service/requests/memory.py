@@ -14,7 +14,7 @@ from toolrelay.ledger.transcripts.messages import instructions_in
 from toolrelay.records import Message
 
 from ...offload import offload
-from .inheriting import Inheritance, with_background_results
+from .inheriting import Inheritance, unanswered, with_background_results
 from .inputs import RunRequest
 from .utterances import exchanges_in, text_of
 
@@ -40,11 +40,15 @@ async def remembering(
     if not (end := await offload(lambda: _count_known(sent, kept, end), size=size)):
         return run
 
-    transcript, owed, failed = await with_background_results(earlier, calls)
+    transcript, owed = await with_background_results(earlier, calls)
     # The client's instructions are today's, and may have the time in them.
     instructions, old = instructions_in(sent), len(instructions_in(kept))
     messages = [*instructions, *transcript.history()[old:], *sent[end:]]
-    link = {"previous_run_id": earlier.summary.id, "branch": earlier.branch, "learns_of": failed}
+    link = {
+        "previous_run_id": earlier.summary.id,
+        "branch": earlier.branch,
+        "learns_of": unanswered(transcript),
+    }
     run = replace(run, plan=run.plan.model_copy(update={"input": messages}))
     run = Inheritance(body, transcript, link, earlier.given_files, owed).apply(run)
     if moved := len(instructions) - old:

@@ -19,7 +19,23 @@ async def book(seat: str, ctx: ToolContext, count: int = 1) -> str:
     return "Booked"
 
 
+async def charge(ctx: ToolContext) -> str:
+    """Fail after the effect."""
+    with (Path(ctx.values["folder"]) / "charged").open("a") as file:
+        file.write("paid\n")
+    raise RuntimeError("No receipt")
+
+
+async def charge_slowly(ctx: ToolContext) -> str:
+    """The same, once the test says so."""
+    await book("none", ctx)
+    return await charge(ctx)
+
+
 TOOLS = [
+    tool(charge),
+    tool(charge_slowly, detach_after=0.05),
+    tool(book, name="book_patiently"),
     tool(book, detach_after=0.05),
     tool(book, name="book_in_session", detach_after=0.05, session=tab),
     tool(book, name="book_in_one_slot", detach_after=0.05, queue="narrow"),

@@ -21,7 +21,7 @@ DECLARED.run = {
   -- Its history may go on from a conversation that it could not be placed in: 'ambiguous' where
   -- several fit, and 'unchecked' where the database or the store was down.
   unplaced = 'string',
-  learns_of = 'table', -- the set of earlier background calls whose failures its model is the first to hear of
+  learns_of = 'table', -- the set of the keys of earlier runs' calls whose failures no model has answered yet
   asked_digest = 'string', -- this and the next find it for a later request: see histories.py
   answer_digest = 'string',
   title = 'string',
@@ -84,6 +84,7 @@ DECLARED.run = {
   received = 'number', -- how many items its inbox has ever had: see inbox.lua
   taken = 'number', -- how many of them the model has been sent
   last_message = 'table', -- { number, at } of the last item that is a user's message
+  untold_since = 'number', -- when a call failed that may have had its effect, until the model has answered that
   replied = 'boolean', -- the model has replied since that message, or since the start
 
   token = 'string', -- of the orchestrator that holds its lease

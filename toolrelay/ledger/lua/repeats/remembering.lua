@@ -1,9 +1,11 @@
 -- What a call that has ended leaves behind, for repeats.lua to compare later calls with.
 
 local Batch = require('batch')
+local Changes = require('changes')
 local Db = require('db')
 local Dedupe = require('dedupe')
 local Doubts = require('doubts')
+local Family = require('family')
 local Keys = require('keys')
 local Unfinished = require('unfinished')
 
@@ -23,6 +25,14 @@ local function under_dedupe_key(call, run, outcome, had_effect)
   Dedupe.release_waiters(dedupe.key)
 end
 
+-- A message that comes before the model has answered a failure is no request to try again.
+local function note_untold(run)
+  if run.model and not (run.ended_at or run.untold_since) then
+    run.untold_since = Batch.now
+    Changes.save_run(run)
+  end
+end
+
 local function under_fingerprint(call, run, outcome)
   local key, life = call.fingerprint, Unfinished.life(run)
   local before = Dedupe.load(key)
@@ -32,6 +42,9 @@ local function under_fingerprint(call, run, outcome)
     local entry = Dedupe.new_fingerprint_entry(call, { status = call.status }, before)
     entry.told = { at = Batch.now, said = run.said }
     Dedupe.store(key, entry, life)
+    if not (call.background or call.retry_of) then
+      note_untold(Family.top(run))
+    end
   elseif Dedupe.doubt_in(before) then
     return -- Only a resolution ends a doubt.
   elseif call.retry_of then -- The model has not heard that it happened, and may ask again.

@@ -43,10 +43,12 @@ local function has_user_written_since(told, run)
   return (run.heard_at or 0) > told.at and (run.spoke or run.said ~= told.said)
 end
 
--- A background call's failure reaches the model with the next request, whose user has not heard of it.
+-- A failure reaches the model with the next request if its call was in the background, or its run ended
+-- first. That request's user has not heard of it.
 local function note_late_telling(key, entry, run)
   local top = run.parent_call_id and Family.top(run) or run
-  if entry.told and top.learns_of and top.learns_of[entry.source] and entry.told.at < top.created_at then
+  local _, call_key = Records.split_id(entry.source)
+  if entry.told and top.learns_of and top.learns_of[call_key] and entry.told.at < top.created_at then
     entry.told = { at = top.created_at, said = top.said }
     Dedupe.update(key, entry)
   end

@@ -23,6 +23,7 @@ function Creating.store(new)
   if run.said and not run.forked_from and not run.parent_call_id then
     run.heard_at = Batch.now
   end
+  run.untold_since = run.learns_of and Batch.now or nil
   run.usage = { prompt_tokens = 0, completion_tokens = 0, total_tokens = 0 }
   Batch.loaded[run.id] = run
   Changes.of(run).fields = new.fields

@@ -46,7 +46,8 @@ return function(args)
     give_files(run, args)
   end
   Inbox.add(run, args.messages)
-  run.last_message, run.replied = { number = run.received, at = Batch.now }, nil
+  -- It counts as older than a failure that its user cannot have heard of: see repeats.lua.
+  run.last_message, run.replied = { number = run.received, at = run.untold_since or Batch.now }, nil
   Changes.emit(run, 'run.message_received', {})
   Detaching.detach_open(run)
   Inbox.wake(run)

@@ -220,7 +220,8 @@ async def _decide(
 ) -> tuple[Turn | None, Ending | None]:
     """In a thread where that means validating what the model wrote, which can take long."""
     specs = (toolset.tools.get(call.name) for call in reply.calls)
-    validates = answer_schema(run.transcript.plan) or any(not s or s.background for s in specs)
+    screens = any(not spec or spec.background or run.detached for spec in specs)
+    validates = screens or answer_schema(run.transcript.plan)
     decide = partial(act_on, reply, run, toolset.tools, catalog, wholes)
     return await offload(decide) if validates else decide()
 

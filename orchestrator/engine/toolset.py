@@ -20,6 +20,7 @@ from toolrelay.records.outcome import Outcome
 from toolrelay.schemas.checking import screen_arguments
 
 from ..providers import RequestedCall
+from .repeats import arguments_digest
 
 _MAX_NAME_CHARS = 64
 _MAX_NAMES_LISTED = 50
@@ -110,7 +111,7 @@ def screen(call: RequestedCall, tools: Mapping[str, ToolSpec]) -> NewCall:
     """Refuse what no worker need look at. The worker validates the rest."""
     spec = tools.get(call.name)
     name = call.name[:_MAX_NAME_CHARS]
-    refusal = None
+    refusal = digest = None
     if spec is None:
         known = f"The tools are: {list_names(tools)}." if tools else "Answer without tools."
         refusal = invalid("unknown_tool", f"There is no tool named {name!r}. {known}")
@@ -120,10 +121,16 @@ def screen(call: RequestedCall, tools: Mapping[str, ToolSpec]) -> NewCall:
         # The model is told "accepted" before any worker sees it: this is its one chance to mend it.
         try:
             screen_arguments(spec.parameters, call.arguments)
+            digest = arguments_digest(spec, call.arguments)
         except InvalidArguments as error:
             refusal = invalid("invalid_arguments", str(error))
     return NewCall(
-        tool_call_id=call.id, tool=name, arguments=call.arguments, spec=spec, refusal=refusal
+        tool_call_id=call.id,
+        tool=name,
+        arguments=call.arguments,
+        spec=spec,
+        refusal=refusal,
+        digest=digest,
     )
 
 

@@ -34,6 +34,8 @@ class NewCall:
     """The model has used this tool's session before, and so takes it to be open."""
     repeats: str | None = None
     """The `tool_call_id` of an equal detached call, whose result the model has not been given."""
+    digest: str | None = None
+    """For a background call, what equal arguments share. By default, a digest of their JSON."""
 
 
 class OwnCall(NamedTuple):
@@ -136,7 +138,7 @@ def encode_turn(turn: Turn | None, writes: Writes) -> dict[str, object] | None:
                 refusal=encode_outcome(call.refusal),
                 expects_session=call.expects_session or None,
                 repeats=call.repeats and call_key(call.repeats),
-                digest=digest(_value_or_text(call.arguments))
+                digest=(call.digest or digest(_value_or_text(call.arguments)))
                 if call.spec and call.spec.background
                 else None,
             )

@@ -4,12 +4,12 @@ from pathlib import Path
 from toolrelay import ToolContext, session, tool
 
 
-@session
+@session(per_worker=32)  # Each test leaves one open.
 def tab():
     yield None
 
 
-async def book(seat: str, ctx: ToolContext, count: int = 1) -> str:
+async def book(seat: str, ctx: ToolContext, count: int = 1, tip: float = 0) -> str:
     """Note the start, and return once the test says so."""
     folder = Path(ctx.values["folder"])
     with (folder / "started").open("a") as file:
@@ -36,6 +36,7 @@ TOOLS = [
     tool(charge),
     tool(charge_slowly, detach_after=0.05),
     tool(book, name="book_patiently"),
+    tool(book, name="book_later", background=True, session=tab),
     tool(book, detach_after=0.05),
     tool(book, name="book_in_session", detach_after=0.05, session=tab),
     tool(book, name="book_in_one_slot", detach_after=0.05, queue="narrow"),

@@ -41,7 +41,9 @@ def play(client, turns, tmp_path):
         (tmp_path / "go").touch()
         for call in client.wait(run.id).awaiting:
             client.approve(call)
-        return client.wait(run.id, until_ended=True), (tmp_path / "started").read_text().split()
+        client.wait(run.id, until_ended=True)
+        wait_for(lambda: all(call.ended for call in client.get_run(run.id).calls))
+        return client.get_run(run.id), (tmp_path / "started").read_text().split()
 
     return play
 
@@ -68,6 +70,7 @@ def test_so_is_one_that_the_model_was_writing_when_the_first_ended(client, play,
     ("tool", "second", "expected"),
     [
         ("book_in_session", {"seat": "2B"}, ["1A", "2B"]),
+        ("book_later", {"seat": "1A"}, ["1A", "1A"]),
         ("book_idempotent", ASKED, ["1A", "1A"]),
         ("book_once", ASKED, ["1A"]),
     ],
@@ -87,3 +90,15 @@ def test_the_model_can_cancel_a_call_and_make_it_anew_in_one_turn(play):
     anew = [cancel, ToolCall("book_approved", ASKED)]
     run, booked = play(ToolCall("book_approved", ASKED, "first"), anew)
     assert (booked, [call.status for call in run.calls]) == (["1A"], ["cancelled", "succeeded"])
+
+
+@pytest.mark.parametrize("tool", ["book_in_session", "book_later"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [({"count": 2}, {"count": "2"}), ({}, {"count": 1}), ({"tip": 5}, {"tip": 5.0})],
+)
+def test_a_repeat_that_is_spelt_another_way_is_refused(play, tool, first, second):
+    seat = {"seat": "1A"}
+    run, booked = play(ToolCall(tool, seat | first), ToolCall(tool, seat | second))
+    assert booked == ["1A"]
+    assert run.calls[1].error.type == "already_done"

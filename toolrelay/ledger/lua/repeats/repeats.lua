@@ -225,7 +225,7 @@ function Repeats.admit(call, run, found)
 end
 
 -- The model is told that a background call was accepted before any worker sees it. So this compares
--- the arguments as they were sent. It gives a refusal, or else the key to pass to `Repeats.accept`.
+-- an orchestrator's digests of the arguments. It gives a refusal, or else the key to pass to `Repeats.accept`.
 function Repeats.judge_background(run, asked, context)
   local whose = cjson.encode({ run.tenant, run.customer or context, run.scope or run.conversation_id, asked.tool })
   local key = Keys.under_way .. redis.sha1hex(whose .. asked.digest)

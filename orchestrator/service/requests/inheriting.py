@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -13,7 +13,7 @@ from toolrelay.ledger.new_run import NewRun
 from toolrelay.ledger.runs import StoredRun
 from toolrelay.ledger.snapshot import Snapshot
 from toolrelay.ledger.transcripts.messages import Transcript
-from toolrelay.records import Call, FileInfo, Message
+from toolrelay.records import Call, FileInfo, Message, RunSummary
 from toolrelay.records.ids import call_key
 from toolrelay.records.transcript import READ_RESULT
 
@@ -73,18 +73,19 @@ async def continuation(
     transcript, owed = await with_background_results(earlier, calls)
     fields["input"] = [*transcript.history(), *new]
     whole = RunRequest.model_construct(**fields)
-    link: dict[str, Any] = {"previous_run_id": run.id, "learns_of": unanswered(transcript)}
+    link: dict[str, Any] = {"previous_run_id": run.id, "learns_of": unanswered(run, transcript)}
     link["spoke"] = any(map(is_from_user, new))
     if whole.conversation_id == run.conversation_id:
         link["unplaced"], link["branch"] = earlier.unplaced and "ambiguous", earlier.branch
     return Inheritance(whole, transcript, link, earlier.given_files, owed)
 
 
-def unanswered(transcript: Transcript) -> list[str]:
-    """The keys of the calls whose failures came after the model last wrote."""
+def unanswered(run: RunSummary, transcript: Transcript) -> list[str]:
+    """The keys of the calls whose failures came after the user last had a reply."""
     failed = transcript.failed_calls()
-    latest = transcript.history()[transcript.latest_turn() :] if failed else []
-    calls = (call for message in latest for call in message.get("tool_calls") or ())
+    start = transcript.latest_turn() + 1 if run.stop_reason == "return_direct" else 0
+    turns = (m for m in reversed(transcript.history()[start:]) if m["role"] == "assistant")
+    calls = chain.from_iterable(takewhile(bool, (turn.get("tool_calls", ()) for turn in turns)))
     return [_key_of_result(call) for call in calls if call["id"] in failed]
 
 

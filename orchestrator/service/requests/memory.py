@@ -47,7 +47,7 @@ async def remembering(
     link = {
         "previous_run_id": earlier.summary.id,
         "branch": earlier.branch,
-        "learns_of": unanswered(transcript),
+        "learns_of": unanswered(earlier.summary, transcript),
     }
     run = replace(run, plan=run.plan.model_copy(update={"input": messages}))
     run = Inheritance(body, transcript, link, earlier.given_files, owed).apply(run)

@@ -32,7 +32,13 @@ async def charge_slowly(ctx: ToolContext) -> str:
     return await charge(ctx)
 
 
+def apologise() -> str:
+    """Speak to the user."""
+    return "It failed."
+
+
 TOOLS = [
+    tool(apologise, return_direct=True),
     tool(charge),
     tool(charge_slowly, detach_after=0.05),
     tool(book, name="book_patiently"),

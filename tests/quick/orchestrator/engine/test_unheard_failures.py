@@ -106,3 +106,29 @@ def test_a_message_after_the_reply_counts_while_other_work_goes_on(client, start
     wait_for(lambda: client.get_run(run.id).output)
     assert client.send_message(run.id, "Try again.").output == "It failed again."
     assert charges() == 2
+
+
+def test_a_message_does_not_count_while_the_model_has_only_made_other_calls(client, start, charges):
+    run = start(CHARGE, BOOK, CHARGE, "It may have been paid.", CHARGE, "It failed again.")
+    wait_for(lambda: len(client.get_run(run.id).calls) == 2)
+    assert client.send_message(run.id, "Hello?").output == "It may have been paid."
+    assert charges() == 1
+    client.send_message(run.id, "It was not. Pay.")
+    assert charges() == 2
+
+
+def test_nor_after_the_model_made_other_calls_and_then_failed(client, start, charges, tmp_path):
+    (tmp_path / "go").touch()
+    down = RawReply("Out of order", status=400)
+    run = client.wait(start(CHARGE, BOOK, down, CHARGE, "It may have been paid.", CHARGE).id)
+    assert client.send_message(run.id, "Hello?").output == "It may have been paid."
+    assert charges() == 1
+    client.send_message(run.id, "It was not. Pay.")
+    assert charges() == 2
+
+
+def test_a_direct_result_counts_as_the_models_reply(client, start, charges):
+    run = client.wait(start(CHARGE, ToolCall("apologise", {}), CHARGE).id)
+    assert run.stop_reason == "return_direct"
+    client.send_message(run.id, "Try again.")
+    assert charges() == 2

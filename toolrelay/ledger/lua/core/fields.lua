@@ -84,7 +84,7 @@ DECLARED.run = {
   received = 'number', -- how many items its inbox has ever had: see inbox.lua
   taken = 'number', -- how many of them the model has been sent
   last_message = 'table', -- { number, at } of the last item that is a user's message
-  untold_since = 'number', -- when a call failed that may have had its effect, until the model has answered that
+  untold_since = 'number', -- when a call failed that may have had its effect, until the model has replied
   replied = 'boolean', -- the model has replied since that message, or since the start
 
   token = 'string', -- of the orchestrator that holds its lease

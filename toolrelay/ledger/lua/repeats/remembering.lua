@@ -25,7 +25,7 @@ local function under_dedupe_key(call, run, outcome, had_effect)
   Dedupe.release_waiters(dedupe.key)
 end
 
--- A message that comes before the model has answered a failure is no request to try again.
+-- A message that comes before the model has replied to a failure is no request to try again.
 local function note_untold(run)
   if run.model and not (run.ended_at or run.untold_since) then
     run.untold_since = Batch.now

@@ -11,6 +11,9 @@ local function reply(run, ending)
   run.direct = nil
   run.replied = not Inbox.has_unread_message(run) or nil
   if ending.output and ending.output ~= '' then
+    if Inbox.unread(run) == 0 then
+      run.untold_since = nil
+    end
     run.output_is, Changes.of(run).fields.output = ending.output_is, ending.output
     Changes.emit(run, 'run.replied', { text = ending.output, iteration = run.iterations })
     if not run.parent_call_id then

@@ -115,9 +115,6 @@ return function(args)
   end
   if args.turn then
     run.tries = nil
-    if run.untold_since and Inbox.unread(run) == 0 then
-      run.untold_since = nil
-    end
     Turns.add(run, args.turn)
     if args.turn.own_calls then
       OwnCalls.answer(run, args.turn.own_calls)

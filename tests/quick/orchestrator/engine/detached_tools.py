@@ -40,6 +40,7 @@ def apologise() -> str:
 TOOLS = [
     tool(apologise, return_direct=True),
     tool(charge),
+    tool(charge, name="charge_later", background=True),
     tool(charge_slowly, detach_after=0.05),
     tool(book, name="book_patiently"),
     tool(book, name="book_later", background=True, session=tab),

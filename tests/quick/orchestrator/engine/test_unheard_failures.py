@@ -132,3 +132,22 @@ def test_a_direct_result_counts_as_the_models_reply(client, start, charges):
     assert run.stop_reason == "return_direct"
     client.send_message(run.id, "Try again.")
     assert charges() == 2
+
+
+def test_no_message_counts_in_the_run_whose_background_call_failed(
+    client, start, charges, turns, tmp_path
+):
+    later = ToolCall("charge_later", {})
+    run = start([later, ToolCall("book", {"seat": "1A"})], "Paying.", later, "Still paying.")
+    wait_for(lambda: has_failed(client, run) and client.get_run(run.id).output)
+    client.send_message(run.id, "Hello?")
+    wait_for(lambda: client.get_run(run.id).calls[2].ended)
+    assert charges() == 1
+
+    (tmp_path / "go").touch()
+    client.wait(run.id, until_ended=True)
+    turns[:] = ["It failed.", later]
+    assert client.send_message(run.id, "Is it paid?").output == "It failed."
+    run = client.send_message(run.id, "Try again.")
+    wait_for(lambda: has_failed(client, run))
+    assert charges() == 2

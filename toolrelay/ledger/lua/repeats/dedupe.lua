@@ -15,7 +15,8 @@
 --   conversation    for a doubt, a digest of its conversation's id
 --   arguments       a digest of all the call's arguments
 --   turn, context   under a fingerprint: the turn that asked for it, and its call's `context_digest`
---   told            { at, said }: when the model last heard of it
+--   told            { at, said }: when the model last heard of it. With `background`, only a run that
+--                   starts after that hears of it
 --   earlier         the entries that it replaced, in case it did not happen
 --
 -- An entry that holds a doubt does not expire.

@@ -40,7 +40,7 @@ local function under_fingerprint(call, run, outcome)
     Dedupe.store(key, Dedupe.new_fingerprint_entry(call, outcome, before), life)
   elseif call.status ~= 'succeeded' then
     local entry = Dedupe.new_fingerprint_entry(call, { status = call.status }, before)
-    entry.told = { at = Batch.now, said = run.said }
+    entry.told = { at = Batch.now, said = run.said, background = call.background }
     Dedupe.store(key, entry, life)
     if not (call.background or call.retry_of) then
       note_untold(Family.top(run))

@@ -39,6 +39,8 @@ end
 local function has_user_written_since(told, run)
   if not run.said then
     return Batch.now >= told.at + PAUSE_WITHOUT_USER
+  elseif told.background and told.at >= Family.top(run).created_at then
+    return false -- Only a later run is given that failure.
   end
   return (run.heard_at or 0) > told.at and (run.spoke or run.said ~= told.said)
 end

@@ -81,12 +81,14 @@ async def continuation(
 
 
 def unanswered(run: RunSummary, transcript: Transcript) -> list[str]:
-    """The keys of the calls whose failures came after the user last had a reply."""
-    failed = transcript.failed_calls()
+    """The keys of the calls whose results came after the user last had a reply.
+
+    Those that succeeded are among them, since a sub-agent's answer may tell of a failure.
+    """
     start = transcript.latest_turn() + 1 if run.stop_reason == "return_direct" else 0
     turns = (m for m in reversed(transcript.history()[start:]) if m["role"] == "assistant")
     calls = chain.from_iterable(takewhile(bool, (turn.get("tool_calls", ()) for turn in turns)))
-    return [_key_of_result(call) for call in calls if call["id"] in failed]
+    return [_key_of_result(call) for call in calls]
 
 
 def _key_of_result(call: dict[str, Any]) -> str:

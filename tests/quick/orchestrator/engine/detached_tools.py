@@ -1,7 +1,7 @@
 import asyncio
 from pathlib import Path
 
-from toolrelay import ToolContext, session, tool
+from toolrelay import ToolContext, agent_tool, session, tool
 
 
 @session(per_worker=32)  # Each test leaves one open.
@@ -42,6 +42,10 @@ TOOLS = [
     tool(charge),
     tool(charge, name="charge_later", background=True),
     tool(charge_slowly, detach_after=0.05),
+    agent_tool(name="clerk", description="Pay.", instructions="Pay.", tools=["*"]),
+    agent_tool(
+        name="night_clerk", description="Pay.", instructions="Pay.", tools=["*"], background=True
+    ),
     tool(book, name="book_patiently"),
     tool(book, name="book_later", background=True, session=tab),
     tool(book, detach_after=0.05),

@@ -10,6 +10,7 @@ from toolrelay.testing import LocalStack, RawReply, ScriptedModel, ToolCall
 
 CHARGE, SLOW_CHARGE = ToolCall("charge", {}), ToolCall("charge_slowly", {})
 BOOK = ToolCall("book_patiently", {"seat": "1A"})
+TASK = {"task": "Pay, and then book."}
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,9 @@ def turns():
 
 @pytest.fixture(scope="module")
 def client(turns):
-    def script(_request):
+    def script(request):
+        if request.question == TASK["task"]:
+            return [CHARGE, BOOK, "The charge failed."][request.turn]
         reply = turns.pop(0) if turns else "Done."
         return reply() if callable(reply) else reply
 
@@ -150,4 +153,42 @@ def test_no_message_counts_in_the_run_whose_background_call_failed(
     assert client.send_message(run.id, "Is it paid?").output == "It failed."
     run = client.send_message(run.id, "Try again.")
     wait_for(lambda: has_failed(client, run))
+    assert charges() == 2
+
+
+@pytest.mark.parametrize("clerk", ["clerk", "night_clerk"])
+def test_no_message_counts_while_the_sub_agent_whose_call_failed_goes_on(
+    client, start, charges, turns, tmp_path, clerk
+):
+    run = start(ToolCall(clerk, TASK))
+    wait_for((tmp_path / "started").exists)
+    client.send_message(run.id, "Hello?")
+    turns[:] = [CHARGE]
+    client.send_message(run.id, "Anyone?")
+    assert charges() == 1
+
+
+def test_nor_does_one_that_crosses_the_report_of_its_answer(client, start, charges, tmp_path):
+    def reply():
+        client.send_message(run.id, "Anyone?", max_wait=0)
+        return "It failed."
+
+    run = start(ToolCall("clerk", TASK), "Paying.", reply, CHARGE, "It may be paid.", CHARGE)
+    wait_for((tmp_path / "started").exists)
+    client.send_message(run.id, "Hello?")
+    (tmp_path / "go").touch()
+    assert client.wait(run.id, until_ended=True).output == "It may be paid."
+    assert charges() == 1
+    client.send_message(run.id, "It was not. Pay.")
+    assert charges() == 2
+
+
+def test_nor_does_the_one_that_brings_its_answer_to_the_model(client, start, charges, tmp_path):
+    run = start(ToolCall("night_clerk", TASK), "Paying.", CHARGE, "It may be paid.", CHARGE)
+    client.wait(run.id, until_ended=True)
+    (tmp_path / "go").touch()
+    wait_for(lambda: client.get_run(run.id).calls[0].ended)
+    assert client.send_message(run.id, "Hello?").output == "It may be paid."
+    assert charges() == 1
+    client.send_message(run.id, "It was not. Pay.")
     assert charges() == 2

@@ -21,7 +21,7 @@ DECLARED.run = {
   -- Its history may go on from a conversation that it could not be placed in: 'ambiguous' where
   -- several fit, and 'unchecked' where the database or the store was down.
   unplaced = 'string',
-  learns_of = 'table', -- the set of the keys of earlier runs' calls whose failures no model has answered yet
+  learns_of = 'table', -- the set of the keys of earlier runs' calls whose results no reply has followed yet
   asked_digest = 'string', -- this and the next find it for a later request: see histories.py
   answer_digest = 'string',
   title = 'string',

@@ -16,7 +16,7 @@
 --   arguments       a digest of all the call's arguments
 --   turn, context   under a fingerprint: the turn that asked for it, and its call's `context_digest`
 --   told            { at, said }: when the model last heard of it. With `background`, only a run that
---                   starts after that hears of it
+--                   starts after that hears of it. `via` is the top run's call whose sub-agent heard of it
 --   earlier         the entries that it replaced, in case it did not happen
 --
 -- An entry that holds a doubt does not expire.

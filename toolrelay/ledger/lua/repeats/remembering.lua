@@ -41,6 +41,9 @@ local function under_fingerprint(call, run, outcome)
   elseif call.status ~= 'succeeded' then
     local entry = Dedupe.new_fingerprint_entry(call, { status = call.status }, before)
     entry.told = { at = Batch.now, said = run.said, background = call.background }
+    for above in Family.above(run) do
+      entry.told.via, entry.told.background = above.id, entry.told.background or above.background
+    end
     Dedupe.store(key, entry, life)
     if not (call.background or call.retry_of) then
       note_untold(Family.top(run))
@@ -62,6 +65,9 @@ function Remembering.call(call, run, outcome, attempt)
 
   if call.under_way and Db.call('GET', call.under_way) == call.id then
     Db.call('DEL', call.under_way)
+  end
+  if call.child_run_id and not (call.background or call.retry_of) then -- Its answer may tell of a failure.
+    note_untold(run)
   end
   if call.dedupe then
     under_dedupe_key(call, run, outcome, ran and (succeeded or uncertain))

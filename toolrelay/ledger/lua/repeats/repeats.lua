@@ -36,21 +36,29 @@ local function applies_to(call, entry)
     and not (call.retry_of and without_retry_number(entry.source) == without_retry_number(call.id))
 end
 
+-- A failure inside a sub-agent reaches the user's model only with that sub-agent's answer.
+local function told_at(told)
+  local via = told.via and Records.load_call(told.via)
+  return via and math.max(told.at, via.ended_at or math.huge) or told.at
+end
+
 local function has_user_written_since(told, run)
   if not run.said then
     return Batch.now >= told.at + PAUSE_WITHOUT_USER
-  elseif told.background and told.at >= Family.top(run).created_at then
+  end
+  local at = told_at(told)
+  if told.background and at >= Family.top(run).created_at then
     return false -- Only a later run is given that failure.
   end
-  return (run.heard_at or 0) > told.at and (run.spoke or run.said ~= told.said)
+  return (run.heard_at or 0) > at and (run.spoke or run.said ~= told.said)
 end
 
 -- A failure reaches the model with the next request if its call was in the background, or its run ended
 -- first. That request's user has not heard of it.
 local function note_late_telling(key, entry, run)
   local top = run.parent_call_id and Family.top(run) or run
-  local _, call_key = Records.split_id(entry.source)
-  if entry.told and top.learns_of and top.learns_of[call_key] and entry.told.at < top.created_at then
+  local _, call_key = Records.split_id(entry.told and entry.told.via or entry.source)
+  if entry.told and top.learns_of and top.learns_of[call_key] and told_at(entry.told) < top.created_at then
     entry.told = { at = top.created_at, said = top.said }
     Dedupe.update(key, entry)
   end

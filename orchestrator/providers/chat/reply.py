@@ -10,7 +10,7 @@ from ..history import Native, has_refusal, text_of
 from ..records import Adjustment, Prompt, Reply, Request
 from ..replies import Finish, finish_reason, make_reply, meaning, read_usage
 from ..streamed_calls import StreamedCall, reconcile
-from ..untrusted import as_list, as_object, as_str, echoed, flaw
+from ..untrusted import as_json, as_list, as_object, as_str, echoed, flaw
 from .body import standard_fields
 
 
@@ -18,7 +18,7 @@ def read_reply(body: object, prompt: Prompt, request: Request) -> Reply:
     choices, completion = choices_in(body), as_object(body)
     if "choices" not in completion:
         raise unreadable("is not a chat completion")
-    message = _one_message([as_object(choice.get("message")) for choice in choices])
+    message = _one_message([with_text(choice.get("message")) for choice in choices])
     usage = as_object(completion.get("usage"))
     reply = make_reply(
         completion,
@@ -50,6 +50,14 @@ def choices_in(body: object) -> list[dict[str, Any]]:
     for choice in choices:
         raise_if_error(choice)
     return choices
+
+
+def with_text(sent: object) -> dict[str, Any]:
+    """A message or a delta. Cloudflare Workers AI sends a token such as "6" as a number."""
+    message = as_object(sent)
+    if type(content := message.get("content")) in (int, float, bool):
+        return message | {"content": as_json(content)}
+    return message
 
 
 def worst_reason(choices: list[dict[str, Any]], so_far: str = "") -> str:

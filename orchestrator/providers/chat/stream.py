@@ -10,7 +10,15 @@ from ..streamed_calls import StreamedCall, as_text, reconcile
 from ..streams import SizeLimit, ended_early
 from ..untrusted import as_list, as_object, as_str, joined
 from .blocks import BlockJoiner
-from .reply import as_listed, choices_in, listed_calls, old_call, whole_calls, worst_reason
+from .reply import (
+    as_listed,
+    choices_in,
+    listed_calls,
+    old_call,
+    whole_calls,
+    with_text,
+    worst_reason,
+)
 
 # Any other text field, such as `role`, is repeated whole in each chunk.
 _SENT_IN_PIECES = ("refusal", "reasoning", "thinking")
@@ -58,7 +66,7 @@ class CompletionJoiner:
         self._chunks += 1
         if messages := [as_object(choice["message"]) for choice in choices if "message" in choice]:
             self._add_messages(messages)
-        return "".join([self._add_delta(as_object(choice.get("delta"))) for choice in choices])
+        return "".join([self._add_delta(with_text(choice.get("delta"))) for choice in choices])
 
     def whole(self) -> dict[str, Any]:
         if not (self._finish_reason or self.finished):

@@ -226,3 +226,13 @@ def test_a_server_that_ignores_stream_is_understood():
 def test_an_endless_stream_is_refused_at_the_size_limit():
     seen = ask(RawReply(chunks=[chunk(content="x" * 2**20)] * 9), asked=STREAMED)
     assert (seen.error.type, len(seen.requests)) == ("model_reply_too_large", 1)
+
+
+def test_a_token_that_comes_as_a_number_is_kept():
+    tokens = ["Pay $", 0, ".", 5, " or ", 0.25, ": ", True]
+    seen = stream(*[chunk(content=token) for token in tokens], chunk(finish="stop"))
+    assert seen.reply.text == "".join(seen.deltas) == "Pay $0.5 or 0.25: true"
+
+
+def test_an_answer_that_comes_as_a_number_is_kept():
+    assert ask(RawReply(completion(content=42, finish="stop"))).reply.text == "42"

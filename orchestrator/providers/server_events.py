@@ -37,6 +37,10 @@ class EventSplitter:
                 self._data += value.removeprefix(b" ") + b"\n"
             elif field == b"event":
                 self._name = value.strip()
+            elif field == b"error":  # As llama.cpp wrote one until late 2025.
+                events.append(ServerEvent(b"error", value.strip()))
+            elif field == b'{"error"':  # A gateway's error page, after the stream has begun.
+                events.append(ServerEvent(b"error", line))
             elif not line:
                 self._check_size()
                 events.append(ServerEvent(self._name, bytes(self._data).strip()))

@@ -236,3 +236,11 @@ def test_a_token_that_comes_as_a_number_is_kept():
 
 def test_an_answer_that_comes_as_a_number_is_kept():
     assert ask(RawReply(completion(content=42, finish="stop"))).reply.text == "42"
+
+
+@pytest.mark.parametrize("begun", [[], [chunk(content="Half an ans")]], ids=["first", "later"])
+@pytest.mark.parametrize("line", [b"error: %s\n\n", b'{"error": %s}\n'], ids=["field", "bare"])
+def test_an_error_outside_a_data_line_is_not_passed_over(begun, line):
+    error = b'{"code": 400, "message": "the request exceeds the available context size"}'
+    seen = stream(*begun, line % error, "[DONE]")
+    assert (seen.reply, seen.error.type) == (None, "model_context_length")

@@ -251,8 +251,11 @@ async def _join_events(
     pieces: AsyncIterator[bytes], joiner: Joiner, on_delta: Callable[[str], None] | None
 ) -> None:
     splitter, deltas = EventSplitter(), TextDeltas()
-    async for piece in pieces:
-        for name, data in splitter.feed(piece):
+    ended = False
+    while not ended:
+        piece = await anext(pieces, None)
+        ended = piece is None
+        for name, data in splitter.end() if piece is None else splitter.feed(piece):
             if data == b"[DONE]":
                 joiner.finished = True
             elif name == b"error":

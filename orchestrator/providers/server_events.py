@@ -3,6 +3,8 @@
 from codecs import BOM_UTF8
 from typing import NamedTuple
 
+from pydantic_core import from_json
+
 from .failures import MAX_REPLY_BYTES, too_large
 
 
@@ -49,6 +51,17 @@ class EventSplitter:
         self._check_size(len(self._open_line))
         return events
 
+    def end(self) -> list[ServerEvent]:
+        """The last event, if the server left out the blank line after it and it is whole."""
+        return [event for event in self.feed(b"\n\n\n") if _is_whole(event.data)]
+
     def _check_size(self, more: int = 0) -> None:
         if len(self._data) + more > MAX_REPLY_BYTES:
             raise too_large()
+
+
+def _is_whole(data: bytes) -> bool:
+    try:
+        return data == b"[DONE]" or isinstance(from_json(data), dict)
+    except ValueError:
+        return False

@@ -244,3 +244,13 @@ def test_an_error_outside_a_data_line_is_not_passed_over(begun, line):
     error = b'{"code": 400, "message": "the request exceeds the available context size"}'
     seen = stream(*begun, line % error, "[DONE]")
     assert (seen.reply, seen.error.type) == (None, "model_context_length")
+
+
+@pytest.mark.parametrize("end", [b"", b"\n", b"\r\n"])
+@pytest.mark.parametrize(("api", "chunks"), **rows(ENDINGS))
+def test_the_last_event_needs_no_blank_line_after_it(api, chunks, end):
+    *earlier, last = chunks
+    data = last if isinstance(last, str) else json.dumps(last)
+    reply = RawReply(chunks=[*earlier, b"data: " + data.encode() + end])
+    seen = ask(reply, asked=STREAMED, model_api=api, model_attempts=1)
+    assert (seen.error, seen.reply.text) == (None, "A")

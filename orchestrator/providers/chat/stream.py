@@ -38,6 +38,8 @@ class _Call:
     def add(self, name: str, arguments: str) -> None:
         if name != self.name:
             self.name += name
+        if not name and arguments.startswith("{") and self.arguments == ["{}"]:
+            self.arguments.clear()  # Gateways pass on the {} that opens a call of Anthropic's.
         if arguments:
             self.arguments.append(arguments)
 

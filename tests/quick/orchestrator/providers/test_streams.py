@@ -60,6 +60,8 @@ ONE_CALL = {
     "a fresh id on each piece": [find('{"n"', index=0, id="a"), piece(":1}", index=0, id="b")],
     "the id comes late": [find(ONE, index=0), piece(index=0, id="a")],
     "the name in pieces": [piece(id="a", name="fi"), piece(name="nd"), piece(ONE)],
+    "a placeholder first": [find("{}", index=0, id="a"), piece('{"n"', index=0), piece(":1}")],
+    "a placeholder that is an object": [find({}, index=0, id="a"), piece(ONE, index=0)],
     "an index only at first": [find("", index=3, id="a"), piece(ONE)],
     "a trailing blank piece": [find(ONE, index=0, id="a"), piece("", index=1, id="", name="")],
 }

@@ -4,12 +4,12 @@ import json
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from toolrelay import ToolContext, ToolDefinitionError, tool
 from toolrelay.testing import call_tool
@@ -192,3 +192,8 @@ def test_a_tool_knows_its_runs_customer():
         return ctx.customer
 
     assert call_tool(whose, customer="acme").result == "acme"
+
+
+@pytest.mark.parametrize("field", [Field(default=[1]), Field(default_factory=lambda: [1])])
+def test_a_default_inside_annotated_makes_the_argument_optional(field):
+    assert call_tool(taking(Annotated[list[int], field]), {}).result == "[1]"

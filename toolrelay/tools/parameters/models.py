@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, create_model
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, PydanticUndefined
 
 from ...errors import ToolDefinitionError
 from ...schemas.rewriting import Schema, inline_references, map_children
@@ -40,7 +40,8 @@ def field_of(signature: Signature, parameter: inspect.Parameter) -> tuple[Any, A
         raise ToolDefinitionError(
             f"{parameter.name} has no type. Annotate it, as in `{parameter.name}: {example}`."
         )
-    default = ... if parameter.default is parameter.empty else parameter.default
+    # Not `...`, which would overrule the default of a `Field` in `Annotated`.
+    default = PydanticUndefined if parameter.default is parameter.empty else parameter.default
     return signature.annotation(parameter), default
 
 

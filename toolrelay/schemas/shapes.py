@@ -14,6 +14,7 @@ EXACT, MOMENT, TIME_OF_DAY = "exact", "moment", "time of day"
 _NEVER_EMPTY = (
     *("date", "date-time", "time", "duration", "email", "uri", "url", "hostname"),
     *("ipv4", "ipv6", "ipvanyaddress", "uuid", "uuid1", "uuid4", "uuid7"),
+    *("path", "file-path", "directory-path"),
 )
 _MAX_REMEMBERED = 64
 _MAX_REMEMBERED_CHARS = 2000

@@ -4,6 +4,7 @@ import json
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import numpy as np
@@ -197,3 +198,8 @@ def test_a_tool_knows_its_runs_customer():
 @pytest.mark.parametrize("field", [Field(default=[1]), Field(default_factory=lambda: [1])])
 def test_a_default_inside_annotated_makes_the_argument_optional(field):
     assert call_tool(taking(Annotated[list[int], field]), {}).result == "[1]"
+
+
+@pytest.mark.parametrize(("annotation", "default"), [(Path, Path("out")), (Path | None, None)])
+def test_an_empty_path_means_the_default_and_not_the_workers_folder(annotation, default):
+    assert call_tool(taking(annotation, default), {"value": ""}).result == repr(default)

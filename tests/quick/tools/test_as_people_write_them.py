@@ -1,6 +1,7 @@
 """Ordinary ways to write a tool, each of which a careless reading would get wrong in silence."""
 
 import json
+from collections.abc import Iterable
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 from pydantic import BaseModel, Field
 
-from toolrelay import ToolContext, ToolDefinitionError, tool
+from toolrelay import Approval, ToolContext, ToolDefinitionError, tool
 from toolrelay.testing import call_tool
 from toolrelay.testing.scripted_rules import check_tool
 
@@ -203,3 +204,13 @@ def test_a_default_inside_annotated_makes_the_argument_optional(field):
 @pytest.mark.parametrize(("annotation", "default"), [(Path, Path("out")), (Path | None, None)])
 def test_an_empty_path_means_the_default_and_not_the_workers_folder(annotation, default):
     assert call_tool(taking(annotation, default), {"value": ""}).result == repr(default)
+
+
+def test_an_iterable_is_checked_before_the_tool_runs_and_can_be_read_twice():
+    @tool(approval=Approval(when=lambda given, ctx: sum(given["cents"]) > 100))
+    def pay(cents: Iterable[int]):
+        """Pay each."""
+        return list(cents)
+
+    assert call_tool(pay, {"cents": [1, 2]}).result == [1, 2]
+    assert call_tool(pay, {"cents": [1, "some"]}).status == "invalid"

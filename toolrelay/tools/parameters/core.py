@@ -44,6 +44,9 @@ def _rewrite(node: Any, recursive: bool, engine: str | None) -> Any:
             return _checked_after(node, rules.pattern, node.pop("pattern"))
     elif kind == "float" and "multiple_of" in node:
         return _checked_after(node, _multiple_of, node.pop("multiple_of"))
+    elif kind == "generator":
+        # pydantic checks an `Iterable` only as it is read, and a hook that read it would use it up.
+        node["type"] = "list"
     elif kind == "union" and recursive:
         # Each choice validates all that lies below it, so the work doubles with each level.
         node["choices"] = [core_schema.no_info_plain_validator_function(_time), *node["choices"]]

@@ -214,3 +214,8 @@ def test_an_iterable_is_checked_before_the_tool_runs_and_can_be_read_twice():
 
     assert call_tool(pay, {"cents": [1, 2]}).result == [1, 2]
     assert call_tool(pay, {"cents": [1, "some"]}).status == "invalid"
+
+
+def test_a_description_in_annotated_is_kept_when_the_argument_may_be_none():
+    subject = taking(Annotated[str, "The city."] | None, None)
+    assert subject.spec.parameters["properties"]["value"]["description"] == "The city."

@@ -1,8 +1,9 @@
 """Parameters that are described by a function's annotations, and validated by pydantic."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, cast
+from types import NoneType
+from typing import Any, cast, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -109,11 +110,16 @@ def _published(
     schema = without_hints(hinted)
     for name, field in zip(fields, model.model_fields.values(), strict=True):
         # What is said of this parameter comes before what is said of its type.
-        note = next((item for item in field.metadata if isinstance(item, str)), None)
-        said = field.description or note or descriptions.get(name)
+        said = field.description or _note(field.metadata) or descriptions.get(name)
+        if not said and NoneType in (choices := get_args(field.annotation)) and len(choices) == 2:
+            said = _note(item for each in choices for item in getattr(each, "__metadata__", ()))
         if said and (key := str(field.validation_alias)) in schema["properties"]:
             schema["properties"][key]["description"] = said
     return schema
+
+
+def _note(metadata: Iterable[object]) -> str | None:
+    return next((item for item in metadata if isinstance(item, str)), None)
 
 
 def _problems(invalid: ValidationError, given: Any) -> list[Problem]:

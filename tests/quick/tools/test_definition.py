@@ -282,3 +282,24 @@ def test_text_in_annotated_describes_a_parameter():
     count, size = order.spec.parameters["properties"].values()
     assert count == {"type": "integer", "exclusiveMinimum": 0, "description": "How many."}
     assert size["description"] == "Which."
+
+
+@pytest.mark.parametrize(
+    ("title", "read", "unread"),
+    [
+        ("Args:", "", "    - x: In cents.\n    - y: In days."),
+        ("Args:", "", "    x - In cents,\n        before tax."),
+        ("Args:", "", "    `x`: In cents."),
+        ("Args:", "", "    x, y: In cents."),
+        ("Args:", "    x: In cents,\n        before tax.\n\n", "    Never call this twice."),
+        ("Args:", "    x: In cents.\n", "    Note: never twice."),
+        ("Parameters\n----------", "x : int\n    In cents.\ny : int\n\n", "Never call this twice."),
+        ("Parameters\n----------", "", "x: In cents."),
+        ("Parameters\n----------", "", "    x : int\n        In cents."),
+    ],
+)
+def test_what_cannot_be_read_as_a_parameter_stays_in_the_description(title, read, unread):
+    def function(x: int, y: int): ...
+
+    function.__doc__ = f"Refund.\n\n{title}\n{read}{unread}\n".replace("\n", "\n    ")
+    assert tool(function).spec.description == f"Refund.\n\n{title}\n{unread}"

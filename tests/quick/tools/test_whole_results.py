@@ -314,3 +314,14 @@ def test_the_caller_and_the_model_get_all_of_it(case):
 def test_a_name_that_is_not_utf_8_reaches_the_model_as_it_reaches_the_caller():
     call = call_tool(tool(lambda: LATIN_1, name="report", description="Report."))
     assert (call.result, call.content) == (ESCAPED, ESCAPED)
+
+
+@pytest.mark.parametrize("base", [list, tuple], ids=["psycopg2's DictRow", "neo4j's Record"])
+def test_a_row_that_is_a_list_or_a_tuple_keeps_the_names_of_its_columns(base):
+    class Row(base):
+        def keys(self):
+            return iter(["id", "total"])
+
+    rows = [Row([1, 5]), Row([1, 5, 7])]  # psycopg2 gives a name that repeats only once.
+    call = call_tool(tool(lambda: rows, name="report", description="Report."))
+    assert call.result == [{"id": 1, "total": 5}, [1, 5, 7]]

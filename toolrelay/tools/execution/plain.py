@@ -111,6 +111,8 @@ class Converter:
             return self._by_key(value.pairs if isinstance(value, Labelled) else list(value.items()))
         if is_named_tuple(value):
             return self._by_key(list(zip(value._fields, value, strict=True)))
+        if _has_keys(value) and len(keys := list(value.keys())) == len(value):
+            return self._by_key(list(zip(keys, value, strict=True)))
         if isinstance(value, COLLECTIONS):
             return [self.plain(item) for item in value]
         if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
@@ -240,7 +242,14 @@ def would_be_altered(value: object) -> bool:
             return True
     if isinstance(value, float):
         return not math.isfinite(value)  # A model writes null for it.
-    return is_named_tuple(value) or _exact_text(value) is not None
+    if type(value) is list:
+        return False
+    return is_named_tuple(value) or _has_keys(value) or _exact_text(value) is not None
+
+
+def _has_keys(value: object) -> bool:
+    """Some drivers' rows are lists or tuples, of which pydantic writes only the values."""
+    return isinstance(value, (list, tuple)) and hasattr(type(value), "keys")
 
 
 def _exact_text(value: Any) -> str | None:

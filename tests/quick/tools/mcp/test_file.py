@@ -311,3 +311,9 @@ def test_the_headers_for_listing_are_filled_in_like_the_others(load, monkeypatch
     entry = {"url": "http://127.0.0.1:1/mcp", "toolrelay": options}
     [server] = load(json.dumps({"mcpServers": {"web": entry}}))
     assert server.address.for_listing == {"Authorization": "Bearer s3cret"}
+
+
+def test_an_emoji_that_a_program_has_escaped_is_one_character(load):
+    entry = {"command": "sh", "args": ["🙂"], "env": {"ICON": "🙂"}}
+    [server] = load(json.dumps({"mcpServers": {"chat": entry}}))
+    assert (server.address.command[1:], server.address.for_listing) == (("🙂",), {"ICON": "🙂"})

@@ -206,6 +206,8 @@ def _list(entry: Mapping[str, Any], field: str) -> list[Any]:
 
 def _as_text(value: object) -> object:
     """People write a port or a flag without quotes."""
+    if isinstance(value, str):  # The parser leaves an escaped emoji in two halves.
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
     if isinstance(value, _Written):
         return value.text
     return json.dumps(value) if isinstance(value, int | float) else value

@@ -50,10 +50,11 @@ def read_env_file(known: Collection[str]) -> tuple[dict[str, Variable], list[str
         name = key.upper()
         if name in found:
             warnings.append(f"{place}: {name} is set again, and this value wins.")
+        is_used = name in known or os.environ.get(key) == value  # `toolrelay dev` passes it on.
+        if is_used and "${" in value and f"'{value}'" not in source:
+            warnings.append(f"{place}: ${{...}} in {name} is not filled in. Write the value.")
         if name in known:
             found[name] = Variable(value, place)
-            if "${" in value and f"'{value}'" not in source:
-                warnings.append(f"{place}: ${{...}} in {name} is not filled in. Write the value.")
         elif key == _FOR_DEMO_TOOLS:
             if key not in os.environ:
                 warnings.append(f"{place}: only `toolrelay dev` passes {key} on to tools.")

@@ -137,3 +137,13 @@ def test_the_docs_list_every_setting_with_its_default(load):
     assert rows.keys() == VARIABLES.keys()
     documented = load("".join(f"{name}={default}\n" for name, default in rows.items()))
     assert documented.model_dump() == Settings().model_dump()
+
+
+def test_a_variable_that_reaches_tools_unfilled_is_a_warning(load, monkeypatch):
+    content = "SHOP_USER=ana\nSHOP_URL=db://${SHOP_USER}@host\nSHOP_KEY='a${b}'"
+    assert load(content).warnings == ()
+    for name, value in variables_for_tools().items():  # As `toolrelay dev` does.
+        monkeypatch.setenv(name, value)
+    assert load(content).warnings == (
+        ".env, line 2: ${...} in SHOP_URL is not filled in. Write the value.",
+    )

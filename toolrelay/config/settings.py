@@ -1,5 +1,6 @@
 """Settings, from the environment or `.env`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -100,6 +101,8 @@ class Settings(BaseSettings):
     @field_validator("strip_fields", "allowed_hosts", "webhook_hosts", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:
+        if isinstance(value, str) and re.fullmatch(r"""\[\s*(["'].*)?\]""", value, re.DOTALL):
+            value = re.sub("[\"']", "", value[1:-1])  # As pydantic-settings has people write it.
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
     @field_validator("log_level", "log_format", "model_api", mode="before")

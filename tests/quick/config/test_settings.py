@@ -147,3 +147,8 @@ def test_a_variable_that_reaches_tools_unfilled_is_a_warning(load, monkeypatch):
     assert load(content).warnings == (
         ".env, line 2: ${...} in SHOP_URL is not filled in. Write the value.",
     )
+
+
+def test_a_list_may_be_written_as_json(load):
+    settings = load('TOOLRELAY_STRIP_FIELDS=["a", "b"]\nTOOLRELAY_WEBHOOK_HOSTS=[::1]:80')
+    assert (settings.strip_fields, settings.webhook_hosts) == (["a", "b"], ["[::1]:80"])

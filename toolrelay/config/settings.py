@@ -105,6 +105,11 @@ class Settings(BaseSettings):
             value = re.sub("[\"']", "", value[1:-1])  # As pydantic-settings has people write it.
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
+    @field_validator("keys_file", "models_file", "health_file")
+    @classmethod
+    def _from_home(cls, path: Path | None) -> Path | None:
+        return path.expanduser() if path and path.parts[:1] == ("~",) else path
+
     @field_validator("log_level", "log_format", "model_api", mode="before")
     @classmethod
     def _lower(cls, value: object) -> object:

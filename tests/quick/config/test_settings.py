@@ -152,3 +152,9 @@ def test_a_variable_that_reaches_tools_unfilled_is_a_warning(load, monkeypatch):
 def test_a_list_may_be_written_as_json(load):
     settings = load('TOOLRELAY_STRIP_FIELDS=["a", "b"]\nTOOLRELAY_WEBHOOK_HOSTS=[::1]:80')
     assert (settings.strip_fields, settings.webhook_hosts) == (["a", "b"], ["[::1]:80"])
+
+
+def test_a_file_may_be_named_from_the_home_folder(load):
+    settings = load("TOOLRELAY_KEYS_FILE=~/keys.toml\nTOOLRELAY_MODELS_FILE=~/models.toml")
+    assert settings.keys_file == Path.home() / "keys.toml"
+    assert settings.models_file == Path.home() / "models.toml"

@@ -31,6 +31,12 @@ class _Block:
             block["citations"] = [*as_list(block.get("citations")), *self.citations]
         return block
 
+    def add_arguments(self, piece: str) -> None:
+        if piece.startswith("{") and self.call.pieces == ["{}"]:
+            self.call.pieces.clear()  # That was only a placeholder.
+        if piece:
+            self.call.pieces.append(piece)
+
     def awaits(self, start: Item) -> bool:
         """A call's block may start twice, or only after its first pieces."""
         if self.call.versions:
@@ -55,6 +61,7 @@ class MessageJoiner:
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
         self._open: set[int] = set()
+        self._has_stopped = False
         self._limit = SizeLimit()
 
     def add(self, event: object) -> str:
@@ -81,13 +88,15 @@ class MessageJoiner:
                 self._limit.count(usage)
                 self._usage |= {name: count for name, count in usage.items() if count}
                 if reason := delta.get("stop_reason"):
-                    self._message["stop_reason"] = reason
+                    self._message["stop_reason"], self._has_stopped = reason, True
             case "message_stop":
                 self.finished = True
         return ""
 
     def whole(self) -> dict[str, Any]:
-        if not (self._message.get("stop_reason") or (self.finished and not self._open)):
+        # A stop reason in `message_start` ends only a message that came whole in it.
+        came_whole = self._message.get("stop_reason") and (self.finished or not self._blocks)
+        if not (self._has_stopped or came_whole or (self.finished and not self._open)):
             raise ended_early()
         opening = [as_object(block) for block in as_list(self._message.get("content"))]
         listed = [_describe(StreamedCall(), each) for each in opening if each.get("type") == _CALL]
@@ -125,7 +134,7 @@ class MessageJoiner:
             if name in delta:
                 block.pieces.setdefault(name, []).append(as_str(delta[name]))
         if "partial_json" in delta:
-            block.call.pieces.append(as_text(delta["partial_json"]))
+            block.add_arguments(as_text(delta["partial_json"]))
         if "citation" in delta:
             block.citations.append(delta["citation"])
         return as_str(delta.get("text"))

@@ -24,16 +24,26 @@ from .reply import (
 _SENT_IN_PIECES = ("refusal", "reasoning", "thinking")
 _HEAD = ("id", "model", "usage", "system_fingerprint")
 
+_Index = int | str | None
+
 
 @dataclass(slots=True)
 class _Call:
-    index: int | None
+    index: _Index
     id: str
     chunk: int
     """The number of the chunk that began it."""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
+    successor: "_Call | None" = None
+    """The next call at its index."""
+
+    @property
+    def may_go_on_in_successor(self) -> bool:
+        """As it would if the server gave every piece a new id, and the name again."""
+        later = self.successor
+        return bool(later and later.arguments and later.name == self.name)
 
     def add(self, name: str, arguments: str) -> None:
         if name != self.name:
@@ -55,8 +65,8 @@ class CompletionJoiner:
         self._old_call: _Call | None = None
         self._text_so_far = ""
         self._listed: dict[tuple[str, int], StreamedCall] = {}
-        self._by_id: dict[tuple[str, int | None], _Call] = {}
-        self._by_index: dict[int | None, _Call] = {}
+        self._by_id: dict[tuple[str, _Index], _Call] = {}
+        self._by_index: dict[_Index, _Call] = {}
         self._finish_reason = ""
         self._chunks = 0
         self._limit, self._copies = SizeLimit(), SizeLimit()
@@ -92,7 +102,7 @@ class CompletionJoiner:
             fields=call.extras,
             pieces=call.arguments,
             # With no finish reason, arguments that are missing may have been cut off.
-            ended=bool(self._finish_reason or call.arguments),
+            ended=bool(call.arguments or (self._finish_reason and not call.may_go_on_in_successor)),
         )
 
     def _add_messages(self, messages: list[dict[str, Any]]) -> None:
@@ -155,7 +165,7 @@ class CompletionJoiner:
             self._fields[name] = value
 
     def _add_to_call(self, piece: dict[str, Any]) -> None:
-        index = piece["index"] if isinstance(piece.get("index"), int) else None
+        index = piece["index"] if isinstance(piece.get("index"), int | str) else None
         call_id = as_str(piece.get("id"))
         function = as_object(piece.get("function"))
         name, arguments = as_str(function.get("name")), as_text(arguments_in(function, piece))
@@ -163,6 +173,8 @@ class CompletionJoiner:
         call = self._continued(index, call_id, name, arguments)
         if call is None:
             self._calls.append(call := _Call(index, call_id, self._chunks))
+            if (earlier := self._by_index.get(index)) and earlier.chunk != call.chunk:
+                earlier.successor = call
         call.id = call.id or call_id
         self._by_id[call.id, call.index] = self._by_id[call.id, None] = call
         self._by_index[call.index] = self._by_index[None] = call
@@ -175,7 +187,7 @@ class CompletionJoiner:
             self._old_call = self._old_call or _Call(None, "", self._chunks)
             self._old_call.add(as_str(function.get("name")), as_text(arguments_in(function)))
 
-    def _continued(self, index: int | None, call_id: str, name: str, text: str) -> _Call | None:
+    def _continued(self, index: _Index, call_id: str, name: str, text: str) -> _Call | None:
         """The call that this piece belongs to, or None if it begins one.
 
         Joining two calls makes one that is invalid, whereas splitting one could run a tool twice.

@@ -128,6 +128,7 @@ MESSAGES = {
     "whole at the start, then empty": ([start({"n": 1}), partial("{}")], [1]),
     "whole at the start and in pieces": ([start({"n": 1}), partial(ONE)], [1]),
     "a piece that is an object": ([start({}), partial({"n": 1})], [1]),
+    "a placeholder first": ([start({}), partial(""), partial("{}"), partial(ONE)], [1]),
     "pieces before the start": ([partial(ONE), start({})], [1]),
     "started twice": ([start({}), start({}), partial(ONE)], [1]),
     "only at the stop": ([start({}), STOP | {"content_block": use({"n": 1})}], [1]),
@@ -148,8 +149,8 @@ def test_messages(events, calls):
     assert heard("anthropic", [*events, *end]) == calls
 
 
-def begun(arguments):
-    return chunk(piece(arguments, index=0, id="a", name="find"))
+def begun(arguments, id="a", index=0):
+    return chunk(piece(arguments, index=index, id=id, name="find"))
 
 
 def message(*calls):
@@ -163,6 +164,13 @@ CHAT = {
     "the message so far": ([message(call(LONG[:end])) for end in range(len(LONG) + 1)], [1]),
     "another value in the message": ([begun(ONE), message(call(TWO, id="a"))], [REFUSED]),
     "pieces at another index": ([begun(""), chunk(piece(ONE, index=1))], [REFUSED] * 2),
+    "a fresh id with the name again": ([begun(""), begun(ONE, "b")], [REFUSED, 1]),
+    "and in pieces": ([begun(""), begun('{"n"', "b"), begun(":1}", "c")], [REFUSED] * 3),
+    "a call that has no arguments": ([begun(""), begun(ONE, "b", 1)], [None, 1]),
+    "indexes as text": (
+        [begun("", index="0"), begun(TWO, "b", "1"), chunk(piece(ONE, index="0"))],
+        [1, 2],
+    ),
 }
 
 

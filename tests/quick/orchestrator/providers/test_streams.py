@@ -148,6 +148,12 @@ def test_done_in_the_middle_of_an_item_ends_no_reply(api, begun):
     assert seen.error.type == "model_cut_off"
 
 
+def test_a_stop_reason_in_the_first_event_does_not_hide_a_break():
+    opening = {"type": "message_start", "message": {"stop_reason": "end_turn"}}
+    seen = ask(RawReply(chunks=[opening, STARTED]), model_api="anthropic", model_attempts=1)
+    assert seen.error.type == "model_cut_off"
+
+
 @pytest.mark.parametrize(
     ("arguments", "runs"), [(ONE, True), ("{}", True), ("", False), ("{", False)]
 )

@@ -17,10 +17,12 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import attrs
+import httpx2
 import numpy as np
 import pandas as pd
 import pydantic
 import pytest
+import requests
 import sqlalchemy
 from pydantic import BaseModel, Field, field_serializer
 
@@ -325,3 +327,14 @@ def test_a_row_that_is_a_list_or_a_tuple_keeps_the_names_of_its_columns(base):
     rows = [Row([1, 5]), Row([1, 5, 7])]  # psycopg2 gives a name that repeats only once.
     call = call_tool(tool(lambda: rows, name="report", description="Report."))
     assert call.result == [{"id": 1, "total": 5}, [1, 5, 7]]
+
+
+@pytest.mark.parametrize("status", [200, 404])
+def test_an_http_response_is_its_status_and_its_text(status):
+    body = "é" * 100
+    of_requests = requests.Response()  # As an iterable, it is pieces of 128 bytes.
+    of_requests.status_code, of_requests.encoding = status, "utf-8"
+    of_requests.raw = io.BytesIO(body.encode())
+    responses = [of_requests, httpx2.Response(status, text=body)]
+    call = call_tool(tool(lambda: responses, name="report", description="Report."))
+    assert call.result == [{"status_code": status, "text": body}] * 2

@@ -11,13 +11,14 @@
 - An integer that is too long for JSON parsers becomes a string of its digits.
 - A database's row, a named tuple, an attrs class, or an object with `keys()` or `to_dict()` becomes
   an object.
+- A response of requests or httpx becomes {"status_code", "text"}.
 - Any other iterable becomes a list. If it is the result, or one of a dict's first 16 values,
   reading it counts towards the tool's `timeout`, except in a batch.
 - An object with a text of its own becomes that text, or {"text", "items"} if it also has items that
   the text leaves out.
 - What is nested too deeply becomes a string of its JSON.
 
-With `render`, a result that needs any of the last four, or a note, is not converted: the rendered
+With `render`, a result that needs any of the last five, or a note, is not converted: the rendered
 text stands for it.
 """
 

@@ -36,6 +36,8 @@ def contents_of(value: Any) -> Any:
         return value.data
     if isinstance(value, SimpleNamespace):
         return vars(value)
+    if hasattr(kind, "raise_for_status") and isinstance(getattr(kind, "text", None), property):
+        return {"status_code": value.status_code, "text": value.text}  # Headers may hold cookies.
     if attributes := getattr(kind, "__attrs_attrs__", None):
         return {each.name: getattr(value, each.name) for each in attributes if each.repr is True}
     for name in _CONVERTERS:

@@ -13,6 +13,8 @@ from .envfile import DEFAULT_URL, read_variables
 CommaList = Annotated[list[str], NoDecode]
 ModelApi = Literal["chat", "responses", "anthropic"]
 
+_OLDER_BASE_URL = "OPENAI_API_BASE"  # LangChain and LiteLLM read it. The openai SDK does not.
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
@@ -124,7 +126,13 @@ VARIABLES = {
 
 
 def load_settings() -> Settings:
-    found, warnings = read_variables(VARIABLES)
+    found, warnings = read_variables([*VARIABLES, _OLDER_BASE_URL])
+    older, newer = found.pop(_OLDER_BASE_URL, None), found.get("OPENAI_BASE_URL")
+    if older and older.value and not (newer and newer.value):
+        warnings.append(
+            f"{_OLDER_BASE_URL} ({older.place}) is not read. "
+            "Name it OPENAI_BASE_URL, or requests go to OpenAI."
+        )
     given: dict[str, Any] = {VARIABLES[name]: value.strip() for name, (value, _) in found.items()}
     try:
         settings = Settings(**{name: value for name, value in given.items() if value})

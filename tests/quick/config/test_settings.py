@@ -158,3 +158,12 @@ def test_a_file_may_be_named_from_the_home_folder(load):
     settings = load("TOOLRELAY_KEYS_FILE=~/keys.toml\nTOOLRELAY_MODELS_FILE=~/models.toml")
     assert settings.keys_file == Path.home() / "keys.toml"
     assert settings.models_file == Path.home() / "models.toml"
+
+
+def test_the_older_name_for_a_models_server_is_a_warning(load, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    [warning] = load("OPENAI_API_BASE=http://127.0.0.1:1/v1").warnings
+    assert warning.startswith("OPENAI_API_BASE (.env, line 1) is not read.")
+    assert load("OPENAI_API_BASE=a\nOPENAI_BASE_URL=http://127.0.0.1:1/v1").warnings == ()
+    monkeypatch.setenv("OPENAI_API_BASE", "http://127.0.0.1:1/v1")
+    assert "OPENAI_BASE_URL" in load("").warnings[0]

@@ -96,7 +96,10 @@ def answer(call: RequestedCall, transcript: Transcript, wholes: Wholes) -> OwnCa
     text, find = wholes.get(wanted, text_of(result.get("content"))), arguments.get("find")
     if text is None:
         return OwnCall(call.id, "That result cannot be read just now.", failed=True)
-    return OwnCall(call.id, _places(text, find, offset) if find else _page(text, offset))
+    if find:
+        return OwnCall(call.id, _places(text, find, offset))
+    shows = not offset and result["tool_call_id"] in transcript.images()
+    return OwnCall(call.id, _page(text, offset), shows=result["tool_call_id"] if shows else None)
 
 
 def _cancel(call_id: str, wanted: str, transcript: Transcript) -> OwnCall:

@@ -257,4 +257,6 @@ def _shortened(result: Message, chars: int) -> Message:
         if chars
         else f"[Cleared to save room. To read it again, call {how}.]"
     )
+    if chars and any(part.get("type") == "image_url" for part in parts_of(content)):
+        line += "\n[To see its images, call it with no offset.]"
     return {**result, "content": f"{line}\n{notice}" if notice else line}

@@ -45,6 +45,8 @@ class OwnCall(NamedTuple):
     content: str | None = None
     failed: bool = False
     cancels: str | None = None
+    shows: str | None = None
+    """The `tool_call_id` of the result whose images follow `content`."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -124,6 +126,7 @@ def encode_turn(turn: Turn | None, writes: Writes) -> dict[str, object] | None:
                 content=writes.keep(own.content),
                 failed=own.failed or None,
                 cancels=own.cancels and call_key(own.cancels),
+                shows=own.shows and call_key(own.shows),
             )
             for own in turn.own_calls
         ]

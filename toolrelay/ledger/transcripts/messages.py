@@ -177,9 +177,17 @@ class Transcript:
 
     def images(self) -> dict[str, list[FileInfo]]:
         """Those that the model is shown, with any in its input. The oldest come first."""
-        own = {id: [f for f in files if is_shown(f.id)] for id, files in self.files().items()}
-        given = self._earlier.images | self.plan.input_images
-        return given | {id: images for id, images in own.items() if images}
+        images = self._earlier.images | self.plan.input_images
+        for turn in self._turns:
+            for id, files in turn.files.items():
+                if shown := [file for file in files if is_shown(file.id)]:
+                    images[id] = shown
+            for id in turn.call_ids if images else ():
+                if read_again := self.fields.get(f"shows:{call_key(id)}"):
+                    by_key = {call_key(each): shown for each, shown in images.items()}
+                    if read_again in by_key:
+                        images[id] = by_key[read_again]
+        return images
 
     def wholes(self) -> dict[str, str]:
         """The id of each call whose result was cut and can be read on, by its key."""

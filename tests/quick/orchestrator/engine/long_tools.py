@@ -1,7 +1,13 @@
 import time
+from base64 import b64decode
 from pathlib import Path
 
-from toolrelay import tool
+from toolrelay import Image, tool
+
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+    "DUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 
 def text(name, size):
@@ -12,6 +18,12 @@ def text(name, size):
 def page(name: str, size: int) -> str:
     """Read a page."""
     return text(name, size)
+
+
+@tool(idempotent=True)
+def screenshot(size: int) -> list[Image | str]:
+    """Show a page, and give its text."""
+    return [Image(b64decode(PIXEL)), text("screen", size)]
 
 
 @tool(idempotent=True, cache=60)

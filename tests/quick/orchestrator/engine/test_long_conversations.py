@@ -42,7 +42,7 @@ def obey(request):
         return ToolCall("order", {"size": 50_000}, "again")
     if question == "Again." and request.turn == 1:
         return ToolCall(READ, {"tool_call_id": "again", "offset": 40_000})
-    if question.startswith("[") and request.messages[-1]["role"] == "user":
+    if question.startswith("[") and request.messages[-1]["role"] == "user" and not request.results:
         return [ToolCall(*call) for call in json.loads(question)]
     if question == "Read 30 pages." and len(ANSWERED) <= 30:
         return ToolCall(*page(f"p{len(ANSWERED)}"))
@@ -169,6 +169,30 @@ def test_the_oldest_doubts_go_before_they_fill_the_context(client, model):
     assert 5 < len(notices) < 36
     assert changes_of_prefix() < 36 / 3
     assert client.get_model_request(run.id, 2).body == last.raw
+
+
+def images_sent():
+    return json.dumps(ANSWERED[-1].raw).count("iVBORw0KGgo")
+
+
+@pytest.mark.parametrize("model", APIS)
+def test_a_cleared_image_is_shown_when_its_result_is_read_again(client, model):
+    pages = [calls(page(f"p{n}")) for n in range(10)]
+    run = converse(client, [calls(["screenshot", {"size": 0}, "shot"]), *pages], model=model)
+    assert images_sent() == 0
+
+    run = converse(client, [calls([READ, {"tool_call_id": "shot"}])], run)
+    assert images_sent() == 1
+    assert client.get_model_request(run.id, 2).body == ANSWERED[-1].raw
+    converse(client, [calls([READ, {"tool_call_id": "shot", "offset": 5}])], run)
+    assert images_sent() == 1
+
+
+def test_a_shortened_result_says_how_to_see_its_images(client):
+    pages = [page(f"p{n}") for n in range(10)]
+    converse(client, [calls(["screenshot", {"size": 15_000}], *pages)], model="known")
+
+    assert ["To see its images" in text for text in ANSWERED[-1].results] == [True] + [False] * 10
 
 
 def test_a_message_that_is_too_long_by_itself_fails_only_its_own_run(client):

@@ -12,6 +12,7 @@
 --   notice:KEY                what the model is told instead, for a background call
 --   detached:KEY              the same, for a detached call
 --   own:KEY                   the answer of one of toolrelay's own tools
+--   shows:KEY                 if that reads a result with images again: the key of that result
 --   own_tools                 the first turn that is offered those
 --   in:K                      the Kth item of the inbox: see inbox.lua
 --   took:N                    how many items came before turn N, where that differs from the turn before

@@ -17,13 +17,16 @@ local function cancel(run, key)
   return 'That call was told to stop. What became of it follows.'
 end
 
--- Each is { key, content, failed }, or { key, cancels } with the key of a detached call.
+-- Each is { key, content, failed, shows }, or { key, cancels } with the key of a detached call.
 function OwnCalls.answer(run, calls)
   run.direct = nil
   for _, own in ipairs(calls) do
     Transcript.write(run, 'own:' .. own.key, own.content or cancel(run, own.cancels))
     if own.failed then
       Transcript.write(run, 'error:' .. own.key, '')
+    end
+    if own.shows then
+      Transcript.write(run, 'shows:' .. own.key, own.shows)
     end
   end
 end

@@ -10,7 +10,7 @@ from toolrelay.ledger.turns import Trimming
 
 from ..offload import offload
 from ..providers import Model, ModelError, Prompt
-from ..providers.estimates import limit_named_in
+from ..providers.estimates import has_attachments, limit_named_in
 from ..providers.failures import ErrorType
 from ..providers.history import text_of
 from ..providers.model import Exchange
@@ -51,10 +51,12 @@ async def ask_within_limit(
     cut = start = earlier if earlier and earlier.model == name else Cut(model=name)
     prompt = whole if exchange else trimmer.apply(cut)
     params, named = model.config.model_params | whole.params, None
+    is_rough = False
     for _ in range(_MAX_REFUSALS):
         size = size_of(prompt)
         if exchange and isinstance(exchange.outcome, ModelError):
             named = limit_named_in(exchange.outcome.detail) or named
+            is_rough = is_rough or has_attachments(prompt)
             # The server counts in its own way, so the limit is at most our count of this request.
             cut = cut.model_copy(update={"limit": min(named or size, size, cut.limit or size)})
         limit = min(filter(None, (cut.limit, known)), default=0)
@@ -70,6 +72,10 @@ async def ask_within_limit(
         if not is_too_long(exchange):
             break
     assert exchange is not None
+    if is_rough:  # Or one large file would leave the conversation a tiny limit for good.
+        cut = cut.model_copy(
+            update={"limit": min(filter(None, (start.limit, named)), default=None)}
+        )
 
     is_answered = not isinstance(exchange.outcome, ModelError)
     # A server may quote a request, and one caller's words must not change others' requests.

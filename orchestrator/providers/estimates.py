@@ -8,7 +8,7 @@ from toolrelay.jsontext import to_bytes
 from toolrelay.records import Message, tool_definition
 
 from .failures import ErrorType, ModelError
-from .history import text_of
+from .history import parts_of, text_of
 from .records import Prompt, Reply
 
 _BYTES_PER_TOKEN = 4
@@ -37,6 +37,12 @@ def tokens_in(message: Message) -> int:
         with suppress(ValueError):
             return len(to_bytes(message)) // _BYTES_PER_TOKEN + 1
     return _size(message) // _BYTES_PER_TOKEN + 1
+
+
+def has_attachments(prompt: Prompt) -> bool:
+    """A guess at such a prompt's tokens can be wrong many times over."""
+    parts = (part for message in prompt.messages for part in parts_of(message.get("content")))
+    return any(part.get("type") in _ATTACHMENTS for part in parts)
 
 
 def raise_if_prompt_was_cut(prompt: Prompt, reply: Reply, port: int) -> None:

@@ -195,6 +195,15 @@ def test_a_shortened_result_says_how_to_see_its_images(client):
     assert ["To see its images" in text for text in ANSWERED[-1].results] == [True] + [False] * 10
 
 
+@pytest.mark.parametrize("model", [*APIS, "dense"])
+def test_a_file_that_was_too_large_does_not_lower_the_limit_for_good(client, model):
+    file = {"filename": "a.pdf", "file_data": "data:application/pdf;base64," + "A" * 200_000}
+    failed = client.run([user([{"type": "file", "file": file}])], tools=["page"], model=model)
+    assert failed.error.type == "model_context_length"
+
+    assert converse(client, ["Sorry.", calls(page("p"))], failed).output.endswith("</p>")
+
+
 def test_a_message_that_is_too_long_by_itself_fails_only_its_own_run(client):
     failed = client.run("word " * 40_000, tools=[], model="chat")
     assert (failed.error.type, len(REFUSED)) == ("model_context_length", 1)

@@ -17,6 +17,8 @@ from ..providers.model import Exchange
 from .trimming import Trimmer, most_for_prompt, size_of
 
 _MAX_REFUSALS = 16
+_SPARE = 0.05
+"""The share by which a request may be overfull, so that the model sees some of a new result."""
 
 
 class Fitted(NamedTuple):
@@ -61,7 +63,9 @@ async def ask_within_limit(
             cut = cut.model_copy(update={"limit": min(named or size, size, cut.limit or size)})
         limit = min(filter(None, (cut.limit, known)), default=0)
         if limit and size > (most := most_for_prompt(limit, params)):
-            deeper = await offload(partial(trimmer.deepen, cut, most))
+            deeper = await offload(partial(trimmer.deepen, cut, most, int(most * _SPARE)))
+            if exchange and size_of(trimmer.apply(deeper)) >= size:
+                deeper = await offload(partial(trimmer.deepen, cut, most, 0))
             if size_of(shorter := trimmer.apply(deeper)) < size:
                 cut, prompt = deeper, shorter
             elif exchange:

@@ -102,8 +102,11 @@ class Trimmer:
             "results_shortened": len(changed) - cleared,
         }
 
-    def deepen(self, cut: Cut, most: int) -> Cut:
-        """A cut that leaves well under `most` tokens, as far as any can."""
+    def deepen(self, cut: Cut, most: int, spare: int) -> Cut:
+        """A cut that leaves well under `most` tokens, as far as any can.
+
+        The newest results get `spare` tokens even if the rest leaves them no room.
+        """
         history, latest = self._history, self._latest
         instructions = self._prompt.messages[: self._added]
         instructions += [message for message in history if message["role"] in _INSTRUCTS]
@@ -131,9 +134,10 @@ class Trimmer:
         last = max(at for at, m in enumerate(history) if m["role"] != "tool")
         for end in (0, latest, last):
             cut = self._leave_out(cut, sizes, float("inf"), end)
-            if self._total(shorter := self._shorten(cut, room * _AFTER_SHORTENING)) <= room:
+            shorter = self._shorten(cut, room * _AFTER_SHORTENING, spare)
+            if self._total(shorter) <= room + spare:
                 return shorter
-        return self._shorten(cut.model_copy(update={"keeps_first": False}), room)
+        return self._shorten(cut.model_copy(update={"keeps_first": False}), room, spare)
 
     def _give_up_doubts(self, cut: Cut, room: float) -> Cut:
         """The oldest, where keeping them all would end the conversation for good."""
@@ -177,13 +181,14 @@ class Trimmer:
             start += 1
         return cut.model_copy(update={"left_out": start, "cleared": max(cut.cleared, start)})
 
-    def _shorten(self, cut: Cut, room: float) -> Cut:
+    def _shorten(self, cut: Cut, room: float, spare: int) -> Cut:
         """Each result that is left keeps the same number of characters: the most that fit."""
         results = [m for m in self._history[cut.cleared :] if m["role"] == "tool"]
         if not results:
             return cut
         fits, too_many = 0, max(len(text_of(message.get("content"))) for message in results) + 1
-        shorter = cut.model_copy(update={"shortened": len(self._history)})
+        shorter = cut.model_copy(update={"shortened": len(self._history), "result_chars": 0})
+        room = max(room, self._total(shorter) + spare)
         while too_many - fits > max(fits // 16, 1):
             chars = (fits + too_many) // 2
             if self._total(shorter.model_copy(update={"result_chars": chars})) <= room:

@@ -204,6 +204,21 @@ def test_a_file_that_was_too_large_does_not_lower_the_limit_for_good(client, mod
     assert converse(client, ["Sorry.", calls(page("p"))], failed).output.endswith("</p>")
 
 
+@pytest.mark.parametrize("words", [19_000, 22_000])
+def test_a_message_that_nearly_fills_the_context_leaves_room_for_a_result(client, words):
+    converse(client, ["word " * words + "\n" + calls(page("p", 30_000))], model="known")
+
+    [result] = ANSWERED[-1].results
+    assert result.startswith("<p>" + "." * 4000)
+    assert not REFUSED
+
+
+def test_that_room_is_given_up_if_the_model_refuses_it(client):
+    converse(client, ["word " * 24_800 + "\n" + calls(page("p"))], model="known", tools=["page"])
+
+    assert ANSWERED[-1].results[0].startswith("[Cleared")
+
+
 def test_a_message_that_is_too_long_by_itself_fails_only_its_own_run(client):
     failed = client.run("word " * 40_000, tools=[], model="chat")
     assert (failed.error.type, len(REFUSED)) == ("model_context_length", 1)

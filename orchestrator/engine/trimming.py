@@ -36,6 +36,7 @@ _MOST_FOR_DOUBTS = 0.8
 _SHORT_RESULT_CHARS = 300
 _NOTICE_CHARS = 600
 _LEFT_OUT = "[Earlier messages are left out here, since the conversation is long.]"
+_TOO_LONG = "[This message is left out, since it is too long for you to read.]"
 # Every notice that a call's outcome is unknown has these words, near its end. Words decide, since
 # the messages that a caller sends as `input` come with no record of their calls.
 _DOUBT = re.compile(
@@ -93,7 +94,7 @@ class Trimmer:
 
     def describe(self, cut: Cut) -> dict[str, int]:
         """What the request lacks, for the trace."""
-        kept = list(self._kept(cut))
+        kept = [(at, message) for at, message in self._kept(cut) if at not in cut.too_long]
         changed = [at for at, message in kept if message is not self._history[at]]
         cleared = sum(at < cut.cleared for at in changed)
         return {
@@ -113,7 +114,7 @@ class Trimmer:
         tools = [*self._prompt.tools, *OWN_TOOLS.values()]
         room = most - size_of(replace(self._prompt, messages=instructions, tools=tools))
 
-        cut = self._give_up_doubts(cut, room)
+        cut = self._give_up_doubts(self._give_up_too_long(cut, most), room)
         sizes = self._sizes(cut)
         total, cleared = sum(sizes.values()), cut.cleared
         for at in range(cleared, latest):
@@ -138,6 +139,12 @@ class Trimmer:
             if self._total(shorter) <= room + spare:
                 return shorter
         return self._shorten(cut.model_copy(update={"keeps_first": False}), room, spare)
+
+    def _give_up_too_long(self, cut: Cut, most: int) -> Cut:
+        """Or all that came before such a message would go with it. The latest always stays."""
+        asked = [at for at, message in enumerate(self._history) if _is_question(message)]
+        found = {at for at in asked[:-1] if tokens_in(self._history[at]) > most}
+        return cut.model_copy(update={"too_long": sorted(found)})
 
     def _give_up_doubts(self, cut: Cut, room: float) -> Cut:
         """The oldest, where keeping them all would end the conversation for good."""
@@ -205,6 +212,8 @@ class Trimmer:
                 message = _cleared(message)
             elif message["role"] == "tool" and at < cut.shortened:
                 message = _shortened(message, cut.result_chars)
+            elif at in cut.too_long:
+                message = {**message, "content": _TOO_LONG}
             yield at, message
 
     def _spared(self, cut: Cut) -> list[int]:

@@ -34,6 +34,8 @@ class Cut(BaseModel):
     """False where the user's first message is itself too long."""
     doubts_from: int = 0
     """Before this message, a turn is left out even if it has a notice of a doubt."""
+    too_long: list[int] = []
+    """The user's messages that would not fit even alone. Each is replaced by a line."""
 
 
 class Link(NamedTuple):

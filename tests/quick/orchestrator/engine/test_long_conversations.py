@@ -201,7 +201,7 @@ def test_a_file_that_was_too_large_does_not_lower_the_limit_for_good(client, mod
     failed = client.run([user([{"type": "file", "file": file}])], tools=["page"], model=model)
     assert failed.error.type == "model_context_length"
 
-    assert converse(client, ["Sorry.", calls(page("p"))], failed).output.endswith("</p>")
+    assert converse(client, ["\nSorry.", calls(page("p"))], failed).output.endswith("</p>")
 
 
 @pytest.mark.parametrize("words", [19_000, 22_000])
@@ -217,6 +217,20 @@ def test_that_room_is_given_up_if_the_model_refuses_it(client):
     converse(client, ["word " * 24_800 + "\n" + calls(page("p"))], model="known", tools=["page"])
 
     assert ANSWERED[-1].results[0].startswith("[Cleared")
+
+
+@pytest.mark.parametrize("model", APIS)
+def test_a_message_that_is_too_long_does_not_take_the_earlier_ones_with_it(client, model):
+    run = converse(client, ["I am Ada.", "My dog is Rex."], model=model)
+    failed = client.run("word " * 40_000, previous_run_id=run.id)
+    run = converse(client, ["\nSorry."], failed)
+
+    sent = json.dumps(ANSWERED[-1].messages)
+    assert "My dog is Rex." in sent
+    assert "too long for you to read" in sent
+    assert client.get_model_request(run.id, 1).body == ANSWERED[-1].raw
+    [cut] = cuts(client, run)
+    assert (cut.details["messages_left_out"], cut.details["results_shortened"]) == (1, 0)
 
 
 def test_a_message_that_is_too_long_by_itself_fails_only_its_own_run(client):

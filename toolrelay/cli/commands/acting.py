@@ -23,6 +23,7 @@ from .options import (
     read_secrets,
     read_values,
 )
+from .reading import hint_if_unknown
 
 if TYPE_CHECKING:
     from ...client import Client
@@ -195,6 +196,8 @@ def retry(
             include_uncertain=include_uncertain,
         )
         found = wanted(dry_run=True)
+        if not (found.retried or found.skipped):
+            hint_if_unknown(client, tool)
         skipped = ", ".join(f"{n:,} {why.replace('_', ' ')}" for why, n in found.skipped.items())
         print_hint(f"{count(found.retried, 'call')} to retry. Skipped: {skipped or 'none'}.")
         if "uncertain" in found.skipped:

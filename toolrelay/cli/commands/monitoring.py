@@ -6,7 +6,7 @@ import typer
 
 from ..connecting import connect
 from .options import AsJSON, Limit, Since
-from .reading import report_checks
+from .reading import hint_if_unknown, report_checks
 
 
 def errors(
@@ -20,7 +20,7 @@ def errors(
 ) -> None:
     """List failed calls by cause, the most recently seen first, or show one group."""
     from ..render.monitoring import print_error_groups
-    from ..render.text import make_console, print_hint, print_json
+    from ..render.text import make_console, print_json
 
     if group_id is not None:
         if tool or since:
@@ -28,8 +28,8 @@ def errors(
         return _show_group(group_id, as_json=as_json)
     with connect() as client:
         groups = client.error_groups(tool=tool, since=since, limit=limit)
-        if tool and not (groups or as_json) and all(each.name != tool for each in client.tools()):
-            print_hint(f"No worker offers a tool named {tool!r}. For the list: toolrelay tools")
+        if tool and not (groups or as_json):
+            hint_if_unknown(client, tool)
     return print_json({"groups": groups}) if as_json else print_error_groups(make_console(), groups)
 
 

@@ -146,7 +146,17 @@ def calls(
             until=until,
         )
         page = _filled(read, lambda page: page.calls, limit, cursor)
+        if tool and not (page.calls or as_json):
+            hint_if_unknown(client, tool)
     return print_json(page) if as_json else print_calls(make_console(), page)
+
+
+def hint_if_unknown(client: "Client", tool: str) -> None:
+    """For a filter that matched nothing. Not an error, since a tool's calls outlive it."""
+    from ..render.text import print_hint
+
+    if all(each.name != tool for each in client.tools()):
+        print_hint(f"No worker offers a tool named {tool!r}. For the list: toolrelay tools")
 
 
 def tools(

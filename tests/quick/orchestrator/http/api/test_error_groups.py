@@ -46,9 +46,9 @@ def retried(stack):
     return sorted(call.arguments["order"] for call in stack.client.calls().calls if call.retry_of)
 
 
-def toolrelay(stack, *arguments):
+def toolrelay(stack, *arguments, **options):
     command = [sys.executable, "-m", "toolrelay", *arguments]
-    return subprocess.check_output(command, env={"TOOLRELAY_URL": stack.url}, text=True)
+    return subprocess.check_output(command, env={"TOOLRELAY_URL": stack.url}, text=True, **options)
 
 
 def test_real_tracebacks_are_grouped_by_their_messages(stack):
@@ -88,3 +88,14 @@ def test_the_dashboard_shows_a_group_as_text_and_retries_it(stack):
         form = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', asking))
         assert "2 failed calls queued again" in browser.post("/tools/ship/retry", data=form).text
     assert retried(stack) == sorted([3, 4, *before])
+
+
+@pytest.mark.parametrize("words", [["errors"], ["calls"], ["retry", "--failed"]], ids=" ".join)
+def test_a_command_that_finds_nothing_says_if_the_tools_name_is_unknown(stack, words):
+    def said(tool):
+        arguments = [*words, "--tool", tool, "--since", "1h"]
+        arguments += [] if words == ["errors"] else ["--customer", "nobody"]
+        return toolrelay(stack, *arguments, stderr=subprocess.STDOUT)
+
+    assert "No worker offers a tool named 'shpi'" in said("shpi")
+    assert "No worker offers" not in said("ship")

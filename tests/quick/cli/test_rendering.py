@@ -8,8 +8,8 @@ from tests.quick.cli.records import call, events
 from toolrelay.cli.render.approvals import decision_commands, print_approval_prompt
 from toolrelay.cli.render.board import Board
 from toolrelay.cli.render.details import print_call
-from toolrelay.cli.render.listings import stats_view
-from toolrelay.records import QueueInfo, ToolStats
+from toolrelay.cli.render.listings import print_calls, stats_view
+from toolrelay.records import CallPage, QueueInfo, ToolStats
 
 MEGABYTE = "word " * 200_000
 
@@ -57,3 +57,11 @@ def test_stats_with_no_call_in_its_window_says_where_to_find_earlier_ones():
         return printed(Console.print, stats_view(300, [tool], []))
 
     assert ["--window" in shown(calls) for calls in (0, 1)] == [True, False]
+
+
+def test_a_list_of_calls_marks_those_that_did_not_run():
+    calls = [call(), call(cached=True), call(duplicate_of="r.b")]
+    ran, cached, repeated = printed(print_calls, CallPage(calls=calls)).splitlines()[1::2]
+    assert ran.endswith(" ago")
+    assert cached.endswith(" · from the cache")
+    assert repeated.endswith(" · a repeat")

@@ -63,6 +63,10 @@ def print_calls(console: Console, page: CallPage) -> None:
             facts.append(f"took {took}")
         if call.retry_of:
             facts.append("a retry")
+        if call.duplicate_of:
+            facts.append("a repeat")
+        if call.cached:
+            facts.append("from the cache")
         if call.waiting_for and not needs_person(call):
             facts.append(f"waiting for {call.waiting_for}")
         print_line(

@@ -147,3 +147,22 @@ def test_invisible_characters_are_spelled_out_unless_an_emoji_or_a_script_needs_
     assert inert("é\u200c\u200d\ufe0f\ufe0e") == "é\u200c" + r"\u200d\ufe0f\ufe0e"
     needed = "\u2764\ufe0f\u200d\U0001f525 1\ufe0f\u20e3 \u06cc\u200c\u062e"
     assert inert(needed) == needed
+
+
+@pytest.mark.parametrize(
+    ("words", "instead"),
+    [
+        ("retry err_12ab", "toolrelay retry --error-group err_12ab"),
+        ("calls err_12ab", "toolrelay errors err_12ab"),
+        ("retry run_12ab", "toolrelay calls --failed"),
+        ("calls run_12ab", "toolrelay trace run_12ab"),
+    ],
+)
+def test_another_kind_of_id_is_not_taken_for_a_call_that_has_expired(cli, words, instead):
+    done = cli(*words.split())
+    assert (done.code, instead in done.err) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["retry", "calls"])
+def test_a_calls_id_is_looked_up_though_it_starts_like_a_runs(cli, nowhere, name):
+    assert nowhere in cli(name, "run_12ab.call_1").err

@@ -22,6 +22,7 @@ from .options import (
     read_json,
     read_secrets,
     read_values,
+    refuse_other_ids,
 )
 from .reading import hint_if_unknown
 
@@ -178,6 +179,11 @@ def retry(
 
     filters = (tool, failed, since, until, customer, error_type, error_group, include_uncertain)
     if call_id and not any(filters):
+        refuse_other_ids(
+            call_id,
+            for_group=f"toolrelay retry --error-group {call_id}",
+            for_run="toolrelay calls --failed",
+        )
         return _retry_one(call_id, read_secrets(secret), wait=wait, as_json=as_json)
     if call_id or secret or not (error_group or (tool and failed and since)):
         raise typer.BadParameter(

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ...errors import ToolrelayError
+
 AsJSON = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="A call's id, as `calls` lists it.")]
 Limit = Annotated[
@@ -35,6 +37,14 @@ def confirmed(question: str, *, yes: bool) -> bool:
     if not (yes or sys.stdin.isatty()):
         raise typer.BadParameter("there is no terminal to ask at, so add --yes.")
     return yes or typer.confirm(question, abort=True, err=True)
+
+
+def refuse_other_ids(call_id: str, *, for_group: str, for_run: str) -> None:
+    """Names the command to use instead. The API would say that the call may have expired."""
+    if re.fullmatch(r"err_\w+", call_id):
+        raise ToolrelayError(f"That is an error group's id, not a call's. Try `{for_group}`.")
+    if re.fullmatch(r"run_\w+", call_id):
+        raise ToolrelayError(f"That is a run's id, not a call's. Try `{for_run}`.")
 
 
 def read_secrets(names: list[str] | None) -> dict[str, str] | None:

@@ -10,7 +10,7 @@ import typer
 
 from ...errors import ToolrelayError
 from ..connecting import connect
-from .options import AsJSON, Cursor, Customer, Limit, Since, Until, seconds
+from .options import AsJSON, Cursor, Customer, Limit, Since, Until, refuse_other_ids, seconds
 
 if TYPE_CHECKING:
     from ...client import Client
@@ -129,6 +129,11 @@ def calls(
 
     with connect() as client:
         if call_id is not None:
+            refuse_other_ids(
+                call_id,
+                for_group=f"toolrelay errors {call_id}",
+                for_run=f"toolrelay trace {call_id}",
+            )
             call = client.get_call(call_id)
             return print_json(call) if as_json else print_call(make_console(), call)
         read = partial(

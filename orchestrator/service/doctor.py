@@ -226,8 +226,8 @@ def _set_aside(workers: list[WorkerInfo], builds: list[BuildInfo]) -> list[Check
         Check(
             name=f"worker {worker.name}",
             status="warning",
-            detail=f"It is ejected for {ejection.tool}. {ejection.reason} Read its log. It comes "
-            "back by itself once it is mended.",
+            detail=f"It is ejected for {ejection.tool}. {ejection.reason} For its errors, run "
+            f"`toolrelay errors --tool {ejection.tool}`. It comes back by itself once mended.",
         )
         for worker in workers
         for ejection in worker.ejections

@@ -210,7 +210,7 @@ def test_trace_shows_turns_calls_attempts_and_workers(cli, client, stack):
     assert shown.startswith(run.id)
     assert re.search(r"model → 3 calls.*━(.|\n)*model → answer", shown)
     assert re.search(rf"✓ add +[\d.]+ m?s +[\d.]+ m?s +{stack.workers[0].name} +.*━", shown)
-    assert re.search(r"flaky.*2 attempts.*\n.*1\. .*\n.*2\. succeeded", shown)
+    assert re.search(r"flaky.*2 attempts.*\n.*1\. .*\n +\w+ *\n.*2\. succeeded", shown)
     assert re.search(r"✗ crash.*\n +failed: KeyError", shown)
     assert len(json.loads(cli("trace", run.id, "--json").out)["events"]) == len(
         client.trace(run.id)

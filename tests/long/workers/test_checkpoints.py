@@ -37,6 +37,8 @@ def test_a_hundred_steps_go_through_three_deploys_and_a_kill(bench, stack, pool)
 
     worker, jobs = start(), [Job(bench, tool) for tool in ("plain", "awaited")]
     for attempt, fault in enumerate(["deploy", "deploy", "kill", "deploy"], 1):
+        for job in jobs:  # Or it might start on the next worker.
+            bench.until(job.call, lambda call, attempt=attempt: len(call.attempts) == attempt)
         old, worker = worker, start()
         for job in jobs:
             job.allow(20 * attempt)
@@ -44,8 +46,6 @@ def test_a_hundred_steps_go_through_three_deploys_and_a_kill(bench, stack, pool)
             job.reach(20 * attempt - 6, attempt)
         if fault == "kill":
             old.signal(signal.SIGKILL)
-            for job in jobs:
-                bench.until(job.call, lambda call: len(call.attempts) == 4)
         else:
             assert old.stop() == 0
 

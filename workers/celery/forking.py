@@ -105,3 +105,11 @@ class _HookedPool(asynpool.AsynPool):
             process = super()._create_worker_process(i)  # type: ignore[misc]
             self._fork.in_parent(ChildProcess(process))
         return process
+
+    def destroy_queues(self, queues: Any, proc: Any) -> Any:
+        # Celery would keep the closed pipe's number, and after its next reconnection to Redis read
+        # from whatever has that number by then, such as our link to another child.
+        pipes = self._fileno_to_outq  # type: ignore[attr-defined]
+        if pipes.get(proc.outqR_fd) is proc:
+            del pipes[proc.outqR_fd]
+        return super().destroy_queues(queues, proc)

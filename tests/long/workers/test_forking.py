@@ -1,9 +1,11 @@
 """What prefork children must not share. Each call here has a child of its own."""
 
 import socket
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -78,3 +80,8 @@ def test_a_copy_of_a_socket_that_the_worker_was_started_with_stays_open(monkeypa
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can open a file again.")
 def test_no_child_moves_anothers_position_in_a_file(stack):
     assert [call(stack, "read_on").result for _ in range(2)] == ["A module"] * 2
+
+
+def test_celery_does_not_read_what_takes_the_number_of_a_dead_childs_pipe():
+    program = Path(__file__).with_name("stale_pipe.py")
+    assert subprocess.check_output([sys.executable, program], text=True) == "False\n"

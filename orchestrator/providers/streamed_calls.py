@@ -70,6 +70,12 @@ def as_text(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else as_json(arguments)
 
 
+def drop_placeholder(pieces: list[str], following: str) -> None:
+    """Gateways pass on the {} that opens a call of Anthropic's, and then the real arguments."""
+    if following.startswith("{") and pieces == ["{}"]:
+        pieces.clear()
+
+
 def reconcile(
     streamed: Sequence[StreamedCall], listed: Sequence[StreamedCall]
 ) -> list[StreamedCall]:

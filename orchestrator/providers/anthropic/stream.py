@@ -6,7 +6,7 @@ from typing import Any
 from ..calls import arguments_in
 from ..failures import raise_if_error
 from ..history import Item
-from ..streamed_calls import StreamedCall, as_text, in_place_of_calls, reconcile
+from ..streamed_calls import StreamedCall, as_text, drop_placeholder, in_place_of_calls, reconcile
 from ..streams import SizeLimit, ended_early
 from ..untrusted import as_count, as_list, as_object, as_str, joined
 
@@ -32,8 +32,7 @@ class _Block:
         return block
 
     def add_arguments(self, piece: str) -> None:
-        if piece.startswith("{") and self.call.pieces == ["{}"]:
-            self.call.pieces.clear()  # That was only a placeholder.
+        drop_placeholder(self.call.pieces, piece)
         if piece:
             self.call.pieces.append(piece)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..calls import arguments_in
 from ..history import parts_of, text_of
-from ..streamed_calls import StreamedCall, as_text, reconcile
+from ..streamed_calls import StreamedCall, as_text, drop_placeholder, reconcile
 from ..streams import SizeLimit, ended_early
 from ..untrusted import as_list, as_object, as_str, joined
 from .blocks import BlockJoiner
@@ -48,8 +48,8 @@ class _Call:
     def add(self, name: str, arguments: str) -> None:
         if name != self.name:
             self.name += name
-        if not name and arguments.startswith("{") and self.arguments == ["{}"]:
-            self.arguments.clear()  # Gateways pass on the {} that opens a call of Anthropic's.
+        if not name:
+            drop_placeholder(self.arguments, arguments)
         if arguments:
             self.arguments.append(arguments)
 
